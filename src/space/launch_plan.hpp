@@ -1,0 +1,106 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "support/integers.hpp"
+#include "support/json.hpp"
+
+namespace convtune {
+
+// A size that may depend on the batch: ceil(per_batch * batch / divisor) * multiplier + constant, capped by `limit`.
+struct Size {
+  i64 constant = 0;
+  i64 per_batch = 0;
+  i64 divisor = 1;
+  i64 multiplier = 1;
+  i64 limit = 0;  // 0 for none
+
+  i64 at(i64 batch) const;
+  bool operator==(const Size&) const = default;
+};
+
+// The pointers of the exported call, in its order.
+enum class Buffer { a, b, bias, residual, out, workspace };
+inline constexpr std::array<std::string_view, 6> kBufferNames = {"a", "b", "bias", "residual", "out", "workspace"};
+
+struct Pointer {
+  Buffer buffer = Buffer::a;
+  Size offset{};  // bytes
+
+  bool operator==(const Pointer&) const = default;
+};
+
+// The arguments of cuTensorMapEncodeTiled or cuTensorMapEncodeIm2col, innermost axis first, in the order in which
+// the driver takes them. Nothing is interleaved, and cells out of range read as zero.
+struct TensorMap {
+  struct Im2col {
+    std::vector<i64> lower_corner;
+    std::vector<i64> upper_corner;
+    i64 channels = 0;
+    i64 pixels = 0;
+
+    bool operator==(const Im2col&) const = default;
+  };
+
+  Pointer base{};
+  i64 element_bytes = 2;  // copied as unsigned integers of this size
+  std::vector<Size> dims{};
+  std::vector<i64> byte_strides{};     // of every axis but the first
+  std::vector<i64> element_strides{};  // of every axis
+  std::vector<i64> box{};              // empty for im2col
+  std::optional<Im2col> im2col{};
+  i64 swizzle_bytes = 0;         // 0, 32, 64 or 128
+  i64 l2_promotion_bytes = 128;  // 0, 64, 128 or 256
+
+  bool operator==(const TensorMap&) const = default;
+};
+
+// Passed as a 32-bit int.
+struct Scalar {
+  Size value{};
+
+  bool operator==(const Scalar&) const = default;
+};
+
+struct Argument {
+  std::string name;
+  std::variant<Pointer, TensorMap, Scalar> value;
+
+  bool operator==(const Argument&) const = default;
+};
+
+struct Launch {
+  std::string suffix;  // the kernel's symbol is the program's name followed by this; empty for the core kernel
+  std::array<Size, 3> grid = {Size{1}, Size{1}, Size{1}};
+  std::array<i64, 3> block = {1, 1, 1};
+  i64 cluster = 1;  // blocks along x; the kernel declares it, so a launch needs no attribute
+  i64 shared_bytes = 0;
+  bool dynamic_shared = false;  // `shared_bytes` is given at launch, not declared by the kernel
+  bool dependent = false;       // launched with programmatic stream serialisation
+  std::vector<Argument> arguments;
+
+  bool operator==(const Launch&) const = default;
+};
+
+// Everything needed to run a program. The profiler runs it, info.json prints it and the launcher is rendered from it.
+struct LaunchPlan {
+  i64 batch = 1;  // the batch that was tuned, at which sizes are evaluated
+  std::vector<Launch> launches;
+  Size workspace_bytes{};
+
+  // One kernel that its grid, its block and the tensors' pointers suffice to launch.
+  bool is_plain() const;
+  i64 most_shared_bytes() const;
+  bool operator==(const LaunchPlan&) const = default;
+};
+
+void to_json(Json& json, const Launch& launch);
+void to_json(Json& json, const LaunchPlan& plan);
+void from_json(const Json& json, LaunchPlan& plan);
+
+}  // namespace convtune

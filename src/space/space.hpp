@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "problem/problem.hpp"
+#include "space/config.hpp"
+#include "space/device.hpp"
+
+namespace convtune {
+
+// A configuration that the device and the problem can take.
+struct Candidate {
+  std::string family;
+  Config config;
+  double predicted_us = 0;  // orders candidates; never a latency
+  bool plain = false;
+  i64 shared_bytes = 0;
+};
+
+struct Rejection {
+  std::string family;
+  std::string reason;
+  i64 count = 0;
+};
+
+struct SpaceOptions {
+  std::vector<std::string> families;  // empty for all
+  bool plain_only = false;
+  bool dependent_launch = true;  // where the device has it
+  Config pinned;                 // only families with all of these parameters are listed
+};
+
+struct Space {
+  std::vector<Candidate> candidates;  // in predicted order
+  std::vector<Rejection> rejections;
+};
+
+// Throws BadInput for an unknown family or parameter.
+Space list_space(const Problem& problem, const Device& device, const SpaceOptions& options);
+
+std::vector<std::string> family_names();
+std::vector<std::string> families_on(const Device& device);
+
+}  // namespace convtune
