@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "space/config.hpp"
+#include "support/integers.hpp"
+
+namespace convtune {
+
+enum class Status { ok, unmeasured, compile_error, launch_error, wrong_result, crash, timeout };
+
+std::string_view to_string(Status status);
+
+// How far a trial's timing went. A later stage is the more trustworthy.
+enum class Stage { none, probe, full, final_round };
+
+// What became of one candidate.
+struct Trial {
+  i64 id = 0;  // given by the database
+  std::string family;
+  Config config;
+  std::string program_hash;
+  bool plain = false;
+  Status status = Status::unmeasured;
+  std::string reason;
+  Stage stage = Stage::none;
+  std::optional<double> latency_ms;  // only ever a measurement
+  std::optional<double> spread_ms;   // interquartile range of the samples
+  i64 registers = 0;
+  i64 spilled_bytes = 0;
+  i64 shared_bytes = 0;
+  i64 predicted_rank = 0;  // place in the space's predicted order, from 0
+};
+
+}  // namespace convtune
