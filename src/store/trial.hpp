@@ -16,6 +16,12 @@ std::string_view to_string(Status status);
 // How far a trial's timing went. A later stage is the more trustworthy.
 enum class Stage { none, probe, full, final_round };
 
+std::string_view to_string(Stage stage);
+
+// The inverses of to_string. They throw Error for an unknown name.
+Status parse_status(std::string_view name);
+Stage parse_stage(std::string_view name);
+
 // What became of one candidate.
 struct Trial {
   i64 id = 0;  // given by the database
@@ -25,6 +31,7 @@ struct Trial {
   bool plain = false;
   Status status = Status::unmeasured;
   std::string reason;
+  std::string note;  // anything that casts doubt on the time, such as a busy GPU
   Stage stage = Stage::none;
   std::optional<double> latency_ms;  // only ever a measurement
   std::optional<double> spread_ms;   // interquartile range of the samples
@@ -32,6 +39,11 @@ struct Trial {
   i64 spilled_bytes = 0;
   i64 shared_bytes = 0;
   i64 predicted_rank = 0;  // place in the space's predicted order, from 0
+};
+
+struct TrialFilter {
+  std::string family;  // empty for any
+  bool plain_only = false;
 };
 
 }  // namespace convtune

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "codegen/program.hpp"
+#include "problem/problem.hpp"
+#include "space/device.hpp"
+#include "store/trial.hpp"
+#include "support/integers.hpp"
+
+namespace convtune {
+
+class Connection;
+
+// What one search tunes, and under which conditions.
+struct SearchRecord {
+  Problem problem;
+  std::vector<std::string> layers;  // the problem's names in a workload, if any
+  Device device;
+  std::string compiler;  // such as "nvrtc 13.0"
+  std::string regime;    // how times were taken; unlike regimes never compete
+  std::string options;   // free text, for people
+};
+
+// A problem on a GPU model: the thing that has a winner.
+struct Subject {
+  i64 id = 0;
+  Problem problem;
+  std::vector<std::string> layers;
+  Device device;
+};
+
+struct TrialProgram {
+  Trial trial;
+  Program program;
+};
+
+// A winner timed beside another library.
+struct Benchmark {
+  double latency_ms = 0;
+  std::string peer;  // with its version
+  std::optional<double> peer_latency_ms;
+};
+
+// The trials of every search, in one SQLite file. Several processes may use the file at once; an object belongs to
+// one thread at a time. Opening throws BadInput, and leaves the file untouched, unless it is convtune's own and of a
+// version that this release knows. Every write is committed before it returns.
+class Database {
+ public:
+  enum class Access {
+    read,    // the file must exist
+    update,  // the file must exist
+    create,  // the file is made if it is absent
+  };
+
+  Database(const std::filesystem::path& path, Access access);
+  Database(Database&&) noexcept;
+  Database& operator=(Database&&) noexcept;
+  ~Database();
+
+  // Returns the search's id.
+  i64 begin_search(const SearchRecord& record);
+  // Returns the trial's id. The program is kept if the trial is unmeasured, or the fastest so far of its family and
+  // plainness; otherwise only trial.program_hash remains of it.
+  i64 add_trial(i64 search, const Trial& trial, const Program& program);
+  // Replaces the status, reason, note and times of trials of this search, by Trial::id, all at once. Those that are
+  // still ok move to Stage::final_round and keep their programs.
+  void record_final_round(i64 search, const std::vector<TrialProgram>& finalists);
+  // An interrupted search is never finished; its trials count all the same.
+  void finish_search(i64 search);
+  void record_benchmark(i64 trial, const Benchmark& benchmark);
+
+  // In the order in which they were first searched.
+  std::vector<Subject> subjects() const;
+  i64 subject_of_search(i64 search) const;
+  std::optional<i64> subject_of_trial(i64 trial) const;
+
+  // See pick_winner for the rule. A winner's program is always kept.
+  std::optional<Trial> winner(i64 subject, const TrialFilter& filter = {}) const;
+  std::vector<Trial> trials(i64 subject) const;
+  std::optional<Trial> trial(i64 id) const;
+  std::optional<Program> kept_program(i64 trial) const;
+
+ private:
+  void keep_program(i64 trial, const std::string& hash, const Program& program);
+  void refresh_winner(i64 search);
+
+  std::unique_ptr<Connection> connection_;
+};
+
+}  // namespace convtune
