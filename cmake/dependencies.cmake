@@ -1,0 +1,40 @@
+find_package(Threads REQUIRED)
+find_package(SQLite3 REQUIRED)
+find_package(CLI11 2.1 REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(fmt 8 REQUIRED)
+
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+add_library(xxhash INTERFACE)
+target_include_directories(xxhash SYSTEM INTERFACE ${XXHASH_INCLUDE_DIR})
+
+# This looks at CUDAToolkit_ROOT, then for nvcc on PATH, then in /usr/local/cuda.
+find_package(CUDAToolkit 12)
+if(NOT CUDAToolkit_FOUND OR NOT CUDA_nvrtc_LIBRARY)
+  message(FATAL_ERROR "The CUDA Toolkit (12 or later, with NVRTC) was not found. Install it from "
+                      "https://developer.nvidia.com/cuda-downloads, or set CUDAToolkit_ROOT to its folder.")
+endif()
+add_library(cuda_headers INTERFACE)
+target_include_directories(cuda_headers SYSTEM INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
+
+# Not CUDA::nvrtc, which also links libcuda: the program must start where there is no driver.
+add_library(nvrtc INTERFACE)
+target_link_libraries(nvrtc INTERFACE cuda_headers ${CUDA_nvrtc_LIBRARY})
+
+# The toolkit's usual place too, so that a copy of the program runs on another machine.
+set(CMAKE_BUILD_RPATH /usr/local/cuda/lib64)
+set(CMAKE_INSTALL_RPATH ${CMAKE_BUILD_RPATH})
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+# cuDNN is only ever loaded at run time. Its headers come with the library, from the system or from pip.
+execute_process(COMMAND python3 -c "import nvidia.cudnn; print(*nvidia.cudnn.__path__, sep=';', end='')"
+                OUTPUT_VARIABLE PIP_CUDNN_ROOT ERROR_QUIET)
+find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATHS ${PIP_CUDNN_ROOT} PATH_SUFFIXES include)
+add_library(cudnn_headers INTERFACE)
+if(CUDNN_INCLUDE_DIR)
+  target_include_directories(cudnn_headers SYSTEM INTERFACE ${CUDNN_INCLUDE_DIR})
+  set(UNUSED_CUDNN_SOURCES "/profiler/cudnn_absent\\.cpp$")
+else()
+  message(STATUS "No cuDNN 9 headers: `convtune bench` will have no peer")
+  set(UNUSED_CUDNN_SOURCES "/profiler/cudnn/[^/]+$")
+endif()

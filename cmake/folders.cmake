@@ -1,0 +1,34 @@
+# Makes src/NAME the static library convtune_NAME. OPTIMISATION applies unless CMAKE_BUILD_TYPE is given.
+# EXCEPT is a regular expression for sources to leave out.
+function(convtune_folder name optimisation)
+  cmake_parse_arguments(PARSE_ARGV 2 folder "" EXCEPT LINKS)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
+  if(folder_EXCEPT)
+    list(FILTER sources EXCLUDE REGEX ${folder_EXCEPT})
+  endif()
+  if(NOT sources)
+    add_library(convtune_${name} INTERFACE)
+    target_link_libraries(convtune_${name} INTERFACE ${folder_LINKS})
+    return()
+  endif()
+  add_library(convtune_${name} STATIC ${sources})
+  target_link_libraries(convtune_${name} PUBLIC ${folder_LINKS})
+  if(NOT CMAKE_BUILD_TYPE)
+    target_compile_options(convtune_${name} PRIVATE ${optimisation})
+  endif()
+endfunction()
+
+# Makes tests/NAME the GoogleTest program test_NAME, linked with the libraries that follow.
+function(convtune_tests name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(test_${name} ${sources})
+  target_link_libraries(test_${name} PRIVATE ${ARGN} GTest::gmock_main)
+  target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+  target_compile_definitions(test_${name} PRIVATE CONVTUNE_PROGRAM="${PROJECT_BINARY_DIR}/convtune"
+                                                  CONVTUNE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  gtest_discover_tests(test_${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       PROPERTIES LABELS ${name})
+endfunction()

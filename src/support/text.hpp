@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/integers.hpp"
+
+namespace convtune {
+
+// Without the white space at both ends. The result points into `text`.
+std::string_view trimmed(std::string_view text);
+
+// Keeps empty pieces, so n separators always give n + 1 pieces.
+std::vector<std::string> split(std::string_view text, char separator);
+
+// The non-empty pieces between any of `separators`.
+std::vector<std::string> words(std::string_view text, std::string_view separators = " \t\r\n");
+
+std::string lowercase(std::string_view text);
+
+// A whole decimal number with an optional sign and white space around it; nothing if it is not one or does not fit.
+std::optional<i64> parse_integer(std::string_view text);
+
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
+// The choice that `word` is most likely a misspelling of, or nothing if none is near. Letter case is ignored.
+std::optional<std::string> closest_word(std::string_view word, const std::vector<std::string>& choices);
+
+}  // namespace convtune
