@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "support/integers.hpp"
@@ -73,6 +74,7 @@ i64 size_of(DataType type);
 
 // Throws BadInput unless the problem is well formed. Every single size, padded axes included, is below 2^31.
 void check(const Problem& problem);
+void check_size(std::string_view name, i64 value, i64 least);
 
 // Equal problems have equal keys, in every release.
 std::string canonical_key(const Problem& problem);
@@ -81,6 +83,6 @@ std::string canonical_key(const Problem& problem);
 std::string to_flags(const Problem& problem);
 
 void to_json(Json& json, const Problem& problem);
-void from_json(const Json& json, Problem& problem);
+void from_json(const Json& json, Problem& problem);  // throws BadInput
 
 }  // namespace convtune
