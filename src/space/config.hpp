@@ -23,6 +23,7 @@ class Config {
   // These throw BadInput if the parameter is absent or of the other kind.
   i64 number(std::string_view name) const;
   const std::string& word(std::string_view name) const;
+  i64 number_or(std::string_view name, i64 absent) const;
 
   const std::vector<Entry>& entries() const { return entries_; }
   bool operator==(const Config&) const = default;
@@ -30,6 +31,9 @@ class Config {
  private:
   std::vector<Entry> entries_;
 };
+
+std::string to_string(const Value& value);
+Value value_from_json(const Json& json);
 
 // "name=value,name=value", as --config takes it.
 std::string to_string(const Config& config);

@@ -1,0 +1,143 @@
+#include "space/launch_plan.hpp"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "support/error.hpp"
+
+namespace convtune {
+
+i64 Size::at(i64 batch) const {
+  const i64 size = ceil_div(per_batch * batch, divisor) * multiplier + constant;
+  return limit > 0 ? std::min(size, limit) : size;
+}
+
+bool LaunchPlan::is_plain() const {
+  if (launches.size() != 1 || workspace_bytes.at(batch) != 0) return false;
+  const Launch& launch = launches.front();
+  return !launch.dynamic_shared && !launch.dependent &&
+         std::all_of(launch.arguments.begin(), launch.arguments.end(),
+                     [](const Argument& argument) { return std::holds_alternative<Pointer>(argument.value); });
+}
+
+i64 LaunchPlan::most_shared_bytes() const {
+  i64 most = 0;
+  for (const Launch& launch : launches) most = std::max(most, launch.shared_bytes);
+  return most;
+}
+
+// A size that does not depend on the batch is a bare number.
+static void to_json(Json& json, const Size& size) {
+  if (size == Size{size.constant}) {
+    json = size.constant;
+    return;
+  }
+  json = {{"per_batch", size.per_batch},
+          {"divisor", size.divisor},
+          {"multiplier", size.multiplier},
+          {"constant", size.constant},
+          {"limit", size.limit}};
+}
+
+static void from_json(const Json& json, Size& size) {
+  size = json.is_number() ? Size{json.get<i64>()}
+                          : Size{json.at("constant"), json.at("per_batch"), json.at("divisor"), json.at("multiplier"),
+                                 json.at("limit")};
+}
+
+static void to_json(Json& json, const Pointer& pointer) {
+  json = {{"buffer", kBufferNames.at(static_cast<std::size_t>(pointer.buffer))}, {"offset", pointer.offset}};
+}
+
+static void from_json(const Json& json, Pointer& pointer) {
+  const std::string name = json.at("buffer");
+  const auto* found = std::find(kBufferNames.begin(), kBufferNames.end(), name);
+  if (found == kBufferNames.end()) throw BadInput("a launch plan names the unknown buffer '" + name + "'");
+  pointer = {static_cast<Buffer>(found - kBufferNames.begin()), json.at("offset").get<Size>()};
+}
+
+static void to_json(Json& json, const TensorMap& map) {
+  json = {{"base", map.base},
+          {"element_bytes", map.element_bytes},
+          {"dims", map.dims},
+          {"byte_strides", map.byte_strides},
+          {"element_strides", map.element_strides},
+          {"swizzle_bytes", map.swizzle_bytes},
+          {"l2_promotion_bytes", map.l2_promotion_bytes}};
+  if (map.im2col) {
+    json["im2col"] = {{"lower_corner", map.im2col->lower_corner},
+                      {"upper_corner", map.im2col->upper_corner},
+                      {"channels", map.im2col->channels},
+                      {"pixels", map.im2col->pixels}};
+  } else {
+    json["box"] = map.box;
+  }
+}
+
+static void from_json(const Json& json, TensorMap& map) {
+  json.at("base").get_to(map.base);
+  json.at("element_bytes").get_to(map.element_bytes);
+  json.at("dims").get_to(map.dims);
+  json.at("byte_strides").get_to(map.byte_strides);
+  json.at("element_strides").get_to(map.element_strides);
+  json.at("swizzle_bytes").get_to(map.swizzle_bytes);
+  json.at("l2_promotion_bytes").get_to(map.l2_promotion_bytes);
+  if (json.contains("im2col")) {
+    const Json& im2col = json.at("im2col");
+    map.im2col = {im2col.at("lower_corner"), im2col.at("upper_corner"), im2col.at("channels"), im2col.at("pixels")};
+  } else {
+    json.at("box").get_to(map.box);
+  }
+}
+
+static void to_json(Json& json, const Argument& argument) {
+  json = {{"name", argument.name}};
+  if (const auto* pointer = std::get_if<Pointer>(&argument.value)) json["pointer"] = *pointer;
+  if (const auto* map = std::get_if<TensorMap>(&argument.value)) json["tensor_map"] = *map;
+  if (const auto* scalar = std::get_if<Scalar>(&argument.value)) json["int"] = scalar->value;
+}
+
+static void from_json(const Json& json, Argument& argument) {
+  json.at("name").get_to(argument.name);
+  if (json.contains("pointer")) {
+    argument.value = json.at("pointer").get<Pointer>();
+  } else if (json.contains("tensor_map")) {
+    argument.value = json.at("tensor_map").get<TensorMap>();
+  } else {
+    argument.value = Scalar{json.at("int").get<Size>()};
+  }
+}
+
+void to_json(Json& json, const Launch& launch) {
+  json = {{"suffix", launch.suffix},
+          {"grid", launch.grid},
+          {"block", launch.block},
+          {"cluster", launch.cluster},
+          {"shared_bytes", launch.shared_bytes},
+          {"dynamic_shared", launch.dynamic_shared},
+          {"dependent", launch.dependent},
+          {"arguments", launch.arguments}};
+}
+
+static void from_json(const Json& json, Launch& launch) {
+  json.at("suffix").get_to(launch.suffix);
+  json.at("grid").get_to(launch.grid);
+  json.at("block").get_to(launch.block);
+  json.at("cluster").get_to(launch.cluster);
+  json.at("shared_bytes").get_to(launch.shared_bytes);
+  json.at("dynamic_shared").get_to(launch.dynamic_shared);
+  json.at("dependent").get_to(launch.dependent);
+  json.at("arguments").get_to(launch.arguments);
+}
+
+void to_json(Json& json, const LaunchPlan& plan) {
+  json = {{"batch", plan.batch}, {"workspace_bytes", plan.workspace_bytes}, {"launches", plan.launches}};
+}
+
+void from_json(const Json& json, LaunchPlan& plan) {
+  json.at("batch").get_to(plan.batch);
+  json.at("workspace_bytes").get_to(plan.workspace_bytes);
+  json.at("launches").get_to(plan.launches);
+}
+
+}  // namespace convtune
