@@ -1,0 +1,76 @@
+#include "profiler/cudnn/engine_configs.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "profiler/cudnn/refusals.hpp"
+
+namespace convtune::cudnn {
+namespace {
+
+std::vector<Descriptor> offered_by(cudnnBackendHeurMode_t mode, const std::shared_ptr<const Library>& library,
+                                   const Descriptor& graph) {
+  const Descriptor heuristic = Descriptor(library, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
+                                   .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
+                                   .set(CUDNN_ATTR_ENGINEHEUR_MODE, mode)
+                                   .finalize();
+  return heuristic.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+                         heuristic.part_count(CUDNN_ATTR_ENGINEHEUR_RESULTS));
+}
+
+Descriptor with_default_knobs(i64 index, const std::shared_ptr<const Library>& library, const Descriptor& graph) {
+  const Descriptor engine = Descriptor(library, CUDNN_BACKEND_ENGINE_DESCRIPTOR)
+                                .set(CUDNN_ATTR_ENGINE_OPERATION_GRAPH, graph)
+                                .set(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, index)
+                                .finalize();
+  return Descriptor(library, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).set(CUDNN_ATTR_ENGINECFG_ENGINE, engine).finalize();
+}
+
+EngineConfig described(const Descriptor& config, bool tried_by_frameworks) {
+  // A library newer than the header may know more knobs and notes.
+  constexpr size_t kMostKnobs = size_t{2} * CUDNN_KNOB_TYPE_COUNTS;
+  constexpr size_t kMostNotes = size_t{2} * CUDNN_BEHAVIOR_NOTE_TYPE_COUNT;
+  const Descriptor engine = config.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+  std::map<int, i64> knobs;
+  for (const Descriptor& knob :
+       config.parts(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, kMostKnobs)) {
+    knobs[knob.value<cudnnBackendKnobType_t>(CUDNN_ATTR_KNOB_CHOICE_KNOB_TYPE)] =
+        knob.value<i64>(CUDNN_ATTR_KNOB_CHOICE_KNOB_VALUE);
+  }
+  std::string label = fmt::format("eng{}", engine.value<i64>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX));
+  for (const auto& [type, value] : knobs) label += fmt::format(" k{}={}", type, value);
+  const auto notes = engine.values<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE, kMostNotes);
+  return {.descriptor = config,
+          .label = label,
+          .compiled_at_run_time = std::count(notes.begin(), notes.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0,
+          .tried_by_frameworks = tried_by_frameworks};
+}
+
+}  // namespace
+
+std::vector<EngineConfig> engine_configs(const std::shared_ptr<const Library>& library, const Descriptor& graph) {
+  std::vector<EngineConfig> configs;
+  Refusals refusals;
+  const auto add = [&](EngineConfig config) {
+    const auto same = [&](const EngineConfig& listed) { return listed.label == config.label; };
+    if (std::none_of(configs.begin(), configs.end(), same)) configs.push_back(std::move(config));
+  };
+  for (const auto mode : {CUDNN_HEUR_MODE_INSTANT, CUDNN_HEUR_MODE_FALLBACK, CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B}) {
+    const bool tried_by_frameworks = mode == CUDNN_HEUR_MODE_INSTANT || mode == CUDNN_HEUR_MODE_FALLBACK;
+    refusals.attempt([&] {
+      for (const Descriptor& config : offered_by(mode, library, graph)) {
+        refusals.attempt([&] { add(described(config, tried_by_frameworks)); });
+      }
+    });
+  }
+  const i64 engine_count = graph.value<i64>(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT);
+  for (i64 index = 0; index < engine_count; ++index) {
+    refusals.attempt([&] { add(described(with_default_knobs(index, library, graph), false)); });
+  }
+  if (configs.empty()) throw Error(refusals.first());
+  return configs;
+}
+
+}  // namespace convtune::cudnn

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "profiler/cudnn/descriptor.hpp"
+
+namespace convtune::cudnn {
+
+struct EngineConfig {
+  Descriptor descriptor;
+  std::string label;                  // the engine's index and its knobs: "eng7 k2=1 k13=0"
+  bool compiled_at_run_time = false;  // so its plan is slow to prepare
+  bool tried_by_frameworks = false;   // offered by the two heuristics that PyTorch's benchmark mode asks
+};
+
+// What every heuristic offers for a finalised operation graph, best guess first, and then every engine with its default
+// knobs. None is listed twice. Throws the first refusal if nothing is offered.
+std::vector<EngineConfig> engine_configs(const std::shared_ptr<const Library>& library, const Descriptor& graph);
+
+}  // namespace convtune::cudnn
