@@ -26,7 +26,7 @@ struct CudnnEngine {
   bool fused = false;  // it applies the problem's epilogue; otherwise it is the bare convolution
   i64 workspace_bytes = 0;
   // Asynchronous. Safe in a stream capture once it has been called outside one. Throws Error if cuDNN refuses, which
-  // some engines do only here: skip those. The output may be read before it is written, so it should not hold NaN.
+  // some engines do only here: skip those.
   std::function<void(const CudnnOperands&, CUstream)> launch;
 };
 

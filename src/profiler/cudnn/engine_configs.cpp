@@ -28,7 +28,7 @@ Descriptor with_default_knobs(i64 index, const std::shared_ptr<const Library>& l
   return Descriptor(library, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).set(CUDNN_ATTR_ENGINECFG_ENGINE, engine).finalize();
 }
 
-EngineConfig described(const Descriptor& config, bool tried_by_frameworks) {
+EngineConfig described(const Descriptor& config, bool tried_by_pytorch) {
   // A library newer than the header may know more knobs and notes.
   constexpr size_t kMostKnobs = size_t{2} * CUDNN_KNOB_TYPE_COUNTS;
   constexpr size_t kMostNotes = size_t{2} * CUDNN_BEHAVIOR_NOTE_TYPE_COUNT;
@@ -45,7 +45,7 @@ EngineConfig described(const Descriptor& config, bool tried_by_frameworks) {
   return {.descriptor = config,
           .label = label,
           .compiled_at_run_time = std::count(notes.begin(), notes.end(), CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION) > 0,
-          .tried_by_frameworks = tried_by_frameworks};
+          .tried_by_pytorch = tried_by_pytorch};
 }
 
 }  // namespace
@@ -58,10 +58,10 @@ std::vector<EngineConfig> engine_configs(const std::shared_ptr<const Library>& l
     if (std::none_of(configs.begin(), configs.end(), same)) configs.push_back(std::move(config));
   };
   for (const auto mode : {CUDNN_HEUR_MODE_INSTANT, CUDNN_HEUR_MODE_FALLBACK, CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B}) {
-    const bool tried_by_frameworks = mode == CUDNN_HEUR_MODE_INSTANT || mode == CUDNN_HEUR_MODE_FALLBACK;
+    const bool tried_by_pytorch = mode == CUDNN_HEUR_MODE_INSTANT || mode == CUDNN_HEUR_MODE_FALLBACK;
     refusals.attempt([&] {
       for (const Descriptor& config : offered_by(mode, library, graph)) {
-        refusals.attempt([&] { add(described(config, tried_by_frameworks)); });
+        refusals.attempt([&] { add(described(config, tried_by_pytorch)); });
       }
     });
   }

@@ -12,7 +12,7 @@ struct EngineConfig {
   Descriptor descriptor;
   std::string label;                  // the engine's index and its knobs: "eng7 k2=1 k13=0"
   bool compiled_at_run_time = false;  // so its plan is slow to prepare
-  bool tried_by_frameworks = false;   // offered by the two heuristics that PyTorch's benchmark mode asks
+  bool tried_by_pytorch = false;      // offered by the two heuristics that PyTorch's benchmark mode asks
 };
 
 // What every heuristic offers for a finalised operation graph, best guess first, and then every engine with its default

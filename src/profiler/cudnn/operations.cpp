@@ -7,7 +7,7 @@
 namespace convtune::cudnn {
 namespace {
 
-enum TensorId : i64 { kInput = 1, kWeights, kOutput, kBias, kAddend, kFirstVirtual };
+enum TensorId : i64 { kInput = 1, kWeights, kOutput, kBias, kFirstVirtual };
 
 constexpr i64 kAlignment = 32;  // the most that any engine asks for
 
@@ -24,18 +24,15 @@ class GraphBuilder {
   GraphBuilder(std::shared_ptr<const Library> library, const Problem& problem)
       : library_(std::move(library)), problem_(problem) {}
 
-  std::vector<Descriptor> build(Form form) {
-    const bool has_bias = form != Form::bare && problem_.epilogue.bias;
-    const bool has_relu = form != Form::bare && problem_.epilogue.activation == Activation::relu;
+  std::vector<Descriptor> build() {
+    const bool has_bias = problem_.epilogue.bias;
+    const bool has_relu = problem_.epilogue.activation == Activation::relu;
     Descriptor value = convolve(result(!has_bias && !has_relu));
-    if (form == Form::fused_add) {
-      value = apply(CUDNN_POINTWISE_ADD, value, output_like(kAddend), 0, result(false));
-    }
     if (has_bias) {
       const Descriptor bias = tensor(kBias, data_type_of(problem_.out_dtype), 1, problem_.filters, 1, 1);
-      value = apply(CUDNN_POINTWISE_ADD, value, bias, 1, result(!has_relu));
+      value = apply(CUDNN_POINTWISE_ADD, value, bias, result(!has_relu));
     }
-    if (has_relu) apply(CUDNN_POINTWISE_RELU_FWD, value, std::nullopt, 1, result(true));
+    if (has_relu) apply(CUDNN_POINTWISE_RELU_FWD, value, std::nullopt, result(true));
     return operations_;
   }
 
@@ -89,9 +86,8 @@ class GraphBuilder {
     return result;
   }
 
-  // result = mode(value, other_scale * other)
   Descriptor apply(cudnnPointwiseMode_t mode, const Descriptor& value, const std::optional<Descriptor>& other,
-                   float other_scale, const Descriptor& result) {
+                   const Descriptor& result) {
     const Descriptor function = Descriptor(library_, CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
                                     .set(CUDNN_ATTR_POINTWISE_MODE, mode)
                                     .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_DATA_FLOAT)
@@ -101,7 +97,7 @@ class GraphBuilder {
         .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, value)
         .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result)
         .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, 1.0F)
-        .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, other_scale);
+        .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, 1.0F);
     if (other) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *other);
     operations_.push_back(operation.finalize());
     return result;
@@ -115,18 +111,11 @@ class GraphBuilder {
 
 }  // namespace
 
-std::vector<Form> forms_of(const Problem& problem) {
-  if (problem.epilogue.bias) return {Form::bare, Form::fused_add, Form::fused};
-  if (problem.epilogue.activation != Activation::none) return {Form::bare, Form::fused};
-  return {Form::bare};
+std::vector<Descriptor> operations_of(const std::shared_ptr<const Library>& library, const Problem& problem) {
+  return GraphBuilder(library, problem).build();
 }
 
-std::vector<Descriptor> operations_of(const std::shared_ptr<const Library>& library, const Problem& problem,
-                                      Form form) {
-  return GraphBuilder(library, problem).build(form);
-}
-
-Descriptor bind_operands(const std::shared_ptr<const Library>& library, const Epilogue& epilogue, Form form,
+Descriptor bind_operands(const std::shared_ptr<const Library>& library, const Epilogue& epilogue,
                          const CudnnOperands& operands) {
   std::vector<i64> ids;
   std::vector<void*> pointers;
@@ -137,8 +126,7 @@ Descriptor bind_operands(const std::shared_ptr<const Library>& library, const Ep
   bind(kInput, operands.input);
   bind(kWeights, operands.weights);
   bind(kOutput, operands.output);
-  if (form != Form::bare && epilogue.bias) bind(kBias, operands.bias);
-  if (form == Form::fused_add) bind(kAddend, operands.output);
+  if (epilogue.bias) bind(kBias, operands.bias);
   return Descriptor(library, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
       .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
       .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, pointers)
