@@ -55,4 +55,7 @@ if(BUILD_TESTING)
     add_dependencies(${runs_program} convtune)
   endif()
   endforeach()
+
+  find_package(Python3 3.10 REQUIRED)
+  add_test(NAME scripts COMMAND Python3::Interpreter -B -m unittest discover ${PROJECT_SOURCE_DIR}/tests/scripts)
 endif()

@@ -1,0 +1,69 @@
+# The set-up that the scripts share. Source it; it moves to the project's root.
+# shellcheck shell=bash
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+fail() {
+  printf 'error: %s\n' "$1" >&2
+  exit "${2:-1}"
+}
+
+# Each argument is a Debian package, or PACKAGE:COMMAND if having the command from elsewhere will do.
+install_missing() {
+  local wanted missing=() as_root=()
+  for wanted in "$@"; do
+    if [[ $wanted == *:* ]]; then
+      command -v "${wanted#*:}" >/dev/null || missing+=("${wanted%%:*}")
+    elif [[ $(dpkg-query --show --showformat='${db:Status-Status} ' "$wanted" 2>/dev/null) != installed* ]]; then
+      missing+=("$wanted")
+    fi
+  done
+  ((${#missing[@]})) || return 0
+
+  if ! command -v apt-get >/dev/null; then
+    say "This is not Debian or Ubuntu. If the next step fails, install your system's equivalents of: ${missing[*]}"
+    return 0
+  fi
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || fail "packages are missing, and so is sudo. As root, run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "Installing missing packages with ${as_root[*]:+sudo }apt-get: ${missing[*]}"
+  "${as_root[@]}" apt-get -qq update || say "Some package lists could not be updated; using those at hand"
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}" >&2 ||
+    fail "could not install ${missing[*]}. On Ubuntu, some are in the universe repository."
+}
+
+# Puts the toolkit's programs on PATH, where CMake and the tests look for them.
+find_toolkit() {
+  local root
+  for root in "${CUDAToolkit_ROOT:-}" "${CUDA_HOME:-}" "${CUDA_PATH:-}"; do
+    if [[ -n $root && -x $root/bin/nvcc ]]; then
+      PATH=$root/bin:$PATH
+      return 0
+    fi
+  done
+  PATH=$PATH:/usr/local/cuda/bin
+  command -v nvcc >/dev/null || fail "the CUDA Toolkit (12 or later) was not found; it is needed even without a GPU.
+Add NVIDIA's package repository as https://developer.nvidia.com/cuda-downloads shows, then run
+    sudo apt-get install cuda-toolkit
+If it is installed outside /usr/local/cuda, set CUDA_HOME to its folder." 3
+}
+
+configure() {
+  find_toolkit
+  install_missing g++:g++ cmake:cmake ninja-build:ninja python3:python3 \
+    libsqlite3-dev libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev libgtest-dev libgmock-dev
+  local generator=(-G Ninja)
+  [[ ! -f build/CMakeCache.txt ]] || generator=()
+  cmake -B build "${generator[@]}" --log-level=NOTICE >&2
+}
+
+# Builds one CMake target.
+build() {
+  configure
+  say "Building $1"
+  cmake --build build --parallel "$(nproc)" --target "$1" >&2
+}
