@@ -22,9 +22,9 @@ add_library(nvrtc INTERFACE)
 target_link_libraries(nvrtc INTERFACE cuda_headers ${CUDA_nvrtc_LIBRARY})
 
 # The toolkit's usual place too, so that a copy of the program runs on another machine.
-set(CMAKE_BUILD_RPATH /usr/local/cuda/lib64)
-set(CMAKE_INSTALL_RPATH ${CMAKE_BUILD_RPATH})
+set(CMAKE_INSTALL_RPATH /usr/local/cuda/lib64)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON) # otherwise an empty entry makes the loader search the working folder
 
 # cuDNN is only ever loaded at run time. Its headers come with the library, from the system or from pip.
 execute_process(COMMAND python3 -c "import nvidia.cudnn; print(*nvidia.cudnn.__path__, sep=';', end='')"

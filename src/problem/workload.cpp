@@ -109,11 +109,18 @@ Layer layer_of(const CsvRow& header, const CsvRow& row, ProblemFlags flags) {
   return {.name = cell_of("name", header, row).value_or(""), .problem = parse_problem(flags), .count = *count};
 }
 
+// A spreadsheet's column sums could pass for a layer.
+bool is_totals_row(const CsvRow& row) {
+  const std::string label = lowercase(row.cells.front());
+  return label == "total" || label == "totals";
+}
+
 std::vector<Layer> layers_in(std::string_view text, const ProblemFlags& overrides) {
   const std::vector<CsvRow> table = table_in(text);
   std::vector<Layer> layers;
   for (const CsvRow& row : table) {
     if (row.cells == table.front().cells) continue;  // the header, also where files were joined
+    if (is_totals_row(row)) continue;
     try {
       Layer& layer = layers.emplace_back(layer_of(table.front(), row, overrides));
       if (layer.name.empty()) layer.name = fmt::format("layer{}", layers.size());

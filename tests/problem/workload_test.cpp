@@ -44,6 +44,7 @@ TEST(Workload, ReadsWhatSpreadsheetsSave) {
       "sep=;\nName;n;c;h;w;f;k;s;p;;\n;;;;\nstem;1;3;32;32;8;3;2;1;;\n\n",
       "My layers\n\n name , N , C , H , W , F , K , S , P\n# first\n \"stem\" , 1.0, 3, 32, 32, 8, 3, 2, 1\n",
       "name,N,C,H,W,F,K,S,P,note\nstem,1,3,32,32,8,3,2,1,caf\xE9\nname,N,C,H,W,F,K,S,P,note\n",
+      "name,N,C,H,W,F,K,S,P\nstem,1,3,32,32,8,3,2,1\nTotal,1,3,32,32,8,3,2,1\n",
       as_utf16("name\tN\tC\tH\tW\tF\tK\tS\tP\r\nstem\t1\t3\t32\t32\t8\t3\t2\t1\r\n"),
   };
   for (const std::string& text : files) EXPECT_EQ(layers_from(text), expected) << text;
