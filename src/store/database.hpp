@@ -19,7 +19,6 @@ class Connection;
 // What one search tunes, and under which conditions.
 struct SearchRecord {
   Problem problem;
-  std::vector<std::string> layers;  // the problem's names in a workload, if any
   Device device;
   std::string compiler;  // such as "nvrtc 13.0"
   std::string regime;    // how times were taken; unlike regimes never compete
@@ -62,6 +61,8 @@ class Database {
   Database& operator=(Database&&) noexcept;
   ~Database();
 
+  // A problem may have several names, and a name several problems.
+  void name_layer(const Problem& problem, const std::string& name);
   // Returns the search's id.
   i64 begin_search(const SearchRecord& record);
   // Returns the trial's id. The program is kept if the trial is unmeasured, or the fastest so far of its family and
@@ -87,6 +88,7 @@ class Database {
 
  private:
   void keep_program(i64 trial, const std::string& hash, const Program& program);
+  std::optional<Trial> derive_winner(i64 subject, const TrialFilter& filter) const;
   void refresh_winner(i64 search);
 
   std::unique_ptr<Connection> connection_;

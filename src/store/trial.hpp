@@ -39,11 +39,22 @@ struct Trial {
   i64 spilled_bytes = 0;
   i64 shared_bytes = 0;
   i64 predicted_rank = 0;  // place in the space's predicted order, from 0
+
+  bool operator==(const Trial&) const = default;
 };
+
+// Outside convtune, a trial's family is one more of its parameters, since NNI has no other place for it.
+inline constexpr std::string_view kFamilyParameter = "family";
+Config parameters_with_family(const std::string& family, const Config& config);
+Config without_family(const Config& parameters);
 
 struct TrialFilter {
   std::string family;  // empty for any
   bool plain_only = false;
+
+  bool admits(const Trial& trial) const {
+    return (family.empty() || family == trial.family) && (trial.plain || !plain_only);
+  }
 };
 
 }  // namespace convtune

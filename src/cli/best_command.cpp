@@ -1,0 +1,17 @@
+#include "cli/commands.hpp"
+#include "cli/json_output.hpp"
+#include "cli/leaders.hpp"
+
+namespace convtune {
+
+void BestCommand::run() const {
+  const Database database(selection.database, Database::Access::read);
+  const std::vector<Result> winners = winners_of(database, select_subjects(database, selection), filter);
+  if (json) {
+    print_json(winners);
+  } else {
+    print_leaders(winners);
+  }
+}
+
+}  // namespace convtune

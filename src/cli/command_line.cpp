@@ -1,0 +1,221 @@
+// The only file that includes CLI11, which is slow to compile.
+#include "cli/command_line.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <CLI/CLI.hpp>
+#include <limits>
+
+#include "cli/commands.hpp"
+#include "codegen/compiler.hpp"
+#include "support/error.hpp"
+#include "support/text.hpp"
+
+namespace convtune {
+namespace {
+
+constexpr i64 kLargestCount = std::numeric_limits<int>::max();
+
+// A command's flags. Every value is read as text, so that CLI11's conversions (which take 010 for 8) are never used.
+class Flags {
+ public:
+  template <class Command>
+  Flags(CLI::App& app, const char* name, const char* summary, const char* example, Command& command)
+      : app_(*app.add_subcommand(name, summary)) {
+    app_.footer(fmt::format("Example:\n  convtune {} {}", name, example));
+    app_.callback([&command] { command.run(); });
+    flag("--json", command.json, "Print the result as one JSON document");
+  }
+
+  void start_group(const char* title) { app_.option_defaults()->group(title); }
+
+  CLI::Option* flag(const char* name, bool& value, const char* help) {
+    return app_.add_flag_callback(
+        name, [&value] { value = true; }, help);
+  }
+
+  CLI::Option* read(const char* name, const char* placeholder, const std::function<void(const std::string&)>& take,
+                    const std::string& help) {
+    return app_.add_option_function<std::string>(name, take, help)->type_name(placeholder);
+  }
+
+  template <class Text>
+  CLI::Option* text(const char* name, const char* placeholder, Text& value, const std::string& help) {
+    return read(
+        name, placeholder, [&value](const std::string& given) { value = given; }, help);
+  }
+
+  template <class Number>
+  CLI::Option* number(const char* name, Number& value, i64 least, i64 most, const std::string& help) {
+    const auto take = [=, &value](const std::string& given) {
+      const std::optional<i64> parsed = parse_integer(given);
+      if (!parsed || *parsed < least || *parsed > most) {
+        throw BadInput(fmt::format("{} '{}' is not a whole number from {} to {}.", name, given, least, most));
+      }
+      value = static_cast<int>(*parsed);
+    };
+    return read(name, "N", take, help);
+  }
+
+  void exclude(const char* one, const char* other) { app_.get_option(one)->excludes(app_.get_option(other)); }
+
+ private:
+  CLI::App& app_;
+};
+
+double parse_seconds(const std::string& text) {
+  constexpr double kLongest = 1e9;
+  char* end = nullptr;
+  const double seconds = std::strtod(text.c_str(), &end);
+  if (*end == '\0' && seconds > 0 && seconds <= kLongest) return seconds;
+  throw BadInput(fmt::format("--time-limit '{}' is not a positive number of seconds.", text));
+}
+
+void add_problem(Flags& flags, ProblemFlags& problem) {
+  flags.start_group("Problem");
+  flags.text("--shape", "N,C,H,W,F,K,S,P", problem.shape,
+             "Batch, channels, height, width, filters, filter size, stride, padding; K, S and P may be HxW");
+  flags.text("--dilation", "D", problem.dilation, "One number or HxW (default 1)");
+  flags.text("--groups", "G", problem.groups, "Groups of channels (default 1)");
+  flags.text("--pads", "T,L,B,R", problem.pads, "Uneven padding, or 'same', in place of P");
+  flags.text("--epilogue", "LIST", problem.epilogue, "bias,relu (default), bias, relu or none");
+  flags.text("--dtype", "TYPE", problem.dtype, "Of the input and weights: f16");
+  flags.text("--out-dtype", "TYPE", problem.out_dtype, "Of the output and bias: f16");
+  flags.text("--op", "OP", problem.op, "fprop");
+  flags.text("--layout", "LAYOUT", problem.layout, "nhwc");
+}
+
+void add_selection(Flags& flags, Selection& selection) {
+  flags.text("--db", "FILE", selection.database, fmt::format("The database (default {})", selection.database));
+  add_problem(flags, selection.problem);
+  flags.text("--workload", "FILE", selection.workload, "A CSV file of layers; problem flags override it");
+  flags.text("--layer", "NAME", selection.layer, "Only the layer of this name; with --shape, its name");
+}
+
+void add_stored(Flags& flags, Selection& selection, TrialFilter& filter) {
+  add_selection(flags, selection);
+  flags.start_group("Choosing among stored trials");
+  flags.text("--family", "NAME", filter.family, "Only this kernel family");
+  flags.flag("--plain", filter.plain_only, "Only kernels that grid and block suffice to launch");
+}
+
+void add_target(Flags& flags, Selection& selection) {
+  flags.text("--target", "GPU", selection.target, "Only this GPU, by its name or a part of it, such as h100");
+}
+
+void add_device(Flags& flags, std::optional<int>& device) {
+  flags.number("--device", device, 0, kLargestCount, "The GPU's index in `convtune devices` (default 0)");
+}
+
+void add_space(Flags& flags, SpaceFlags& space) {
+  flags.start_group("Search space");
+  flags.read(
+      "--family", "LIST", [&space](const std::string& list) { space.families = split(list, ','); },
+      fmt::format("Only these kernel families: {}", fmt::join(family_names(), ",")));
+  flags.flag("--plain", space.plain, "Only kernels that grid and block suffice to launch");
+  flags.text("--config", "NAME=VALUE,...", space.config, "Pin parameters");
+  flags.flag("--no-dependent-launch", space.no_dependent_launch,
+             "Never let a kernel start before the previous one ends");
+  flags.start_group("GPU");
+  add_device(flags, space.device);
+  flags.flag("--offline", space.offline, "Use no GPU");
+  flags.text("--target", "GPU", space.target,
+             fmt::format("The GPU to rank for offline: {} (default {})", fmt::join(target_names(), ", "),
+                         space.target_or_default()));
+  flags.text("--arch", "sm_NN", space.arch, "Write kernels for an older architecture than the GPU's");
+  flags.exclude("--offline", "--device");
+}
+
+void add_command(CLI::App& app, SearchCommand& command) {
+  Flags flags(app, "search", "Tune, and store every trial", "--shape 128,3,224,224,64,7,2,3", command);
+  add_selection(flags, command.selection);
+  add_space(flags, command.space);
+  SearchOptions& options = command.options;
+  flags.start_group("Effort");
+  flags.text("--strategy", "NAME", options.strategy,
+             fmt::format("{} (default {})", fmt::join(strategy_names(), " or "), options.strategy));
+  flags.number("--topk", options.topk, 1, kLargestCount,
+               fmt::format("How many of the best predictions to start from (default {})", options.topk));
+  flags.number("--trials", options.trials, 1, kLargestCount, "The most trials, for the whole command");
+  flags.read(
+      "--time-limit", "SECONDS", [&options](const std::string& text) { options.time_limit_s = parse_seconds(text); },
+      "For the whole command; each problem still gets a winner");
+  flags.number("--jobs", options.jobs, 1, 1024, "Compiler processes (default: one for each core)");
+  flags.number("--seed", options.seed, 0, kLargestCount, "Of the test data");
+}
+
+void add_command(CLI::App& app, BestCommand& command) {
+  Flags flags(app, "best", "Show the fastest trial for each problem and GPU", "--db nni.sqlite", command);
+  add_stored(flags, command.selection, command.filter);
+  add_target(flags, command.selection);
+}
+
+void add_command(CLI::App& app, ExportCommand& command) {
+  Flags flags(app, "export", "Write a winner's code", "--format cuda --name stem -o stem.cu", command);
+  flags.text("-o,--output", "PATH", command.output, "The file (default info.json, or NAME.cu); with --all, the folder");
+  flags.text("--format", "FORMAT", command.format, "info (default): info.json; cuda: a .cu file and its .h");
+  flags.text("--name", "NAME", command.name, "What to call the kernel; with --all, the start of each name");
+  flags.flag("--all", command.all, "Write a folder for every layer");
+  add_stored(flags, command.selection, command.filter);
+  add_target(flags, command.selection);
+  flags.flag("--extended", command.extended, "Let info.json hold the fastest kernel, even if it needs a launcher");
+  flags.number("--trial", command.trial, 1, kLargestCount, "This trial, in place of the winner");
+  flags.exclude("--extended", "--plain");
+  flags.exclude("--trial", "--all");
+  flags.exclude("--trial", "--family");
+}
+
+void add_command(CLI::App& app, BenchCommand& command) {
+  Flags flags(app, "bench", "Time winners beside cuDNN", "--workload layers.csv", command);
+  add_device(flags, command.device);
+  flags.text("--cudnn", "PATH", command.cudnn, "libcudnn.so.9 or its folder, if it is not found");
+  add_stored(flags, command.selection, command.filter);
+}
+
+void add_command(CLI::App& app, SpaceCommand& command) {
+  Flags flags(app, "space", "List valid configurations in predicted order, and count the rejected",
+              "--shape 128,64,56,56,64,3,1,1 --target a100", command);
+  add_problem(flags, command.problem);
+  add_space(flags, command.space);
+  flags.exclude("--target", "--device");
+}
+
+void add_command(CLI::App& app, TrialsCommand& command) {
+  Flags flags(app, "trials", "List stored trials", "--csv > trials.csv", command);
+  flags.flag("--csv", command.csv, "Print every field as CSV, with times in milliseconds");
+  add_stored(flags, command.selection, command.filter);
+  add_target(flags, command.selection);
+  flags.exclude("--csv", "--json");
+}
+
+void add_command(CLI::App& app, DevicesCommand& command) {
+  const Flags flags(app, "devices", "List GPUs and offline targets, and what each can run", "--json", command);
+}
+
+}  // namespace
+
+void run_command_line(int argc, const char* const* argv) {
+  CLI::App app("Finds the fastest CUDA kernel for a convolution, checks it, and exports it.", "convtune");
+  app.set_version_flag("--version",
+                       [] { return fmt::format("convtune {} ({})", CONVTUNE_VERSION, compiler_version()); });
+  app.footer(
+      "Example:\n  convtune search --shape 128,3,224,224,64,7,2,3\n  convtune best\n  convtune export -o info.json");
+  app.require_subcommand(0, 1);
+  std::tuple<SearchCommand, BestCommand, ExportCommand, BenchCommand, SpaceCommand, TrialsCommand, DevicesCommand>
+      commands;
+  std::apply([&](auto&... command) { (add_command(app, command), ...); }, commands);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {  // for help, or the version
+    app.exit(request);
+    return;
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> given = app.get_subcommands();
+    throw BadInput(fmt::format("{}. See `convtune {}--help`.", error.what(),
+                               given.empty() ? "" : given.front()->get_name() + " "));
+  }
+  if (app.get_subcommands().empty()) throw BadInput("no command is given. `convtune --help` lists them.");
+}
+
+}  // namespace convtune

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cli/selection.hpp"
+#include "cli/space_flags.hpp"
+#include "search/search.hpp"
+#include "store/trial.hpp"
+
+namespace convtune {
+
+// Each command is its flags, and a `run` in a file of its own. Results go to stdout; failures are thrown.
+
+struct SearchCommand {
+  Selection selection;
+  SpaceFlags space;
+  SearchOptions options;
+  bool json = false;
+
+  void run() const;
+};
+
+struct SpaceCommand {
+  ProblemFlags problem;
+  SpaceFlags space;
+  bool json = false;
+
+  void run() const;
+};
+
+struct BestCommand {
+  Selection selection;
+  TrialFilter filter;
+  bool json = false;
+
+  void run() const;
+};
+
+struct TrialsCommand {
+  Selection selection;
+  TrialFilter filter;
+  bool csv = false;
+  bool json = false;
+
+  void run() const;
+};
+
+struct ExportCommand {
+  Selection selection;
+  TrialFilter filter;
+  std::string format = "info";
+  std::optional<std::string> output;
+  std::optional<std::string> name;
+  std::optional<i64> trial;
+  bool extended = false;
+  bool all = false;
+  bool json = false;
+
+  void run() const;
+};
+
+struct BenchCommand {
+  Selection selection;
+  TrialFilter filter;
+  std::optional<int> device;
+  std::string cudnn;
+  bool json = false;
+
+  void run() const;
+};
+
+struct DevicesCommand {
+  bool json = false;
+
+  void run() const;
+};
+
+}  // namespace convtune

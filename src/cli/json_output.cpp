@@ -1,0 +1,95 @@
+#include "cli/json_output.hpp"
+
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+namespace convtune {
+namespace {
+
+template <class Value>
+Json or_null(const std::optional<Value>& value) {
+  return value ? Json(*value) : Json();
+}
+
+// Layer names and compiler messages need not be UTF-8.
+void print(const Json& json) { fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace)); }
+
+Json record(const Result& result) {
+  const Trial& trial = result.trial;
+  return {{"trial", trial.id},
+          {"layers", result.subject.layers},
+          {"problem", result.subject.problem},
+          {"device", result.subject.device.name},
+          {"family", trial.family},
+          {"params", parameters_with_family(trial.family, trial.config)},
+          {"plain", trial.plain},
+          {"status", to_string(trial.status)},
+          {"reason", trial.reason},
+          {"note", trial.note},
+          {"stage", to_string(trial.stage)},
+          {"measured", trial.latency_ms.has_value()},
+          {"latency", or_null(trial.latency_ms)},
+          {"spread", or_null(trial.spread_ms)},
+          {"registers", trial.registers},
+          {"spilled_bytes", trial.spilled_bytes},
+          {"shared_bytes", trial.shared_bytes},
+          {"predicted_rank", trial.predicted_rank}};
+}
+
+Json record(const Candidate& candidate) {
+  return {{"family", candidate.family},
+          {"params", parameters_with_family(candidate.family, candidate.config)},
+          {"plain", candidate.plain},
+          {"shared_bytes", candidate.shared_bytes}};
+}
+
+Json record(const std::optional<PeerTime>& time) {
+  return time ? Json{{"engine", time->engine}, {"latency", time->latency_ms}} : Json();
+}
+
+Json record(const BenchRow& row) {
+  const Subject& subject = row.winner.subject;
+  const Trial& trial = row.winner.trial;
+  const PeerTimes& cudnn = row.times.cudnn;
+  return {{"layer", layer_names(subject)},
+          {"problem", subject.problem},
+          {"device", subject.device.name},
+          {"trial", trial.id},
+          {"family", trial.family},
+          {"params", parameters_with_family(trial.family, trial.config)},
+          {"latency", row.times.latency_ms},
+          {"floor", row.times.floor_ms},
+          {"cudnn_latency", or_null(row.cudnn_ms())},
+          {"speedup", or_null(row.speedup())},
+          {"cudnn", {{"version", cudnn.version}, {"bare", record(cudnn.bare)}, {"fused", record(cudnn.fused)}}}};
+}
+
+Json record(const DeviceRow& row) {
+  Json json = {{"index", or_null(row.index)}, {"target", row.index ? Json() : Json(row.target)}};
+  json.update(Json(row.device));
+  json["families"] = families_on(row.device);
+  return json;
+}
+
+Json record(const std::filesystem::path& file) { return file.string(); }
+
+template <class Row>
+Json records(const std::vector<Row>& rows) {
+  Json array = Json::array();
+  for (const Row& row : rows) array.push_back(record(row));
+  return array;
+}
+
+}  // namespace
+
+void print_json(const std::vector<Result>& results) { print(records(results)); }
+void print_json(const std::vector<Candidate>& candidates) { print(records(candidates)); }
+void print_json(const std::vector<DeviceRow>& rows) { print(records(rows)); }
+void print_json(const std::vector<std::filesystem::path>& files) { print(records(files)); }
+
+void print_json(const std::vector<BenchRow>& rows, std::optional<double> geometric_mean) {
+  print({{"layers", records(rows)}, {"geometric_mean", or_null(geometric_mean)}});
+}
+
+}  // namespace convtune

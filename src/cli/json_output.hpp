@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "cli/selection.hpp"
+#include "search/bench.hpp"
+#include "space/space.hpp"
+
+namespace convtune {
+
+// What --json prints: one document on stdout. It is all here, so that only one file pays for the JSON header.
+
+struct BenchRow {
+  Result winner;
+  BenchResult times;
+
+  std::optional<double> cudnn_ms() const {
+    return times.cudnn.fastest() ? std::optional(times.cudnn.fastest()->latency_ms) : std::nullopt;
+  }
+  std::optional<double> speedup() const {
+    return cudnn_ms() ? std::optional(*cudnn_ms() / times.latency_ms) : std::nullopt;
+  }
+};
+
+struct DeviceRow {
+  Device device;
+  std::optional<i64> index;  // of a GPU in this machine
+  std::string target;        // of a built-in description
+};
+
+void print_json(const std::vector<Result>& results);
+void print_json(const std::vector<Candidate>& candidates);
+void print_json(const std::vector<BenchRow>& rows, std::optional<double> geometric_mean);
+void print_json(const std::vector<DeviceRow>& rows);
+void print_json(const std::vector<std::filesystem::path>& files);
+
+}  // namespace convtune

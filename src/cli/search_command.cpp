@@ -1,0 +1,134 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cli/commands.hpp"
+#include "cli/json_output.hpp"
+#include "cli/leaders.hpp"
+#include "cli/table.hpp"
+#include "cli/terminal.hpp"
+#include "search/workers.hpp"
+#include "support/error.hpp"
+
+namespace convtune {
+namespace {
+
+// Equal layers are tuned once.
+std::vector<Subject> distinct_subjects(const std::vector<Layer>& layers) {
+  std::vector<Subject> subjects;
+  for (const Layer& layer : layers) {
+    auto same = std::find_if(subjects.begin(), subjects.end(),
+                             [&](const Subject& subject) { return subject.problem == layer.problem; });
+    if (same == subjects.end()) same = subjects.insert(same, {0, layer.problem, {}, {}});
+    if (!layer.name.empty()) same->layers.push_back(layer.name);
+  }
+  return subjects;
+}
+
+bool failed(const Trial& trial) { return trial.status != Status::ok && trial.status != Status::unmeasured; }
+
+// The first `count` working trials, and the first plain one, which is what info.json will hold.
+std::vector<Result> leaders(const Subject& subject, const std::vector<Trial>& ranked, size_t count) {
+  std::vector<Result> results;
+  bool has_plain = false;
+  for (const Trial& trial : ranked) {
+    if (failed(trial) || (results.size() >= count && (has_plain || !trial.plain))) continue;
+    results.push_back({subject, trial});
+    has_plain = has_plain || trial.plain;
+  }
+  return results;
+}
+
+class Reporter : public SearchObserver {
+ public:
+  Reporter(const std::vector<Subject>& subjects, bool with_tables) : subjects_(subjects), with_tables_(with_tables) {}
+
+  void problem_started(size_t index, i64 /*space_size*/) override {
+    prefix_ = subjects_.size() > 1
+                  ? fmt::format("{}/{} {}: ", index + 1, subjects_.size(), printable(layer_names(subjects_[index])))
+                  : "";
+    show_progress(0, prefix_ + "compiling");
+  }
+
+  void trial_stored(const Trial& /*trial*/, const SearchProgress& progress) override {
+    const std::string best = progress.best_ms ? fmt::format(", best {} us", microseconds(progress.best_ms)) : "";
+    show_progress(static_cast<double>(progress.done) / static_cast<double>(std::max<i64>(progress.expected, 1)),
+                  fmt::format("{}trial {} of {}{}", prefix_, progress.done, progress.expected, best));
+  }
+
+  void problem_finished(size_t index, const SearchResult& result) override {
+    const auto failures = std::count_if(result.trials.begin(), result.trials.end(), failed);
+    print_notice(fmt::format("{}{} trials of {} configurations in {:.1f} s{}", prefix_, result.trials.size(),
+                             result.space_size, result.seconds,
+                             failures > 0 ? fmt::format("; {} failed (`convtune trials` says why)", failures) : ""));
+    if (with_tables_) print_leaders(leaders(subjects_[index], result.trials, subjects_.size() > 1 ? 3 : 5));
+  }
+
+ private:
+  const std::vector<Subject>& subjects_;
+  bool with_tables_;
+  std::string prefix_;
+};
+
+SearchOptions all_options(const SearchCommand& command) {
+  SearchOptions options = command.options;
+  options.executable = own_executable();
+  options.space = command.space.space_options();
+  options.device = command.space.device;
+  options.offline = command.space.offline;
+  options.target = command.space.target_or_default();
+  options.arch = command.space.arch_number();
+  options.interrupted = was_interrupted;
+  return options;
+}
+
+void announce(const Search& search, const SpaceFlags& flags) {
+  if (!search.offline_reason().empty()) {
+    print_notice(
+        fmt::format("Cannot measure: {}. Ranking for {} and compiling the leaders, which are stored as unmeasured.",
+                    search.offline_reason(), search.device().name));
+  } else if (flags.target) {
+    print_notice(fmt::format("Measuring on {}; --target applies only with --offline.", search.device().name));
+  }
+}
+
+std::vector<Result> stored_winners(const Database& database, const std::vector<Subject>& subjects,
+                                   const std::vector<SearchResult>& searched) {
+  std::vector<Result> winners;
+  for (size_t i = 0; i < searched.size(); ++i) {
+    if (searched[i].trials.empty()) continue;
+    const i64 subject = database.subject_of_trial(searched[i].trials.front().id).value();
+    if (std::optional<Trial> winner = database.winner(subject)) winners.push_back({subjects.at(i), std::move(*winner)});
+  }
+  return winners;
+}
+
+}  // namespace
+
+void SearchCommand::run() const {
+  std::vector<Subject> subjects = distinct_subjects(stated_layers(selection));
+  if (subjects.empty()) throw BadInput("no problem is given. Use --shape N,C,H,W,F,K,S,P or --workload FILE.csv.");
+  std::vector<Problem> problems;
+  problems.reserve(subjects.size());
+  for (const Subject& subject : subjects) problems.push_back(subject.problem);
+
+  catch_interrupt();
+  Search search(std::move(problems), all_options(*this));
+  // Only now, so that bad input leaves no file behind.
+  Database database(selection.database, Database::Access::create);
+  announce(search, space);
+  for (Subject& subject : subjects) {
+    subject.device = search.device();
+    for (const std::string& name : subject.layers) database.name_layer(subject.problem, name);
+  }
+
+  Reporter reporter(subjects, !json);
+  const std::vector<SearchResult> searched = search.run(database, reporter);
+  if (json) print_json(stored_winners(database, subjects, searched));
+  if (was_interrupted()) {
+    throw Error(fmt::format("interrupted. The trials so far are in '{}', for `best` and `export`.", selection.database),
+                ExitCode::interrupted);
+  }
+}
+
+}  // namespace convtune

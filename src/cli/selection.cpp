@@ -1,0 +1,182 @@
+#include "cli/selection.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <set>
+
+#include "cli/terminal.hpp"
+#include "gpu/devices.hpp"
+#include "space/space.hpp"
+#include "support/error.hpp"
+#include "support/text.hpp"
+
+namespace convtune {
+namespace {
+
+bool contains(const std::vector<std::string>& names, const std::string& name) {
+  return std::find(names.begin(), names.end(), name) != names.end();
+}
+
+std::string advice(const std::string& word, const std::vector<std::string>& choices) {
+  if (const auto near = closest_word(word, choices)) return fmt::format("Did you mean '{}'?", printable(*near));
+  if (choices.empty()) return "Only a search with --workload or --layer gives names.";
+  return fmt::format("Choose one of: {}.", printable(fmt::format("{}", fmt::join(choices, ", "))));
+}
+
+// Narrows `subjects` to those that are wanted, unless none is.
+template <class Predicate>
+bool narrow(std::vector<Subject>& subjects, Predicate wanted) {
+  std::vector<Subject> kept;
+  std::copy_if(subjects.begin(), subjects.end(), std::back_inserter(kept), wanted);
+  if (kept.empty()) return false;
+  subjects = std::move(kept);
+  return true;
+}
+
+std::vector<std::string> gpu_names(const std::vector<Subject>& subjects) {
+  std::set<std::string> names;
+  for (const Subject& subject : subjects) names.insert(subject.device.name);
+  return {names.begin(), names.end()};
+}
+
+// A GPU answers to its whole name, or else to any part of it: "rtx4090" finds "NVIDIA GeForce RTX 4090".
+void narrow_to_target(std::vector<Subject>& subjects, const std::string& target, const std::string& database) {
+  const auto squeezed = [](const std::string& name) { return replace_all(lowercase(name), " ", ""); };
+  const std::string part = squeezed(target);
+  if (narrow(subjects, [&](const Subject& subject) { return squeezed(subject.device.name) == part; })) return;
+  if (narrow(subjects,
+             [&](const Subject& subject) { return squeezed(subject.device.name).find(part) != std::string::npos; }))
+    return;
+  throw BadInput(
+      fmt::format("'{}' has no results for the GPU '{}'. {}", database, target, advice(target, gpu_names(subjects))));
+}
+
+void narrow_to_layer(std::vector<Subject>& subjects, const std::string& layer, const std::string& database) {
+  if (narrow(subjects, [&](const Subject& subject) { return contains(subject.layers, layer); })) {
+    for (Subject& subject : subjects) subject.layers = {layer};
+    return;
+  }
+  std::vector<std::string> names;
+  for (const Subject& subject : subjects) names.insert(names.end(), subject.layers.begin(), subject.layers.end());
+  throw BadInput(fmt::format("'{}' has no layer '{}'. {}", database, layer, advice(layer, names)));
+}
+
+std::vector<Subject> subjects_of(const std::vector<Layer>& layers, const std::vector<Subject>& stored,
+                                 const std::string& database) {
+  std::vector<Subject> subjects;
+  std::vector<std::string> missing;
+  for (const Layer& layer : layers) {
+    const size_t before = subjects.size();
+    for (const Subject& subject : stored) {
+      if (subject.problem != layer.problem) continue;
+      subjects.push_back(subject);
+      if (!layer.name.empty()) subjects.back().layers = {layer.name};
+    }
+    if (subjects.size() == before) {
+      missing.push_back(fmt::format("'{}' has no trials of {}. Run `convtune search` on it first.", database,
+                                    describe(layer.problem, layer.name)));
+    }
+  }
+  if (subjects.empty()) throw BadInput(missing.front());
+  for (const std::string& message : missing) print_notice(message);
+  return subjects;
+}
+
+std::vector<Device> gpus_here() {
+  try {
+    return find_gpus().devices;
+  } catch (const GpuUnusable&) {  // reading a database needs no working driver
+    return {};
+  }
+}
+
+}  // namespace
+
+std::vector<Layer> stated_layers(const Selection& selection) {
+  if (!selection.workload) {
+    if (selection.problem == ProblemFlags{}) return {};
+    return {Layer{selection.layer.value_or(""), parse_problem(selection.problem)}};
+  }
+  std::vector<Layer> layers = read_workload(*selection.workload, selection.problem);
+  if (!selection.layer) return layers;
+  std::vector<std::string> names;
+  names.reserve(layers.size());
+  for (const Layer& layer : layers) names.push_back(layer.name);
+  std::erase_if(layers, [&](const Layer& layer) { return layer.name != *selection.layer; });
+  if (layers.empty()) {
+    throw BadInput(fmt::format("'{}' has no layer '{}'. {}", *selection.workload, *selection.layer,
+                               advice(*selection.layer, names)));
+  }
+  return layers;
+}
+
+std::vector<Subject> select_subjects(const Database& database, const Selection& selection) {
+  const std::vector<Layer> layers = stated_layers(selection);
+  std::vector<Subject> subjects = database.subjects();
+  if (subjects.empty())
+    throw BadInput(fmt::format("'{}' holds no trials. Run `convtune search` first.", selection.database));
+  if (selection.target) narrow_to_target(subjects, *selection.target, selection.database);
+  if (!layers.empty()) return subjects_of(layers, subjects, selection.database);
+  if (selection.layer) narrow_to_layer(subjects, *selection.layer, selection.database);
+  return subjects;
+}
+
+std::vector<Subject> prefer_one_gpu(const Database& database, std::vector<Subject> subjects) {
+  if (gpu_names(subjects).size() == 1) return subjects;  // starting the driver is slow
+  for (const Device& gpu : gpus_here()) {
+    if (narrow(subjects, [&](const Subject& subject) { return subject.device.name == gpu.name; })) return subjects;
+  }
+  const auto is_measured = [&](const Subject& subject) {
+    const std::optional<Trial> winner = database.winner(subject.id);
+    return winner && winner->latency_ms;
+  };
+  std::set<std::string> measured;
+  for (const Subject& subject : subjects) {
+    if (is_measured(subject)) measured.insert(canonical_key(subject.problem));
+  }
+  std::erase_if(subjects, [&](const Subject& subject) {
+    return measured.contains(canonical_key(subject.problem)) && !is_measured(subject);
+  });
+  return subjects;
+}
+
+std::string no_winner_message(const Subject& subject, const TrialFilter& filter) {
+  const bool any_family = filter.family.empty();
+  return fmt::format("no working {}{}kernel is stored for {} on {}.\nTo look for one, run: convtune search {}{}{}",
+                     filter.plain_only ? "plain " : "", any_family ? "" : filter.family + " ",
+                     describe(subject.problem, layer_names(subject)), printable(subject.device.name),
+                     to_flags(subject.problem), filter.plain_only ? " --plain" : "",
+                     any_family ? "" : " --family " + filter.family);
+}
+
+std::vector<Result> winners_of(const Database& database, const std::vector<Subject>& subjects,
+                               const TrialFilter& filter) {
+  check_filter(filter);
+  std::vector<Result> winners;
+  std::vector<std::string> missing;
+  for (const Subject& subject : subjects) {
+    if (std::optional<Trial> winner = database.winner(subject.id, filter)) {
+      winners.push_back({subject, std::move(*winner)});
+    } else {
+      missing.push_back(no_winner_message(subject, filter));
+    }
+  }
+  if (winners.empty()) throw Error(missing.at(0));
+  for (const std::string& message : missing) print_notice(message);
+  return winners;
+}
+
+void check_filter(const TrialFilter& filter) {
+  if (filter.family.empty() || contains(family_names(), filter.family)) return;
+  throw BadInput(fmt::format("there is no family '{}'. {}", filter.family, advice(filter.family, family_names())));
+}
+
+std::string layer_names(const Subject& subject) { return fmt::format("{}", fmt::join(subject.layers, " ")); }
+
+std::string describe(const Problem& problem, const std::string& layer) {
+  return layer.empty() ? to_flags(problem) : fmt::format("{} ({})", printable(layer), to_flags(problem));
+}
+
+}  // namespace convtune

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "problem/parse.hpp"
+#include "problem/workload.hpp"
+#include "store/database.hpp"
+
+namespace convtune {
+
+// The flags that say which problems, on which GPUs, in which database.
+struct Selection {
+  std::string database = "nni.sqlite";
+  ProblemFlags problem;
+  std::optional<std::string> workload;
+  std::optional<std::string> layer;
+  std::optional<std::string> target;
+};
+
+// The problems that the flags state, or none. A --shape takes its name from --layer; a workload is narrowed by it.
+std::vector<Layer> stated_layers(const Selection& selection);
+
+// The stored subjects that fit, in the workload's order and under its names if there is one. Stated layers that are
+// not stored get a notice. Throws BadInput if nothing fits.
+std::vector<Subject> select_subjects(const Database& database, const Selection& selection);
+
+// Of several GPUs, keeps the one in this machine; failing that, drops a problem's unmeasured GPUs if it has others.
+std::vector<Subject> prefer_one_gpu(const Database& database, std::vector<Subject> subjects);
+
+// A stored trial, with what it belongs to.
+struct Result {
+  Subject subject;
+  Trial trial;
+};
+
+// Explains why the subject has no winner under the filter, and which search would give it one.
+std::string no_winner_message(const Subject& subject, const TrialFilter& filter);
+
+// Subjects without a winner get a notice. Throws Error if none has one.
+std::vector<Result> winners_of(const Database& database, const std::vector<Subject>& subjects,
+                               const TrialFilter& filter);
+
+// Throws BadInput for a family that does not exist.
+void check_filter(const TrialFilter& filter);
+
+std::string layer_names(const Subject& subject);  // separated by spaces
+std::string describe(const Problem& problem, const std::string& layer);
+
+}  // namespace convtune

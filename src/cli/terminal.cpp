@@ -1,0 +1,66 @@
+#include "cli/terminal.hpp"
+
+#include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+
+namespace convtune {
+namespace {
+
+std::atomic<bool> interrupted = false;
+
+size_t terminal_columns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+}  // namespace
+
+bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) == 1; }
+
+std::string styled(std::string_view text, Style style, std::FILE* stream) {
+  return is_terminal(stream) ? fmt::format("\033[{}m{}\033[0m", static_cast<int>(style), text) : std::string(text);
+}
+
+std::string printable(std::string_view text) {
+  std::string result(text);
+  std::replace_if(
+      result.begin(), result.end(), [](unsigned char c) { return c < ' ' || c == '\177'; }, ' ');
+  return result;
+}
+
+void print_notice(std::string_view text) {
+  std::fflush(stdout);  // keeps the order when both streams go to one file
+  clear_progress();
+  std::fprintf(stderr, "%.*s\n", static_cast<int>(text.size()), text.data());
+}
+
+void print_error(std::string_view text) { print_notice(styled("error: ", Style::red, stderr).append(text)); }
+
+void show_progress(double fraction, std::string_view caption) {
+  if (!is_terminal(stderr)) return;
+  constexpr size_t kCells = 24;
+  const auto filled = static_cast<size_t>(std::clamp(fraction, 0.0, 1.0) * kCells);
+  const std::string line = fmt::format("[{:<{}}] {}", std::string(filled, '#'), kCells, printable(caption));
+  // A line that wrapped could not be drawn over.
+  fmt::print(stderr, "\r{}\033[K", line.substr(0, terminal_columns() - 1));
+}
+
+void clear_progress() {
+  if (is_terminal(stderr)) std::fputs("\r\033[K", stderr);
+}
+
+void catch_interrupt() {
+  struct sigaction action = {};
+  action.sa_handler = [](int /*signal*/) { interrupted = true; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  sigaction(SIGINT, &action, nullptr);
+}
+
+bool was_interrupted() { return interrupted; }
+
+}  // namespace convtune

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdio>
+#include <string>
+#include <string_view>
+
+namespace convtune {
+
+bool is_terminal(std::FILE* stream);
+
+enum class Style { bold = 1, red = 31, green = 32 };
+
+// The text as it is, unless `stream` is a terminal.
+std::string styled(std::string_view text, Style style, std::FILE* stream);
+
+// With control characters blanked, for text that came from a file.
+std::string printable(std::string_view text);
+
+// A line on stderr, in place of any progress bar.
+void print_notice(std::string_view text);
+void print_error(std::string_view text);
+
+// Draws over the previous bar on stderr, if that is a terminal.
+void show_progress(double fraction, std::string_view caption);
+void clear_progress();
+
+// From this call on, a first Ctrl-C only makes was_interrupted true. A second ends the program.
+void catch_interrupt();
+bool was_interrupted();
+
+}  // namespace convtune

@@ -1,0 +1,89 @@
+#include <fmt/core.h>
+
+#include "cli/commands.hpp"
+#include "cli/json_output.hpp"
+#include "cli/leaders.hpp"
+#include "cli/table.hpp"
+
+namespace convtune {
+namespace {
+
+std::string milliseconds(std::optional<double> ms) { return ms ? fmt::format("{:.7f}", *ms) : ""; }
+
+void print_csv(const std::vector<Result>& results) {
+  Table table({{"trial"},
+               {"layer"},
+               {"problem"},
+               {"device"},
+               {"family"},
+               {"abi"},
+               {"params"},
+               {"status"},
+               {"reason"},
+               {"stage"},
+               {"latency"},
+               {"spread"},
+               {"registers"},
+               {"spilled_bytes"},
+               {"shared_bytes"},
+               {"predicted_rank"},
+               {"note"}});
+  for (const auto& [subject, trial] : results) {
+    table.add({std::to_string(trial.id), layer_names(subject), problem_cell(subject.problem), subject.device.name,
+               trial.family, abi_name(trial.plain), to_string(trial.config), std::string(to_string(trial.status)),
+               trial.reason, std::string(to_string(trial.stage)), milliseconds(trial.latency_ms),
+               milliseconds(trial.spread_ms), std::to_string(trial.registers), std::to_string(trial.spilled_bytes),
+               std::to_string(trial.shared_bytes), std::to_string(trial.predicted_rank), trial.note});
+  }
+  table.print_csv();
+}
+
+void print_table(const std::vector<Result>& results, bool several_subjects) {
+  constexpr auto kNumber = Table::Kind::number;
+  Table table({{"trial", kNumber},
+               {"layer"},
+               {"problem"},
+               {"GPU"},
+               {"status"},
+               {"stage"},
+               {"us", kNumber},
+               {"spread", kNumber},
+               {"registers", kNumber},
+               {"shared", kNumber},
+               {"family"},
+               {"abi"},
+               {"params"},
+               {"reason"},
+               {"note"}});
+  for (const auto& [subject, trial] : results) {
+    table.add({std::to_string(trial.id), layer_names(subject), several_subjects ? problem_cell(subject.problem) : "",
+               several_subjects ? subject.device.name : "", std::string(to_string(trial.status)),
+               std::string(trial.latency_ms ? to_string(trial.stage) : ""), microseconds(trial.latency_ms),
+               microseconds(trial.spread_ms), std::to_string(trial.registers), std::to_string(trial.shared_bytes),
+               trial.family, abi_name(trial.plain), to_string(trial.config), trial.reason, trial.note});
+  }
+  table.print();
+}
+
+}  // namespace
+
+void TrialsCommand::run() const {
+  check_filter(filter);
+  const Database database(selection.database, Database::Access::read);
+  const std::vector<Subject> subjects = select_subjects(database, selection);
+  std::vector<Result> results;
+  for (const Subject& subject : subjects) {
+    for (Trial& trial : database.trials(subject.id)) {
+      if (filter.admits(trial)) results.push_back({subject, std::move(trial)});
+    }
+  }
+  if (json) {
+    print_json(results);
+  } else if (csv) {
+    print_csv(results);
+  } else {
+    print_table(results, subjects.size() > 1);
+  }
+}
+
+}  // namespace convtune

@@ -1,0 +1,97 @@
+// A .cu file and its header, for a program to link.
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "export/fill.hpp"
+#include "export/formats.hpp"
+#include "export/launcher.hpp"
+#include "support/error.hpp"
+
+namespace convtune {
+namespace {
+
+// Stored text and file names must not be able to end the comment, or carry it onto the next line.
+std::string comment_line(std::string text) {
+  std::replace_if(
+      text.begin(), text.end(), [](unsigned char c) { return c < ' ' || c == '\\'; }, ' ');
+  return "// " + text + "\n";
+}
+
+std::string measurement(const Kernel& kernel) {
+  if (!kernel.trial.latency_ms)
+    return fmt::format("UNMEASURED AND UNVERIFIED: written for {}, but never run", kernel.device.name);
+  return fmt::format("Measured: {:.2f} us on {}, after a check against the reference", *kernel.trial.latency_ms * 1e3,
+                     kernel.device.name);
+}
+
+std::string first_comment(const Kernel& kernel, const std::filesystem::path& path) {
+  std::vector<std::string> flags = kernel.nvcc_flags();
+  if (kernel.device.hardware_arch > kernel.device.arch) {  // the newer GPU's driver finishes the PTX
+    flags.push_back(fmt::format("-gencode=arch=compute_{0},code=compute_{0}", kernel.device.arch));
+  }
+  return comment_line(fmt::format("{}, exported by convtune {}", kernel.name, CONVTUNE_VERSION)) +
+         comment_line("Problem: " + to_flags(kernel.problem)) +
+         comment_line("Kernel: " + to_string(parameters_with_family(kernel.trial.family, kernel.trial.config))) +
+         comment_line(measurement(kernel)) +
+         comment_line(fmt::format("Build: nvcc {} -shared -Xcompiler -fPIC {} -lcuda -o lib{}.so",
+                                  fmt::join(flags, " "), path.filename().string(), kernel.name));
+}
+
+std::string extents(const Problem& problem, i64 (*extent)(const Axis&)) {
+  std::string text;
+  for (const Axis& axis : problem.axes) text += fmt::format("[{}]", extent(axis));
+  return text;
+}
+
+std::string describe(Buffer buffer, const Problem& problem) {
+  switch (buffer) {
+    case Buffer::a:
+      return fmt::format("input [{}]{}[{}]", problem.batch,
+                         extents(problem, [](const Axis& axis) { return axis.size; }), problem.channels);
+    case Buffer::b:
+      return fmt::format("weights [{}]{}[{}]", problem.filters,
+                         extents(problem, [](const Axis& axis) { return axis.filter; }), problem.group_channels());
+    case Buffer::bias:
+      return fmt::format("[{}]", problem.filters);
+    case Buffer::residual:
+    case Buffer::out:
+      return fmt::format("[{}]{}[{}]", problem.batch, extents(problem, [](const Axis& axis) { return axis.output(); }),
+                         problem.filters);
+    case Buffer::workspace:
+      break;
+  }
+  return "scratch memory, not shared with a call that may run at the same time";
+}
+
+std::string tensor_table(const Kernel& kernel) {
+  std::vector<std::string> lines;
+  for (const Buffer buffer : buffers_used(kernel.program.plan)) {
+    lines.push_back(
+        fmt::format(" *   {:<10} {}", kBufferNames.at(static_cast<size_t>(buffer)), describe(buffer, kernel.problem)));
+  }
+  return fmt::format("{}", fmt::join(lines, "\n"));
+}
+
+std::vector<OutputFile> render(const Kernel& kernel, const std::filesystem::path& path) {
+  const std::filesystem::path header = std::filesystem::path(path).replace_extension(".h");
+  if (header == path)
+    throw BadInput(fmt::format("-o '{}' is where the header goes. Name the .cu file.", path.string()));
+  const std::string comment = first_comment(kernel, path);
+  const std::string source =
+      fmt::format("{}\n{}\n{}", comment, renamed(kernel.program.source, kernel_prefix(kernel.name)),
+                  render_launcher(kernel.program.plan, kernel.name));
+  if (path.parent_path() == "/dev") return {{path, source}};  // nothing belongs beside /dev/stdout
+  return {{path, source},
+          {header, fill_template("header.h.in",
+                                 {{"COMMENT", comment}, {"NAME", kernel.name}, {"TENSORS", tensor_table(kernel)}})}};
+}
+
+std::string default_file(const Kernel& kernel) { return kernel.name + ".cu"; }
+
+}  // namespace
+
+const Format kCudaFormat = {"cuda", false, default_file, render};
+
+}  // namespace convtune

@@ -1,0 +1,38 @@
+#include "export/kernel.hpp"
+
+#include <fmt/core.h>
+
+#include "export/names.hpp"
+#include "support/error.hpp"
+#include "support/text.hpp"
+
+namespace convtune {
+
+std::vector<std::string> Kernel::nvcc_flags() const {
+  // Not -arch=sm_90a, which also builds for plain compute_90 and fails on wgmma.
+  const std::string arch = device.arch_name();
+  return {"-std=c++17", fmt::format("-gencode=arch={},code={}", replace_all(arch, "sm_", "compute_"), arch)};
+}
+
+Kernel load_kernel(const Database& database, const Subject& subject, const Trial& trial, const std::string& name) {
+  check_name(name);
+  if (trial.status != Status::ok && trial.status != Status::unmeasured) {
+    throw BadInput(fmt::format("trial {} ended in {}, so it cannot be exported. Choose another from `convtune trials`.",
+                               trial.id, to_string(trial.status)));
+  }
+  Kernel kernel{name, subject.problem, subject.device, trial, {}};
+  if (std::optional<Program> kept = database.kept_program(trial.id)) {
+    kernel.program = std::move(*kept);
+    return kernel;
+  }
+  const Candidate candidate{
+      .family = trial.family, .config = trial.config, .plain = trial.plain, .shared_bytes = trial.shared_bytes};
+  kernel.program = render_program(subject.problem, subject.device, candidate);
+  if (program_hash(kernel.program) != trial.program_hash) {
+    kernel.trial.status = Status::unmeasured;
+    kernel.trial.latency_ms = kernel.trial.spread_ms = std::nullopt;
+  }
+  return kernel;
+}
+
+}  // namespace convtune

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "codegen/program.hpp"
+#include "store/database.hpp"
+
+namespace convtune {
+
+// A trial made ready for export, in any format.
+struct Kernel {
+  std::string name;
+  Problem problem;
+  Device device;
+  Trial trial;  // has a latency only if exactly this program was checked and timed
+  Program program;
+
+  bool measured() const { return trial.latency_ms.has_value(); }
+  std::vector<std::string> nvcc_flags() const;
+};
+
+// A trial that kept no program is rendered again, and stays measured only if the result is the same program.
+// Throws BadInput for a trial that failed, or a name that check_name refuses.
+Kernel load_kernel(const Database& database, const Subject& subject, const Trial& trial, const std::string& name);
+
+}  // namespace convtune

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "problem/problem.hpp"
+
+namespace convtune {
+
+// Throws BadInput unless `name` can name a function in both C and CUDA C++.
+void check_name(const std::string& name);
+
+// PREFIX_LAYER_HASH: the same in every search, and different for each problem and layer. `layer` may be empty.
+std::string default_name(const Problem& problem, std::string_view layer, std::string_view prefix = "conv");
+
+// A layer's name as one harmless component of a path.
+std::string folder_name(std::string_view layer);
+
+}  // namespace convtune

@@ -1,0 +1,138 @@
+// Opening and writing. The queries are in database_queries.cpp.
+#include "store/database.hpp"
+
+#include <fmt/core.h>
+
+#include <chrono>
+#include <cmath>
+
+#include "store/schema.hpp"
+#include "store/sqlite.hpp"
+#include "store/stored_json.hpp"
+#include "support/error.hpp"
+
+namespace convtune {
+namespace {
+
+i64 now_ms() {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::milliseconds>(now).count();
+}
+
+// Only a verified trial has a time. It is cut to 0.1 ns, so that its text in MetricData is the same number.
+std::optional<double> stored_time(const Trial& trial, std::optional<double> ms) {
+  constexpr double kStepsPerMs = 1e7;
+  if (trial.status != Status::ok || !ms) return std::nullopt;
+  return std::round(*ms * kStepsPerMs) / kStepsPerMs;
+}
+
+bool leads_its_class(const Connection& connection, i64 search, const Trial& trial) {
+  return !connection.integer(
+      "SELECT 1 FROM trials WHERE search_id = ? AND program_id IS NOT NULL AND family = ? AND plain = ?"
+      "  AND latency_ms <= ?",
+      search, trial.family, i64{trial.plain}, stored_time(trial, trial.latency_ms));
+}
+
+}  // namespace
+
+Database::Database(const std::filesystem::path& path, Access access) {
+  const auto nothing_there = [&] {
+    return BadInput(
+        fmt::format("there is no database at '{}'. Run `convtune search` first, or give --db.", path.string()));
+  };
+  std::error_code unreachable;
+  if (access != Access::create && !std::filesystem::exists(path, unreachable)) throw nothing_there();
+  connection_ = std::make_unique<Connection>(path, access == Access::create);
+  const bool is_new = !has_schema(*connection_);
+  if (is_new && access != Access::create) throw nothing_there();
+  // The default rollback journal leaves one file at rest, and works on NFS.
+  connection_->execute_script(access == Access::read ? "PRAGMA query_only = ON"
+                                                     : "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON");
+  if (is_new) create_schema(*connection_);
+}
+
+Database::Database(Database&&) noexcept = default;
+Database& Database::operator=(Database&&) noexcept = default;
+Database::~Database() = default;
+
+void Database::name_layer(const Problem& problem, const std::string& name) {
+  connection_->execute("INSERT OR IGNORE INTO layers VALUES (?, ?)", canonical_key(problem), name);
+}
+
+i64 Database::begin_search(const SearchRecord& record) {
+  const std::string key = canonical_key(record.problem);
+  const Transaction transaction(*connection_);
+  connection_->execute("INSERT OR IGNORE INTO subjects (problem_key, gpu, problem) VALUES (?, ?, ?)", key,
+                       record.device.name, to_stored(record.problem));
+  connection_->execute(
+      "INSERT INTO searches (uid, subject_id, device, compiler, regime, options, started_ms) "
+      "SELECT lower(hex(randomblob(16))), id, ?, ?, ?, ?, ? FROM subjects WHERE problem_key = ? AND gpu = ?",
+      to_stored(record.device), record.compiler, record.regime, record.options, now_ms(), key, record.device.name);
+  const i64 search = connection_->last_inserted_id();
+  transaction.commit();
+  return search;
+}
+
+i64 Database::add_trial(i64 search, const Trial& trial, const Program& program) {
+  const Transaction transaction(*connection_);
+  const bool can_win = trial.status == Status::unmeasured ||
+                       (trial.status == Status::ok && leads_its_class(*connection_, search, trial));
+  connection_->execute(
+      "INSERT INTO trials (search_id, sequence, ended_ms, family, params, program_hash, plain, status, reason, note,"
+      "  stage, latency_ms, spread_ms, registers, spilled_bytes, shared_bytes, predicted_rank) "
+      "VALUES (?1, (SELECT coalesce(max(sequence) + 1, 0) FROM trials WHERE search_id = ?1),"
+      "  ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+      search, now_ms(), trial.family, to_stored(parameters_with_family(trial.family, trial.config)), trial.program_hash,
+      i64{trial.plain}, to_string(trial.status), trial.reason, trial.note, to_string(trial.stage),
+      stored_time(trial, trial.latency_ms), stored_time(trial, trial.spread_ms), trial.registers, trial.spilled_bytes,
+      trial.shared_bytes, trial.predicted_rank);
+  const i64 id = connection_->last_inserted_id();
+  if (can_win) keep_program(id, trial.program_hash, program);
+  if (can_win || trial.status == Status::wrong_result) refresh_winner(search);
+  transaction.commit();
+  return id;
+}
+
+void Database::record_final_round(i64 search, const std::vector<TrialProgram>& finalists) {
+  const Transaction transaction(*connection_);
+  connection_->execute("UPDATE trials SET stage = 'full' WHERE search_id = ? AND stage = 'final_round'", search);
+  for (const auto& [trial, program] : finalists) {
+    const bool ok = trial.status == Status::ok;
+    connection_->execute(
+        "UPDATE trials SET ended_ms = ?, status = ?, reason = ?, note = ?, stage = ?, latency_ms = ?, spread_ms = ? "
+        "WHERE id = ? AND search_id = ?",
+        now_ms(), to_string(trial.status), trial.reason, trial.note, to_string(ok ? Stage::final_round : Stage::none),
+        stored_time(trial, trial.latency_ms), stored_time(trial, trial.spread_ms), trial.id, search);
+    if (connection_->integer("SELECT changes()") != 1) {
+      throw Error(fmt::format("trial {} is not one of search {}", trial.id, search));
+    }
+    if (ok) keep_program(trial.id, trial.program_hash, program);
+  }
+  refresh_winner(search);
+  transaction.commit();
+}
+
+void Database::finish_search(i64 search) {
+  connection_->execute("UPDATE searches SET finished_ms = ? WHERE id = ?", now_ms(), search);
+}
+
+void Database::record_benchmark(i64 trial, const Benchmark& benchmark) {
+  connection_->execute("INSERT INTO benchmarks VALUES (?, ?, ?, ?, ?)", trial, now_ms(),
+                       std::optional(benchmark.latency_ms), benchmark.peer, benchmark.peer_latency_ms);
+}
+
+void Database::keep_program(i64 trial, const std::string& hash, const Program& program) {
+  connection_->execute("INSERT OR IGNORE INTO programs (hash, arch, plan, source) VALUES (?, ?, ?, ?)", hash,
+                       i64{program.arch}, to_stored(program.plan), program.source);
+  connection_->execute(
+      "UPDATE trials SET program_id = (SELECT id FROM programs WHERE hash = ? AND arch = ?) WHERE id = ?", hash,
+      i64{program.arch}, trial);
+}
+
+void Database::refresh_winner(i64 search) {
+  const i64 subject = subject_of_search(search);
+  const std::optional<Trial> best = derive_winner(subject, {});
+  connection_->execute("UPDATE subjects SET winner_id = nullif(?, 0) WHERE id = ?", best ? best->id : 0, subject);
+}
+
+}  // namespace convtune

@@ -1,0 +1,151 @@
+#include "store/schema.hpp"
+
+#include <fmt/core.h>
+
+#include "support/error.hpp"
+
+namespace convtune {
+namespace {
+
+constexpr i64 kApplicationId = 0x436E7654;  // "CnvT"
+constexpr i64 kVersion = 1;
+
+// Released databases hold exactly this. Any change needs a new version and a migration.
+constexpr const char* kTables = R"sql(
+CREATE TABLE subjects (  -- a problem on a GPU model
+  id INTEGER PRIMARY KEY,
+  problem_key TEXT NOT NULL,
+  gpu TEXT NOT NULL,
+  problem TEXT NOT NULL,  -- JSON
+  winner_id INTEGER REFERENCES trials,  -- derived from the trials, whenever they change
+  UNIQUE (problem_key, gpu)
+);
+CREATE TABLE layers (
+  problem_key TEXT NOT NULL,
+  name TEXT NOT NULL,
+  UNIQUE (problem_key, name)
+);
+CREATE TABLE searches (
+  id INTEGER PRIMARY KEY,
+  uid TEXT NOT NULL UNIQUE,  -- random; names the search in any copy of the database
+  subject_id INTEGER NOT NULL REFERENCES subjects,
+  device TEXT NOT NULL,  -- JSON: the limits that kernels were rendered for
+  compiler TEXT NOT NULL,
+  regime TEXT NOT NULL,
+  options TEXT NOT NULL,
+  started_ms INTEGER NOT NULL,
+  finished_ms INTEGER
+);
+CREATE INDEX searches_by_subject ON searches (subject_id);
+CREATE TABLE programs (
+  id INTEGER PRIMARY KEY,
+  hash TEXT NOT NULL,
+  arch INTEGER NOT NULL,
+  plan TEXT NOT NULL,  -- JSON
+  source TEXT NOT NULL,
+  UNIQUE (hash, arch)
+);
+CREATE TABLE trials (
+  id INTEGER PRIMARY KEY,
+  search_id INTEGER NOT NULL REFERENCES searches,
+  sequence INTEGER NOT NULL,  -- within the search, from 0
+  ended_ms INTEGER NOT NULL,
+  family TEXT NOT NULL,
+  params TEXT NOT NULL,  -- JSON of numbers and strings, the family among them
+  program_hash TEXT NOT NULL,
+  program_id INTEGER REFERENCES programs,  -- only for trials that can win
+  plain INTEGER NOT NULL,
+  status TEXT NOT NULL,
+  reason TEXT NOT NULL,
+  note TEXT NOT NULL,
+  stage TEXT NOT NULL,
+  latency_ms REAL,
+  spread_ms REAL,
+  registers INTEGER NOT NULL,
+  spilled_bytes INTEGER NOT NULL,
+  shared_bytes INTEGER NOT NULL,
+  predicted_rank INTEGER NOT NULL,
+  stale INTEGER NOT NULL DEFAULT 0,  -- 1 once the same parameters are known to render another program
+  UNIQUE (search_id, sequence),
+  CHECK ((status = 'ok') = (latency_ms IS NOT NULL))
+);
+CREATE INDEX trials_with_programs ON trials (search_id) WHERE program_id IS NOT NULL;
+CREATE INDEX wrong_trials ON trials (program_hash) WHERE status = 'wrong_result';
+CREATE TABLE benchmarks (
+  trial_id INTEGER NOT NULL REFERENCES trials,
+  ended_ms INTEGER NOT NULL,
+  latency_ms REAL NOT NULL,
+  peer TEXT NOT NULL,
+  peer_latency_ms REAL,
+  UNIQUE (trial_id, ended_ms, peer) ON CONFLICT REPLACE
+);
+-- A program that was wrong once is not trusted for having been right another time.
+CREATE VIEW sound_trials AS
+  SELECT t.*, s.subject_id, s.compiler, s.regime, s.started_ms
+  FROM searches s JOIN trials t ON t.search_id = s.id
+  WHERE t.status IN ('ok', 'unmeasured') AND NOT EXISTS (
+    SELECT 1 FROM trials w CROSS JOIN searches ws ON ws.id = w.search_id
+    WHERE w.status = 'wrong_result' AND w.program_hash = t.program_hash AND ws.subject_id = s.subject_id);
+)sql";
+
+// Scripts take the smallest metric for the best, so a time that ties with the winner's or undercuts it (an early,
+// short timing can) is left out.
+constexpr const char* kNniViews = R"sql(
+CREATE VIEW MetricData (timestamp, trialJobId, parameterId, type, sequence, data) AS
+  SELECT t.ended_ms, CAST(t.id AS TEXT), CAST(t.id AS TEXT), 'FINAL', 0, '"' || t.latency_ms || '"'
+  FROM subjects u JOIN sound_trials w ON w.id = u.winner_id JOIN sound_trials t ON t.subject_id = u.id
+  WHERE t.status = 'ok' AND (t.id = w.id OR
+    (t.latency_ms > w.latency_ms AND NOT t.stale AND t.compiler = w.compiler AND t.regime = w.regime));
+CREATE VIEW TrialJobEvent (timestamp, trialJobId, event, data, logPath, sequenceId, message, environmentId) AS
+  SELECT ended_ms, CAST(id AS TEXT), 'WAITING',
+    '{"parameter_id":' || id || ',"parameter_source":"algorithm","parameters":' || params || ',"parameter_index":0}',
+    NULL, id - 1, NULL, NULL
+  FROM trials
+  UNION ALL
+  SELECT ended_ms, CAST(id AS TEXT),
+    CASE status WHEN 'ok' THEN 'SUCCEEDED' WHEN 'unmeasured' THEN 'SYS_CANCELED' ELSE 'FAILED' END,
+    NULL, NULL, id - 1, CASE reason WHEN '' THEN status ELSE status || ': ' || reason END, NULL
+  FROM trials;
+CREATE VIEW ExperimentProfile (params, id, execDuration, startTime, endTime, logDir, nextSequenceId, revision) AS
+  SELECT '{"experimentName":"convtune","tuner":{"name":"convtune","classArgs":{"optimize_mode":"minimize"}}}',
+    uid, coalesce(finished_ms - started_ms, 0) / 1000, started_ms, finished_ms, '',
+    (SELECT coalesce(max(id), 0) FROM trials WHERE search_id = s.id), id - 1
+  FROM searches s;
+)sql";
+
+}  // namespace
+
+bool has_schema(const Connection& connection) {
+  // One statement, so that all of it is read before or after another process creates the schema.
+  Statement marks = connection.query(
+      "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master),"
+      "  (SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name IN ('MetricData', 'TrialJobEvent')) "
+      "FROM pragma_application_id, pragma_user_version");
+  marks.step();
+  const i64 application = marks.integer(0);
+  const i64 version = marks.integer(1);
+  const bool is_empty = marks.integer(2) == 0;
+  const bool has_nni_tables = marks.integer(3) == 2;
+
+  if (application == kApplicationId && version == kVersion) return true;
+  if (application == 0 && version == 0 && is_empty) return false;
+  if (application == kApplicationId && version > kVersion) {
+    throw BadInput(
+        fmt::format("'{}' has schema version {}, and this convtune knows only version {}. Upgrade convtune, or give "
+                    "--db another file.",
+                    connection.path(), version, kVersion));
+  }
+  throw BadInput(
+      fmt::format("'{}' is a database of {}, which convtune neither reads nor changes. Give --db another file.",
+                  connection.path(), has_nni_tables ? "NNI itself" : "another program"));
+}
+
+void create_schema(const Connection& connection) {
+  const Transaction transaction(connection);
+  if (has_schema(connection)) return;
+  connection.execute_script(fmt::format("{}{}PRAGMA application_id = {}; PRAGMA user_version = {};", kTables, kNniViews,
+                                        kApplicationId, kVersion));
+  transaction.commit();
+}
+
+}  // namespace convtune

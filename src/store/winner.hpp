@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "store/trial.hpp"
+
+namespace convtune {
+
+// The sound trials of one search that kept their programs.
+struct SearchLeaders {
+  std::string compiler;
+  std::string regime;
+  std::vector<Trial> trials;  // never empty
+};
+
+// `searches` are of one subject, oldest first.
+//
+// Each search nominates the winner of its final round, or without one its fastest trial. The nominee succeeds the
+// earlier winner if its final round timed that kernel again, or if it is faster. So a later final round decides, yet a
+// narrowed search does not bury a better kernel that it never tried. Only searches with the compiler and regime of
+// the latest measured one compete. If nothing was measured, the latest search's best prediction wins.
+std::optional<Trial> pick_winner(const std::vector<SearchLeaders>& searches);
+
+}  // namespace convtune
