@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace convtune {
+
+// The declarations of headers under templates/ and of those they include, each once and in order, without
+// preprocessor directives. Declarations are separated by blank lines, and keep their comments.
+std::vector<std::string> declarations_of(const std::vector<std::string>& headers);
+
+// Only the declarations that `root` needs, directly or through others, joined in their order.
+std::string needed_by(std::string_view root, const std::vector<std::string>& declarations);
+
+}  // namespace convtune

@@ -1,0 +1,55 @@
+#include "space/cost.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+namespace convtune {
+namespace {
+
+// The register file is split between four schedulers, and each warp lives in one part.
+constexpr i64 kSchedulers = 4;
+constexpr i64 kRegistersPerLane = 512;
+constexpr i64 kMostRegisters = 255;
+constexpr i64 kMostResidentBlocks = 16;
+constexpr double kLaunchUs = 1.2;
+
+double dram_bytes_per_cycle(const Device& device) { return device.dram_gbps / device.clock_ghz; }
+
+}  // namespace
+
+i64 register_limit(i64 threads, i64 blocks) {
+  const i64 warps = ceil_div(ceil_div(threads, 32) * blocks, kSchedulers);
+  return std::min(kMostRegisters, kRegistersPerLane / warps / 8 * 8);
+}
+
+i64 resident_blocks(const Device& device, const Footprint& block) {
+  if (block.registers > kMostRegisters || block.shared_bytes > device.shared_per_block) return 0;
+  const i64 reserved = device.arch >= 80 ? 1024 : 0;
+  const i64 warps = ceil_div(block.threads, 32);
+  return std::min({kMostResidentBlocks, device.threads_per_multiprocessor / (32 * warps),
+                   kRegistersPerLane / round_up(block.registers, 8) * kSchedulers / warps,
+                   device.shared_per_multiprocessor / (block.shared_bytes + reserved)});
+}
+
+double overlapped(std::initializer_list<double> cycles) {
+  double sum = 0;
+  for (const double time : cycles) sum += time * time * time * time;
+  return std::sqrt(std::sqrt(sum));
+}
+
+double dram_cycles(const Problem& problem, const Device& device) {
+  return problem.least_traffic_bytes() / dram_bytes_per_cycle(device);
+}
+
+double mma_sync_rate(const Device& device) {
+  const double peak = device.tensor_tflops * 1e3 / 2 / device.clock_ghz / device.multiprocessors;
+  return device.hardware_arch == 90 ? 0.75 * peak : peak;  // Hopper keeps its full rate for wgmma
+}
+
+double kernel_us(const Device& device, double cycles) { return kLaunchUs + cycles / device.clock_ghz / 1e3; }
+
+double streaming_us(const Device& device, double bytes) {
+  return kernel_us(device, kMemoryLatency + bytes / dram_bytes_per_cycle(device));
+}
+
+}  // namespace convtune

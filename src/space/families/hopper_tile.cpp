@@ -1,0 +1,190 @@
+#include "space/families/hopper_tile.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "space/cost.hpp"
+#include "support/error.hpp"
+
+namespace convtune::hopper {
+namespace {
+
+constexpr i64 kSwizzlePeriod = 1024;  // stages and panels start on it
+constexpr i64 kMostStages = 30;
+constexpr i64 kBarrierBytes = 1024;  // two rings of kMostStages, and the inboxes
+constexpr i64 kMostBoxRows = 256;
+
+// The place of a parameter's word among its choices.
+int choice(const Config& config, std::string_view name, std::initializer_list<std::string_view> words) {
+  const std::string& word = config.word(name);
+  const auto* found = std::find(words.begin(), words.end(), word);
+  if (found == words.end())
+    throw BadInput(fmt::format("{} cannot be '{}'; choose one of {}", name, word, fmt::join(words, ", ")));
+  return static_cast<int>(found - words.begin());
+}
+
+// Uses setmaxnreg only where the registers that every thread starts with are too few.
+bool plan_registers(Plan& plan, const Tile& tile, const PixelSource& source) {
+  const i64 consumer = tile.sum_registers() + (tile.copied ? 32 : 28);
+  const i64 producer = tile.copied ? 36 + source.copy_registers : 24;
+  plan.producer_threads = tile.copied ? 128 : 64;
+  const i64 even_share = register_limit(128 * tile.consumers() + plan.producer_threads, tile.resident_blocks);
+  if (std::max(consumer, producer) <= even_share) return true;
+  if (tile.consumers() == 1 || tile.resident_blocks > 1) return false;
+  constexpr i64 kThreeWarpgroups = 504;
+  plan.producer_threads = 128;
+  plan.consumer_registers = std::max<i64>(round_up(consumer, 8), tile.copied ? 200 : 232);
+  plan.producer_registers = kThreeWarpgroups - 2 * plan.consumer_registers;
+  return plan.producer_registers + 8 >= producer && plan.producer_registers >= 24;
+}
+
+i64 panel_filters(const Tile& tile, const Plan& plan) {
+  if (!tile.pixels_on_m) return 64;
+  // A panel may overhang its tile only where no other tile's filters follow.
+  if (plan.filter_tiles * tile.filter_parts() > 1) return std::gcd<i64>(tile.n, 64);
+  return tile.n > 32 ? 64 : tile.n > 16 ? 32 : tile.n;
+}
+
+i64 output_bytes(const Tile& tile, const Plan& plan) {
+  if (tile.split_k > 1) return tile.consumers() * round_up(tile.m_tiles * tile.n / 8, tile.split_k) * 2048;
+  return tile.consumers() * plan.panel_buffers *
+         round_up(tile.consumer_pixels() * 2 * plan.panel_filters, kSwizzlePeriod);
+}
+
+// Keeps all of a block's weights, if that leaves the pixels a ring deep enough to hide DRAM's latency.
+bool fit_resident(Plan& plan, const Tile& tile, const PixelSource& source, i64 room) {
+  const i64 clusters = plan.clusters / plan.units_across * plan.units_across;  // so that a block's filters never change
+  if (tile.x_resident == 0 || tile.multicast == Multicast::weights || tile.raster != 0 ||
+      plan.block_loads > kMostStages || clusters == 0 || ceil_div(plan.units, clusters) > plan.tiles_per_block()) {
+    return false;
+  }
+  const i64 stage_bytes = round_up(source.taps_per_load * tile.block_filters() * tile.row_bytes(), kSwizzlePeriod);
+  const i64 all_loads = plan.block_loads * plan.tiles_per_block();
+  const i64 stages =
+      std::min({(room - plan.block_loads * stage_bytes) / plan.pixel_stage_bytes, all_loads, kMostStages});
+  const i64 fewest = source.taps_per_load > 1 ? 2 : 3;
+  if (stages < all_loads && (stages < fewest || stages * source.load_bytes * tile.resident_blocks < 48 * 1024))
+    return false;
+  plan.resident_weights = true;
+  plan.clusters = clusters;
+  plan.taps_per_step = source.taps_per_load;
+  plan.weight_stages = plan.block_loads;
+  plan.weight_stage_bytes = stage_bytes;
+  plan.pixel_stages = stages;
+  return true;
+}
+
+// Streams weights tap by tap. A ring needs two stages, since each is released a step late.
+bool fit_streamed(Plan& plan, const Tile& tile, const PixelSource& source, i64 room, i64 fewest_stages) {
+  const i64 all_loads = plan.block_loads * plan.tiles_per_block();
+  const i64 all_steps = all_loads * source.taps_per_load;
+  plan.weight_stage_bytes = round_up(tile.block_filters() * tile.row_bytes(), kSwizzlePeriod);
+  const i64 whole_loads = room / (plan.pixel_stage_bytes + source.taps_per_load * plan.weight_stage_bytes);
+  plan.pixel_stages = std::min({std::max<i64>(whole_loads, 2), all_loads, kMostStages});
+  plan.weight_stages =
+      std::min({(room - plan.pixel_stages * plan.pixel_stage_bytes) / plan.weight_stage_bytes, all_steps, kMostStages});
+  const i64 stages = source.taps_per_load > 1 ? plan.weight_stages : std::min(plan.weight_stages, plan.pixel_stages);
+  return stages >= std::min(fewest_stages, all_steps);
+}
+
+// Prefers, in this order: deep rings, resident weights, and room to stage all outputs at once.
+bool fit_rings(Plan& plan, const Tile& tile, const PixelSource& source, i64 room) {
+  const i64 panels = ceil_div(tile.consumer_filters(), plan.panel_filters);
+  const i64 most_buffers = plan.tma_store ? panels : 1;
+  if (plan.tiles_per_block() == 1 && tile.schedule != Schedule::pingpong) {
+    plan.panel_buffers = most_buffers;
+    if (fit_resident(plan, tile, source, room - output_bytes(tile, plan))) return true;
+    plan.output_over_rings = true;
+    return output_bytes(tile, plan) <= room &&
+           (fit_resident(plan, tile, source, room) || fit_streamed(plan, tile, source, room, 2));
+  }
+  const auto with_most_buffers = [&](auto fit) {
+    for (plan.panel_buffers = most_buffers; plan.panel_buffers > 0; --plan.panel_buffers) {
+      if (fit(room - output_bytes(tile, plan))) return true;
+    }
+    return false;
+  };
+  if (with_most_buffers([&](i64 left) { return fit_resident(plan, tile, source, left); })) return true;
+  for (const i64 fewest_stages : {4, 3, 2}) {
+    if (with_most_buffers([&](i64 left) { return fit_streamed(plan, tile, source, left, fewest_stages); })) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+Tile::Tile(const Config& config)
+    : copied(choice(config, "feed", {"tma", "copy"}) == 1),
+      pixels_on_m(choice(config, "m_side", {"filters", "pixels"}) == 1),
+      schedule(
+          static_cast<Schedule>(choice(config, "schedule", {"single", "pingpong", "split_filters", "split_pixels"}))),
+      multicast(static_cast<Multicast>(choice(config, "multicast", {"none", "weights", "pixels"}))),
+      m_tiles(config.number("m_tiles")),
+      n(config.number("n")),
+      stage_channels(config.number("stage_channels")),
+      split_k(config.number("split_k")),
+      raster(config.number("raster")),
+      resident_blocks(config.number("resident_blocks")),
+      x_store(config.number_or("x_store", 1)),
+      x_resident(config.number_or("x_resident", 1)) {}
+
+Reason tile_refusal(const Tile& tile, const Problem& problem) {
+  const auto between = [](i64 value, i64 least, i64 most) { return value >= least && value <= most; };
+  if (!between(tile.m_tiles, 1, 4) || !between(tile.n, 8, 256) || tile.n % 8 != 0 || !between(tile.split_k, 1, 8) ||
+      !between(tile.raster, 0, 4096) || !between(tile.resident_blocks, 1, 4) ||
+      (tile.stage_channels != 16 && tile.stage_channels != 32 && tile.stage_channels != 64)) {
+    return kOutOfRange;
+  }
+  if (tile.sum_registers() > 208) return kTooManyRegisters;
+  if (tile.block_filters() > kMostBoxRows) return "has more than 256 filters in a tile";
+  if (tile.split_k > 1 && tile.schedule == Schedule::pingpong)
+    return "split-K gives a block one tile, and ping-pong needs two";
+  if (tile.multicast != Multicast::none) {
+    if (tile.copied) return "multicast needs TMA";
+    if (tile.split_k > 1) return "a cluster either splits the reduction or multicasts";
+    const i64 rows = tile.multicast == Multicast::weights ? tile.block_filters() : tile.block_pixels();
+    const bool pairs_up =
+        tile.multicast == Multicast::weights || ceil_div(problem.group_filters(), tile.block_filters()) % 2 == 0;
+    if (rows % 16 != 0 || !pairs_up) return "the multicast operand does not split in two";
+  }
+  if (!tile.copied && problem.group_channels() % 8 != 0) return "TMA needs a multiple of 8 channels";
+  if (problem.groups > 1 &&
+      (problem.group_channels() % tile.stage_channels != 0 || problem.group_filters() % tile.block_filters() != 0)) {
+    return "a tile or a stage would straddle two groups";
+  }
+  return "";
+}
+
+Plan make_plan(const Tile& tile, const PixelSource& source, const Problem& problem, const Device& device) {
+  Plan plan;
+  const i64 loads = ceil_div(problem.group_channels(), tile.stage_channels) * problem.taps() / source.taps_per_load;
+  if (tile.split_k > loads) return {.refusal = "splits the reduction into more parts than it has steps"};
+  if (!plan_registers(plan, tile, source)) return {.refusal = kTooManyRegisters};
+  plan.block_loads = ceil_div(loads, tile.split_k);
+  plan.filter_tiles = ceil_div(problem.group_filters(), tile.block_filters()) * problem.groups;
+  plan.units_across = plan.filter_tiles / (tile.multicast == Multicast::pixels ? 2 : 1);
+  plan.units =
+      ceil_div(source.tiles.at(problem.batch), tile.multicast == Multicast::weights ? 2 : 1) * plan.units_across;
+  if (plan.units > kMostBlocks / 8) return {.refusal = kTooManyBlocks};
+  const i64 fitting = device.multiprocessors * tile.resident_blocks / tile.cluster();
+  plan.clusters = tile.split_k > 1 ? plan.units : std::min(plan.units, fitting);
+
+  plan.tma_store = !tile.copied && tile.split_k == 1 && problem.filters % 8 == 0 && tile.x_store != 0;
+  plan.panel_filters = panel_filters(tile, plan);
+  plan.pixel_stage_bytes = round_up(source.stage_bytes, kSwizzlePeriod);
+  const i64 bias_bytes = 4 * tile.consumers() * tile.consumer_filters();
+  const i64 budget = std::min(device.shared_per_block, device.shared_per_multiprocessor / tile.resident_blocks - 1024);
+  if (!fit_rings(plan, tile, source, budget - bias_bytes - kBarrierBytes)) return {.refusal = kTooMuchShared};
+
+  const i64 ring_bytes = plan.weight_stages * plan.weight_stage_bytes + plan.pixel_stages * plan.pixel_stage_bytes;
+  plan.output_offset = plan.output_over_rings ? 0 : ring_bytes;
+  plan.bias_offset = std::max(ring_bytes, plan.output_offset + output_bytes(tile, plan));
+  plan.barrier_offset = plan.bias_offset + bias_bytes;
+  plan.inbox_barrier_offset = plan.barrier_offset + 16 * (plan.weight_stages + plan.pixel_stages);
+  plan.shared_bytes = plan.inbox_barrier_offset + 16;
+  return plan;
+}
+
+}  // namespace convtune::hopper

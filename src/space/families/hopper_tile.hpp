@@ -1,0 +1,77 @@
+#pragma once
+
+#include "space/family.hpp"
+
+// What the wgmma and halo families share: one warp-specialised kernel, which they feed with pixels in different ways.
+namespace convtune::hopper {
+
+// How consumer warpgroups share the work: there is one; two take alternate tiles; or two halve each tile.
+enum class Schedule { single, pingpong, split_filters, split_pixels };
+
+// The operand that a cluster of two blocks loads once for both.
+enum class Multicast { none, weights, pixels };
+
+// The searched parameters.
+struct Tile {
+  explicit Tile(const Config& config);
+
+  bool copied;  // fed by cp.async, not by TMA
+  bool pixels_on_m;
+  Schedule schedule;
+  Multicast multicast;
+  i64 m_tiles, n, stage_channels, split_k, raster, resident_blocks;
+  i64 x_store, x_resident;
+
+  i64 consumers() const { return schedule == Schedule::single ? 1 : 2; }
+  i64 consumer_pixels() const { return pixels_on_m ? 64 * m_tiles : n; }
+  i64 consumer_filters() const { return pixels_on_m ? n : 64 * m_tiles; }
+  i64 pixel_parts() const { return schedule == Schedule::split_pixels ? 2 : 1; }
+  i64 filter_parts() const { return schedule == Schedule::split_filters ? 2 : 1; }
+  i64 block_pixels() const { return consumer_pixels() * pixel_parts(); }
+  i64 block_filters() const { return consumer_filters() * filter_parts(); }
+  i64 row_bytes() const { return 2 * stage_channels; }
+  i64 cluster() const { return multicast == Multicast::none ? split_k : 2; }
+  i64 sum_registers() const { return m_tiles * n / 2; }
+};
+
+// How a family covers the output with tiles, and what it loads for each.
+struct PixelSource {
+  Size tiles;  // of the batch alone: per_batch and divisor
+  i64 taps_per_load = 1;
+  i64 load_bytes = 0;
+  i64 stage_bytes = 0;     // what wgmma may read of a stage, which can be more
+  i64 copy_registers = 0;  // what the producer keeps for a tile when it uses cp.async
+};
+
+// Everything that is derived: the grid, the registers and the layout of shared memory.
+struct Plan {
+  Reason refusal{};
+
+  i64 filter_tiles = 0;
+  i64 units = 0;  // tiles, or pairs of them with multicast
+  i64 units_across = 0;
+  i64 clusters = 0;     // in the grid
+  i64 block_loads = 0;  // for each tile
+
+  i64 producer_threads = 0;
+  i64 producer_registers = 0, consumer_registers = 0;  // 0 unless registers move from producer to consumers
+
+  bool resident_weights = false;
+  i64 taps_per_step = 1;
+  i64 weight_stages = 0, weight_stage_bytes = 0;
+  i64 pixel_stages = 0, pixel_stage_bytes = 0;
+
+  bool tma_store = false;
+  bool output_over_rings = false;
+  i64 panel_filters = 0, panel_buffers = 1;
+  i64 output_offset = 0, bias_offset = 0, barrier_offset = 0, inbox_barrier_offset = 0, shared_bytes = 0;
+
+  i64 tiles_per_block() const { return ceil_div(units, clusters); }
+};
+
+// What rules a tile out before its pixel source is known.
+Reason tile_refusal(const Tile& tile, const Problem& problem);
+
+Plan make_plan(const Tile& tile, const PixelSource& source, const Problem& problem, const Device& device);
+
+}  // namespace convtune::hopper

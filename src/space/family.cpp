@@ -1,0 +1,37 @@
+#include "space/family.hpp"
+
+#include <fmt/format.h>
+
+#include "space/space.hpp"
+#include "support/error.hpp"
+
+namespace convtune {
+
+const std::vector<const Family*>& all_families() {
+  static const std::vector<const Family*> families = {&mma_family(),  &wgmma_family(),     &halo_family(),
+                                                      &stem_family(), &depthwise_family(), &grouped_family()};
+  return families;
+}
+
+const Family& family_named(std::string_view name) {
+  for (const Family* family : all_families()) {
+    if (family->name() == name) return *family;
+  }
+  throw BadInput(fmt::format("unknown family '{}'; choose one of {}", name, fmt::join(family_names(), ", ")));
+}
+
+std::vector<std::string> family_names() {
+  std::vector<std::string> names;
+  for (const Family* family : all_families()) names.emplace_back(family->name());
+  return names;
+}
+
+std::vector<std::string> families_on(const Device& device) {
+  std::vector<std::string> names;
+  for (const Family* family : all_families()) {
+    if (family->runs_on(device)) names.emplace_back(family->name());
+  }
+  return names;
+}
+
+}  // namespace convtune

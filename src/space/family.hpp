@@ -1,0 +1,67 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "problem/problem.hpp"
+#include "space/config.hpp"
+#include "space/device.hpp"
+#include "space/kernel.hpp"
+
+namespace convtune {
+
+// Why something is refused, or empty. Always a literal, so that refusals can be counted by reason.
+using Reason = std::string_view;
+
+// What a family makes of one configuration.
+struct Assessment {
+  Reason refusal{};  // it cannot run
+  Reason waste{};    // it runs, but another configuration does the same job better
+  double predicted_us = 0;
+  i64 shared_bytes = 0;
+  bool takes_only_pointers = true;  // no tensor map and no workspace
+};
+
+// The kernel that computes the product. With `partial_sums` above one it writes that many f32 copies of the output to
+// the start of the workspace, and lowering adds them up.
+struct Core {
+  Kernel kernel;
+  i64 partial_sums = 1;
+};
+
+// A kind of kernel. Its parameters are listed in configs/spaces/NAME.json.
+class Family {
+ public:
+  virtual ~Family() = default;
+
+  virtual std::string_view name() const = 0;
+  virtual bool runs_on(const Device& device) const = 0;
+  virtual Reason misfit(const Problem& problem) const = 0;
+  // Rules out one value of one parameter whatever the others are, which keeps the listing quick.
+  virtual Reason pointless(const Problem& problem, const Device& device, const Config::Entry& setting) const = 0;
+  virtual Assessment assess(const Problem& problem, const Device& device, const Config& config) const = 0;
+  // Only for a configuration that `assess` does not refuse.
+  virtual Core build(const Problem& problem, const Device& device, const Config& config) const = 0;
+};
+
+const std::vector<const Family*>& all_families();
+const Family& family_named(std::string_view name);  // throws BadInput
+
+const Family& mma_family();
+const Family& wgmma_family();
+const Family& halo_family();
+const Family& stem_family();
+const Family& depthwise_family();
+const Family& grouped_family();
+
+// Reasons that several families give.
+inline constexpr Reason kOutOfRange = "a parameter is out of range";
+inline constexpr Reason kTooMuchShared = "needs more shared memory than a block may have";
+inline constexpr Reason kTooManyRegisters = "needs more registers than a thread may have";
+inline constexpr Reason kTooManyBlocks = "needs more blocks than a grid may have";
+inline constexpr Reason kTileTooLarge = "a smaller tile covers the problem in as few tiles";
+inline constexpr Reason kGpuAlreadyFull = "splits the reduction though the tiles already fill the GPU";
+inline constexpr Reason kWeightsStayInL2 = "reorders tiles though the weights stay in L2 anyway";
+inline constexpr i64 kMostBlocks = 0x7FFFFFFF;
+
+}  // namespace convtune

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "space/config.hpp"
+
+namespace convtune {
+
+struct Parameter {
+  std::string name;
+  std::vector<Value> values;
+};
+
+// Reads a search space in NNI's search_space.json format.
+std::vector<Parameter> parse_parameters(std::string_view json_text);
+
+// Calls `visit(config)` for every combination of values. The config is reused from call to call.
+template <class Visit>
+void for_each_config(const std::vector<Parameter>& parameters, Visit visit) {
+  Config config;
+  for (const Parameter& parameter : parameters) config.set(parameter.name, parameter.values.front());
+  std::vector<std::size_t> chosen(parameters.size());
+  while (true) {
+    visit(static_cast<const Config&>(config));
+    std::size_t digit = parameters.size();
+    do {
+      if (digit-- == 0) return;
+      chosen[digit] = (chosen[digit] + 1) % parameters[digit].values.size();
+      config.set(parameters[digit].name, parameters[digit].values[chosen[digit]]);
+    } while (chosen[digit] == 0);
+  }
+}
+
+}  // namespace convtune

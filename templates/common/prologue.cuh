@@ -1,0 +1,30 @@
+#pragma once
+
+#include "ptx/grid.cuh"
+
+// The blocks that start first each ask L2 for an equal part of a tensor's first `kBytes`.
+template <int kBytes>
+__device__ __forceinline__ void prefetch_share(const Half* tensor) {
+  if constexpr (kBytes > 0) {
+    constexpr int kShare = ceil_div(kBytes, P::prefetching_blocks * 512) * 512;
+    const u32 block = blockIdx.x + blockIdx.y * gridDim.x;
+    if (block < ceil_div(kBytes, kShare)) {
+      prefetch_to_l2(tensor + block * (kShare / 2), smaller(kShare, kBytes - block * kShare));
+    }
+  }
+}
+
+// With dependent launch this kernel starts while the one before it still runs, and must neither read nor write global
+// memory before this call. It may prefetch: L2 is coherent, so a later write replaces what was fetched.
+__device__ __forceinline__ void wait_for_inputs(const Tensors& tensors) {
+  if constexpr (P::dependent_launch) {
+    if (P::x_early) let_next_kernel_start();
+    if (threadIdx.x + threadIdx.y + threadIdx.z == 0) {
+      prefetch_share<P::prefetch_weight_bytes>(tensors.weights);
+      prefetch_share<P::prefetch_input_bytes>(tensors.input);
+      prefetch_share<P::prefetch_bias_bytes>(tensors.bias);
+    }
+    wait_for_previous_kernel();
+    if (!P::x_early) let_next_kernel_start();
+  }
+}

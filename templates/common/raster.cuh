@@ -1,0 +1,22 @@
+#pragma once
+
+#include "common/types.cuh"
+
+struct TileIndex {
+  u32 pixel_tile, filter_tile;
+};
+
+// The order in which blocks take tiles. With `kPanel` 0, filter tiles vary fastest. Otherwise they are cut into panels
+// of that width, which are walked in alternating directions so that L2 still holds the pixels at each turn.
+template <u32 kPixelTiles, u32 kFilterTiles, u32 kPanel>
+__device__ __forceinline__ TileIndex raster_order(u32 index) {
+  if constexpr (kPanel == 0 || kPanel >= kFilterTiles) {
+    return {index / kFilterTiles, index % kFilterTiles};
+  } else {
+    constexpr u32 kLastPanel = (kFilterTiles - 1) / kPanel, kLastWidth = kFilterTiles - kLastPanel * kPanel;
+    const u32 panel = index / (kPanel * kPixelTiles), inside = index % (kPanel * kPixelTiles);
+    const u32 row = panel == kLastPanel ? inside / kLastWidth : inside / kPanel;
+    const u32 column = panel == kLastPanel ? inside % kLastWidth : inside % kPanel;
+    return {panel % 2 == 0 ? row : kPixelTiles - 1 - row, panel * kPanel + column};
+  }
+}

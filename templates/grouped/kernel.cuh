@@ -1,0 +1,103 @@
+#pragma once
+
+#include "common/epilogue.cuh"
+#include "common/patch_copy.cuh"
+#include "common/prologue.cuh"
+#include "ptx/matrix.cuh"
+
+// The patch is [patch_height][patch_width] pixels of `block_channels`, with 16 bytes to spare against bank conflicts.
+inline constexpr int kPixelBytes = 2 * P::block_channels + 16;
+
+// A warp makes 16 neighbouring filters, as two halves of eight. Groups of 16 or 32 channels feed both halves. Narrower
+// groups feed one half each, through a block-diagonal 8 x 8 matrix of weights.
+inline constexpr bool kNarrow = kGroupChannels < 16;
+inline constexpr int kDepthSlices = kNarrow ? 1 : kGroupChannels / 8;
+
+struct Weights {
+  u32 at[kTaps][2][kDepthSlices];
+
+  __device__ __forceinline__ void load(const Half* weights, int first_filter, u32 lane) {
+    const int filter = lane / 4, channel = lane % 4 * 2;
+    const bool on_diagonal = !kNarrow || channel / kGroupChannels == filter / kGroupChannels;
+    const Half* first = weights + ((first_filter + filter) * kDepth + channel % kGroupChannels);
+#pragma unroll
+    for (int i = 0; i < kTaps * 2 * kDepthSlices; ++i) {
+      const int slice = i % kDepthSlices, tap = i / kDepthSlices % kTaps, half = i / (kDepthSlices * kTaps);
+      at[tap][half][slice] =
+          on_diagonal ? load_global<2>(first + 8 * half * kDepth + tap * kGroupChannels + 8 * slice).words[0] : 0;
+    }
+  }
+};
+
+// sums[half][16 pixels x 8 filters]. `window` is this lane's row for ldmatrix at the first tap.
+__device__ __forceinline__ void multiply_pixels(float (&sums)[2][4], const Weights& weights, Address window) {
+#pragma unroll
+  for (int tap = 0; tap < kTaps; ++tap) {
+    const int pixel = tap / P::filter_width * P::dilation_y * P::patch_width + tap % P::filter_width * P::dilation_x;
+#pragma unroll
+    for (int slice = 0; slice < kDepthSlices; slice += 2) {
+      u32 inputs[4];
+      load_matrices(inputs, window + pixel * kPixelBytes + 16 * slice);
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const u32* b = weights.at[tap][half] + slice;
+        if constexpr (kNarrow) {
+          mma_16x8x8(sums[half], inputs[2 * half], inputs[2 * half + 1], b[0]);
+        } else {
+          mma_16x8x16(sums[half], inputs, b[0], b[1]);
+        }
+      }
+    }
+  }
+}
+
+// Convolution in groups of 2 to 32 channels, with as many filters. A block takes a rectangle of pixels and
+// `block_channels` channels; `pixel_warps` warps share the pixels of each 16 filters, with the weights in registers.
+__device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
+  static_assert(P::patch_height * P::patch_width * kPixelBytes <= P::shared_bytes);
+  constexpr u32 kChannelBlocks = P::channels / P::block_channels, kFilterWarps = P::block_channels / 16;
+  constexpr u32 kTilePixels = P::tile_rows * P::tile_columns;
+  const int first_channel = blockIdx.x % kChannelBlocks * P::block_channels;
+  const Place origin = tile_origin<P::tile_rows, P::tile_columns>(blockIdx.x / kChannelBlocks);
+  const u32 lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  const int warp_filter = warp % kFilterWarps * 16, first_filter = first_channel + warp_filter;
+  const int warp_channel = kNarrow ? warp_filter : warp_filter / kGroupChannels * kGroupChannels;
+
+  wait_for_inputs(tensors);
+  copy_patch<P::block_channels, 32 * kFilterWarps * P::pixel_warps>(
+      tensors.input, window_corner(origin), first_channel, threadIdx.x,
+      [&](u32 pixel, u32 channel) { return shared + pixel * kPixelBytes + 2 * channel; });
+  Weights weights;
+  weights.load(tensors.weights, first_filter, lane);
+  float bias[2][2];
+#pragma unroll
+  for (int i = 0; i < 4; ++i) bias[i / 2][i % 2] = load_bias(tensors, first_filter + i / 2 * 8 + lane % 4 * 2 + i % 2);
+  finish_copies();
+  __syncthreads();
+
+#pragma unroll 2
+  for (u32 first = warp / kFilterWarps * 16; first < kTilePixels; first += 16 * P::pixel_warps) {
+    const u32 slot = min(first + lane % 16, kTilePixels - 1);
+    const u32 corner = slot / P::tile_columns * P::stride_y * P::patch_width + slot % P::tile_columns * P::stride_x;
+    float sums[2][4] = {};
+    multiply_pixels(sums, weights, shared + corner * kPixelBytes + 2 * warp_channel + lane / 16 * 16);
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      u32 pairs[2];
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        pairs[half] = finish_pair(sums[half][2 * row], sums[half][2 * row + 1], bias[half][0], bias[half][1]);
+      }
+      // Neighbouring lanes swap a pair, so that each holds four consecutive filters and a pixel gets a whole sector.
+      const bool odd = lane % 2 == 1;
+      const u32 swapped = __shfl_xor_sync(~0u, odd ? pairs[0] : pairs[1], 1);
+      const Halves<4> values = {{odd ? swapped : pairs[0], odd ? pairs[1] : swapped}};
+      const u32 place = first + 8 * row + lane / 4;
+      const Index pixel = output_pixel(
+          {origin.image, origin.y + int(place / P::tile_columns), origin.x + int(place % P::tile_columns)});
+      if (place < kTilePixels && pixel >= 0) {
+        store_global<4>(tensors.output + (pixel * P::filters + first_filter + lane % 2 * 8 + lane % 4 / 2 * 4), values);
+      }
+    }
+  }
+}

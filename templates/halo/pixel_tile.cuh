@@ -1,0 +1,53 @@
+#pragma once
+
+#include "hopper/tiling.cuh"
+#include "ptx/tma.cuh"
+
+// A tile is a rectangle of one image, and each load brings its input patch once for all taps: a tap only moves the
+// descriptor. wgmma takes pixels in groups of eight. In `strips` a group is one row of a tile eight pixels wide.
+// Otherwise the groups run straight through the patch, and the products for its margin are thrown away.
+inline constexpr int kTileRows = P::consumer_rows * (P::split_pixels ? 2 : 1);
+inline constexpr u32 kPixelTiles =
+    u32(P::batch) * ceil_div(P::out_height, kTileRows) * ceil_div(P::out_width, P::tile_columns);
+inline constexpr int kTapsPerLoad = kTaps;
+inline constexpr int kLoads = kChunks;
+inline constexpr int kPixelGroupBytes = (P::strips ? P::patch_width : 8) * kRowBytes;
+inline constexpr int kSecondConsumerBytes = P::consumer_rows * P::patch_width * kRowBytes;
+
+__device__ __forceinline__ Slice slice_of(u32 load) { return {0, int(load * P::stage_channels)}; }
+
+__device__ __forceinline__ int tap_bytes(int tap) {
+  return (tap / P::filter_width * P::dilation_y * P::patch_width + tap % P::filter_width * P::dilation_x) * kRowBytes;
+}
+
+__device__ __forceinline__ Place patch_corner(u32 pixel_tile) {
+  return window_corner(tile_origin<kTileRows, P::tile_columns>(pixel_tile));
+}
+
+// The output pixels of one consumer. A slot is a pixel's place in the product, and a row its place among those stored.
+struct OutputRows {
+  static constexpr int kCount = P::consumer_rows * P::tile_columns;
+  Place origin;
+
+  __device__ __forceinline__ OutputRows(u32 pixel_tile, int part)
+      : origin(tile_origin<kTileRows, P::tile_columns>(pixel_tile)) {
+    origin.y += part * P::consumer_rows;
+  }
+
+  // Slots that hold no output go to the rows from kCount on.
+  __device__ __forceinline__ static u32 row_of(u32 slot) {
+    if constexpr (P::strips) return slot;
+    const u32 y = slot / P::patch_width, x = slot % P::patch_width;
+    const bool wanted = y < P::consumer_rows && x < P::tile_columns;
+    return wanted ? y * P::tile_columns + x : kCount + slot - smaller(y + 1, P::consumer_rows) * P::tile_columns;
+  }
+
+  __device__ __forceinline__ Index pixel(u32 row) const {
+    if (row >= kCount || origin.image >= P::batch) return -1;
+    return output_pixel({origin.image, origin.y + int(row / P::tile_columns), origin.x + int(row % P::tile_columns)});
+  }
+};
+
+__device__ __forceinline__ void store_panel(const TensorMap* map, Address from, const OutputRows& rows, int filter) {
+  store_box_4d(map, from, filter, rows.origin.x, rows.origin.y, rows.origin.image);
+}

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "common/types.cuh"
+
+template <int kCount>
+__device__ __forceinline__ Halves<kCount> load_shared(Address from) {
+  Halves<kCount> value;
+  u32* w = value.words;
+  if constexpr (kCount == 8) {
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
+                 : "r"(from));
+  } else if constexpr (kCount == 4) {
+    asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "r"(from));
+  } else if constexpr (kCount == 2) {
+    asm volatile("ld.shared.b32 %0, [%1];" : "=r"(w[0]) : "r"(from));
+  } else {
+    asm volatile("ld.shared.u16 %0, [%1];" : "=r"(w[0]) : "r"(from));
+  }
+  return value;
+}
+
+template <int kCount>
+__device__ __forceinline__ void store_shared(Address to, const Halves<kCount>& value) {
+  const u32* w = value.words;
+  if constexpr (kCount == 8) {
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
+  } else if constexpr (kCount == 4) {
+    asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(to), "r"(w[0]), "r"(w[1]));
+  } else if constexpr (kCount == 2) {
+    asm volatile("st.shared.b32 [%0], %1;" ::"r"(to), "r"(w[0]));
+  } else {
+    asm volatile("st.shared.u16 [%0], %1;" ::"r"(to), "r"(w[0]));
+  }
+}
+
+template <int kCount>
+struct Floats {
+  float at[kCount];
+};
+
+template <int kCount>
+__device__ __forceinline__ Floats<kCount> load_shared_floats(Address from) {
+  const Halves<2 * kCount> bits = load_shared<2 * kCount>(from);
+  Floats<kCount> values;
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) values.at[i] = __uint_as_float(bits.words[i]);
+  return values;
+}
+
+__device__ __forceinline__ void store_shared_float(Address to, float value) {
+  store_shared<2>(to, {{__float_as_uint(value)}});
+}
+
+template <int kCount>
+__device__ __forceinline__ Halves<kCount> load_global(const Half* from) {
+  if constexpr (kCount == 1) {
+    return {{*from}};
+  } else {
+    return *reinterpret_cast<const Halves<kCount>*>(from);
+  }
+}
+
+template <int kCount>
+__device__ __forceinline__ void store_global(Half* to, const Halves<kCount>& value) {
+  if constexpr (kCount == 1) {
+    *to = Half(value.words[0]);
+  } else {
+    *reinterpret_cast<Halves<kCount>*>(to) = value;
+  }
+}

@@ -1,0 +1,90 @@
+#pragma once
+
+#include "common/epilogue.cuh"
+#include "common/prologue.cuh"
+#include "common/row_store.cuh"
+#include "common/swizzle.cuh"
+#include "ptx/barrier.cuh"
+#include "ptx/matrix.cuh"
+#include "ptx/wgmma.cuh"
+#include "stem/loader.cuh"
+
+// sums[64 filters][n pixels] of the output row whose input starts at `patch_row`. An odd last slice is paired with
+// `zeros`.
+__device__ __forceinline__ void multiply_row(float (&sums)[P::n / 2], const Weights& weights, Address patch_row,
+                                             Address zeros) {
+  begin_products();
+#pragma unroll
+  for (int i = 0; i < kProducts; ++i) {
+    const Address first = patch_row + slice_bytes(product_slice(i, 0));
+    const Address second = 2 * i + 1 < kSlices ? patch_row + slice_bytes(product_slice(i, 1)) : zeros;
+    wgmma_from_registers(sums, weights.products[i], describe_matrix(first, second - first, 128, 0), i > 0);
+  }
+  commit_products();
+  wait_for_products<0>();
+  pin(sums);
+}
+
+// Finishes the sums, and transposes them into a swizzled [n pixels][64 filters] panel.
+__device__ __forceinline__ void stage_row(Address panel, const float (&sums)[P::n / 2], const float (&bias)[2]) {
+  const u32 lane = threadIdx.x % 32;
+  const Address first = panel + swizzled<128>(lane / 16 * 8 + lane % 8, threadIdx.x / 32 * 16 + lane / 8 % 2 * 8);
+#pragma unroll
+  for (int j = 0; j < P::n / 16; ++j) {
+    u32 pairs[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      pairs[i] = finish_pair(sums[8 * j + 2 * i], sums[8 * j + 2 * i + 1], bias[i % 2], bias[i % 2]);
+    store_matrices<4, true>(first + j * 16 * 128, pairs);
+  }
+}
+
+// One warpgroup keeps 64 filters (blockIdx.y) in registers and walks over tiles of `tile_rows` by `n` output pixels.
+// The next tile's input arrives while this one is multiplied.
+__device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
+  constexpr u32 kTiles = u32(P::batch) * ceil_div(P::out_height, P::tile_rows) * ceil_div(P::out_width, P::n);
+  constexpr int kPanelBytes = P::n * 128;
+  static_assert(2 * kPanelBytes + P::patch_height * kPatchRowBytes <= P::zeros_offset &&
+                128 * kDepth <= P::zeros_offset);
+  const Address patch = shared + 2 * kPanelBytes, zeros = shared + P::zeros_offset, raw = zeros + 16 * P::n;
+  const int first_filter = 64 * blockIdx.y;
+  const u32 filter = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
+  const auto origin_of = [](u32 tile) { return tile_origin<P::tile_rows, P::n>(tile); };
+
+  for (u32 i = threadIdx.x; i < P::n; i += 128) store_shared<8>(zeros + 16 * i, {});
+  wait_for_inputs(tensors);
+  Weights::request(shared, tensors.weights, first_filter);
+  request_rows(raw, tensors.input, window_corner(origin_of(blockIdx.x)));
+  const float bias[2] = {load_bias(tensors, first_filter + filter), load_bias(tensors, first_filter + filter + 8)};
+  wait_for_copies<0>();
+  __syncthreads();
+  Weights weights;
+  weights.pick(shared, filter);
+
+#pragma unroll 1
+  for (u32 tile = blockIdx.x; tile < kTiles; tile += gridDim.x) {
+    const Place origin = origin_of(tile);
+    wait_for_copies<0>();
+    __syncthreads();
+    repack_rows(patch, raw, window_corner(origin));
+    fence_async_proxy();
+    __syncthreads();
+    if (tile + gridDim.x < kTiles) request_rows(raw, tensors.input, window_corner(origin_of(tile + gridDim.x)));
+
+#pragma unroll 1
+    for (int row = 0; row < P::tile_rows && origin.y + row < P::out_height; ++row) {
+      float sums[P::n / 2];
+      multiply_row(sums, weights, patch + row * P::stride_y * kPatchRowBytes, zeros);
+      // Two panels in turn: the barrier of the row between keeps a panel's readers ahead of its next writers.
+      const Address panel = shared + row % 2 * kPanelBytes;
+      if (P::filters % 64 == 0 || first_filter + threadIdx.x / 32 * 16 < P::filters) stage_row(panel, sums, bias);
+      __syncthreads();
+      const Index first_pixel = (Index(origin.image) * P::out_height + origin.y + row) * P::out_width + origin.x;
+      __builtin_assume(first_pixel >= 0);
+      store_rows<P::n, smaller(64, P::filters), 128>(
+          tensors.output, first_filter, P::filters, threadIdx.x,
+          [&](u32 pixel, u32 column) { return panel + swizzled<128>(pixel, column); },
+          [&](u32 x) { return P::out_width % P::n == 0 || origin.x + x < P::out_width ? first_pixel + Index(x) : -1; });
+    }
+  }
+}
