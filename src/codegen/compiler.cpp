@@ -1,0 +1,103 @@
+#include "codegen/compiler.hpp"
+
+#include <fmt/format.h>
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <memory>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "support/error.hpp"
+#include "support/text.hpp"
+
+namespace convtune {
+namespace {
+
+void require(nvrtcResult result) {
+  if (result != NVRTC_SUCCESS) {
+    throw GpuUnusable(fmt::format("NVRTC failed with {}; check the CUDA Toolkit", nvrtcGetErrorString(result)));
+  }
+}
+
+std::pair<int, int> nvrtc_version() {
+  std::pair<int, int> version;
+  require(nvrtcVersion(&version.first, &version.second));
+  return version;
+}
+
+struct DestroyProgram {
+  void operator()(nvrtcProgram program) const { nvrtcDestroyProgram(&program); }
+};
+
+std::string fetch(nvrtcProgram program, decltype(nvrtcGetPTXSize) get_size, decltype(nvrtcGetPTX) get) {
+  size_t size = 0;
+  require(get_size(program, &size));
+  std::string bytes(size, '\0');
+  require(get(program, bytes.data()));
+  return bytes;
+}
+
+// The largest number that stands just before `label`.
+i64 most_before(std::string_view log, std::string_view label) {
+  i64 most = 0;
+  for (size_t end = log.find(label); end != std::string_view::npos; end = log.find(label, end + 1)) {
+    const std::string_view before = log.substr(0, end);
+    most = std::max(most, parse_integer(before.substr(before.find_last_not_of("0123456789") + 1)).value_or(0));
+  }
+  return most;
+}
+
+}  // namespace
+
+std::string Compilation::first_error() const {
+  const std::vector<std::string> lines = words(log, "\n");
+  const auto error = std::find_if(lines.begin(), lines.end(), [](const std::string& line) {
+    return line.find("error") != std::string::npos || line.find("fatal") != std::string::npos;
+  });
+  if (error != lines.end()) return *error;
+  return lines.empty() ? "the compiler gave no reason" : lines.back();
+}
+
+CompileTarget compile_target(const Device& device) {
+  return {.arch_name = device.arch_name(), .ptx = device.hardware_arch != device.arch};
+}
+
+Compilation compile(const std::string& source, const CompileTarget& target) {
+  nvrtcProgram program = nullptr;
+  require(nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, DestroyProgram> owner(program);
+
+  // ptxas runs for PTX too, so that its report describes the architecture that the code was written for.
+  const std::string arch = "--gpu-architecture=" + target.arch_name;
+  std::vector<const char*> options = {"--std=c++17", arch.c_str(), "--ptxas-options=-v"};
+  // NVRTC's own cache starts the driver in every process that compiles, and a hit has no report.
+  if (nvrtc_version() >= std::pair(12, 9)) options.push_back("--no-cache");
+  const nvrtcResult result = nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
+
+  Compilation compilation;
+  compilation.log = fetch(program, nvrtcGetProgramLogSize, nvrtcGetProgramLog);
+  std::erase(compilation.log, '\0');
+  if (result != NVRTC_SUCCESS) {
+    compilation.log += fmt::format("\n{}", nvrtcGetErrorString(result));
+    return compilation;
+  }
+  compilation.image =
+      target.ptx ? fetch(program, nvrtcGetPTXSize, nvrtcGetPTX) : fetch(program, nvrtcGetCUBINSize, nvrtcGetCUBIN);
+  compilation.usage = parse_usage(compilation.log);
+  return compilation;
+}
+
+KernelUsage parse_usage(std::string_view log) {
+  return {.registers = most_before(log, " registers"),
+          .spilled_bytes = most_before(log, " bytes spill stores"),
+          .serialised = log.find("instructions are serialized") != std::string_view::npos};
+}
+
+std::string compiler_version() {
+  const auto [major, minor] = nvrtc_version();
+  return fmt::format("NVRTC {}.{}", major, minor);
+}
+
+}  // namespace convtune

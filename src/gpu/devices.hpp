@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "space/device.hpp"
+
+namespace convtune {
+
+struct Gpus {
+  std::vector<Device> devices;  // by the driver's index
+  std::string absence;          // why there are none, such as "no NVIDIA driver is installed"
+  std::string driver_version;   // the newest CUDA that it runs, such as "13.0"; empty without a driver
+};
+
+// The GPUs of this machine. It starts the driver, which takes a few tenths of a second, but makes no context.
+// Throws GpuUnusable if a driver is installed but fails.
+Gpus find_gpus();
+
+// The GPU of that index, or the first. Throws GpuUnusable if it is absent or too old for any kernel.
+const Device& choose_gpu(const Gpus& gpus, std::optional<int> index);
+
+// Fills in the sustained rates: those of the target of the same name, or else an estimate from the hardware's peak.
+void estimate_rates(Device& device, double peak_dram_gbps);
+
+}  // namespace convtune

@@ -1,0 +1,150 @@
+#include "gpu/loaded_program.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+#include <utility>
+#include <variant>
+
+#include "codegen/program.hpp"
+#include "gpu/driver.hpp"
+
+namespace convtune {
+namespace {
+
+constexpr size_t kMostAxes = 5;
+
+struct alignas(64) AlignedTensorMap {
+  CUtensorMap map;
+};
+
+using ArgumentValue = std::variant<CUdeviceptr, int, AlignedTensorMap>;
+
+template <typename Element>
+std::array<Element, kMostAxes> narrowed(const std::vector<i64>& values) {
+  std::array<Element, kMostAxes> result{};
+  for (size_t axis = 0; axis < values.size(); ++axis) result.at(axis) = static_cast<Element>(values[axis]);
+  return result;
+}
+
+CUtensorMapDataType data_type(i64 bytes) {
+  if (bytes == 1) return CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  if (bytes == 2) return CU_TENSOR_MAP_DATA_TYPE_UINT16;
+  return bytes == 4 ? CU_TENSOR_MAP_DATA_TYPE_UINT32 : CU_TENSOR_MAP_DATA_TYPE_UINT64;
+}
+
+CUtensorMapSwizzle swizzle(i64 bytes) {
+  if (bytes == 32) return CU_TENSOR_MAP_SWIZZLE_32B;
+  if (bytes == 64) return CU_TENSOR_MAP_SWIZZLE_64B;
+  return bytes == 128 ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE;
+}
+
+CUtensorMapL2promotion promotion(i64 bytes) {
+  if (bytes == 64) return CU_TENSOR_MAP_L2_PROMOTION_L2_64B;
+  if (bytes == 128) return CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+  return bytes == 256 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_NONE;
+}
+
+// The driver says only "invalid value", so a refusal shows everything that it was given.
+std::string describe(const TensorMap& map, const std::vector<i64>& dims) {
+  const std::string extent = map.im2col
+                                 ? fmt::format("corners {} and {}, {} channels, {} pixels", map.im2col->lower_corner,
+                                               map.im2col->upper_corner, map.im2col->channels, map.im2col->pixels)
+                                 : fmt::format("box {}", map.box);
+  return fmt::format("tensor map of {} (dims {}, byte strides {}, element strides {}, {}, swizzle {})",
+                     kBufferNames.at(static_cast<size_t>(map.base.buffer)), dims, map.byte_strides, map.element_strides,
+                     extent, map.swizzle_bytes);
+}
+
+// Turns a plan's arguments into the values that a kernel receives.
+struct Binder {
+  const Buffers& buffers;
+  i64 batch;
+
+  CUdeviceptr address(const Pointer& pointer) const {
+    return buffers.at(static_cast<size_t>(pointer.buffer)) + pointer.offset.at(batch);
+  }
+
+  ArgumentValue operator()(const Pointer& pointer) const { return address(pointer); }
+
+  ArgumentValue operator()(const Scalar& scalar) const { return static_cast<int>(scalar.value.at(batch)); }
+
+  ArgumentValue operator()(const TensorMap& map) const {
+    std::vector<i64> sizes(map.dims.size());
+    std::transform(map.dims.begin(), map.dims.end(), sizes.begin(), [&](const Size& size) { return size.at(batch); });
+    const auto rank = static_cast<cuuint32_t>(sizes.size());
+    const auto dims = narrowed<cuuint64_t>(sizes);
+    const auto byte_strides = narrowed<cuuint64_t>(map.byte_strides);
+    const auto element_strides = narrowed<cuuint32_t>(map.element_strides);
+
+    AlignedTensorMap encoded{};
+    const auto encode = [&](const auto& function, auto... extent) {
+      return function.unchecked(&encoded.map, data_type(map.element_bytes), rank,
+                                std::bit_cast<void*>(address(map.base)), dims.data(), byte_strides.data(), extent...,
+                                element_strides.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle(map.swizzle_bytes),
+                                promotion(map.l2_promotion_bytes), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    };
+    const CUresult result =
+        map.im2col ? encode(driver().cuTensorMapEncodeIm2col, narrowed<int>(map.im2col->lower_corner).data(),
+                            narrowed<int>(map.im2col->upper_corner).data(),
+                            static_cast<cuuint32_t>(map.im2col->channels), static_cast<cuuint32_t>(map.im2col->pixels))
+                   : encode(driver().cuTensorMapEncodeTiled, narrowed<cuuint32_t>(map.box).data());
+    if (result != CUDA_SUCCESS) throw_driver_error(describe(map, sizes), result);
+    return encoded;
+  }
+};
+
+void launch_kernel(CUfunction kernel, const Launch& launch, const Binder& binder, CUstream stream) {
+  std::vector<ArgumentValue> values;
+  std::vector<void*> parameters;
+  values.reserve(launch.arguments.size());
+  for (const Argument& argument : launch.arguments) {
+    values.push_back(std::visit(binder, argument.value));
+    parameters.push_back(std::visit([](auto& value) -> void* { return &value; }, values.back()));
+  }
+
+  CUlaunchAttribute dependent{};
+  dependent.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  dependent.value.programmaticStreamSerializationAllowed = 1;
+
+  CUlaunchConfig config{};
+  config.gridDimX = static_cast<unsigned>(launch.grid[0].at(binder.batch));
+  config.gridDimY = static_cast<unsigned>(launch.grid[1].at(binder.batch));
+  config.gridDimZ = static_cast<unsigned>(launch.grid[2].at(binder.batch));
+  config.blockDimX = static_cast<unsigned>(launch.block[0]);
+  config.blockDimY = static_cast<unsigned>(launch.block[1]);
+  config.blockDimZ = static_cast<unsigned>(launch.block[2]);
+  config.sharedMemBytes = launch.dynamic_shared ? static_cast<unsigned>(launch.shared_bytes) : 0;
+  config.hStream = stream;
+  config.attrs = &dependent;
+  config.numAttrs = launch.dependent ? 1 : 0;
+
+  if (const CUresult result = driver().cuLaunchKernelEx.unchecked(&config, kernel, parameters.data(), nullptr)) {
+    const std::string what = fmt::format("launch of {}{} (grid {}x{}x{}, block {}, cluster {}, {} shared bytes)",
+                                         kProgramName, launch.suffix, config.gridDimX, config.gridDimY, config.gridDimZ,
+                                         fmt::join(launch.block, "x"), launch.cluster, launch.shared_bytes);
+    throw_driver_error(what, result);
+  }
+}
+
+}  // namespace
+
+LoadedProgram::LoadedProgram(const std::string& image, LaunchPlan plan) : module_(image), plan_(std::move(plan)) {
+  for (const Launch& launch : plan_.launches) {
+    kernels_.push_back(module_.function(std::string(kProgramName) + launch.suffix));
+    if (launch.dynamic_shared) {
+      driver().cuFuncSetAttribute(kernels_.back(), CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                  static_cast<int>(launch.shared_bytes));
+    }
+  }
+}
+
+void LoadedProgram::launch(const Buffers& buffers, CUstream stream) const {
+  for (size_t index = 0; index < kernels_.size(); ++index) {
+    launch_kernel(kernels_[index], plan_.launches[index], Binder{buffers, plan_.batch}, stream);
+  }
+}
+
+}  // namespace convtune

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "gpu/owners.hpp"
+#include "problem/problem.hpp"
+#include "profiler/tensors.hpp"
+#include "space/device.hpp"
+
+namespace convtune {
+
+enum class TestData { normal, integers };
+
+// Reference outputs for the pixels from `begin` to `end`, on the device.
+struct Wanted {
+  i64 begin = 0;
+  i64 end = 0;
+  CUdeviceptr values = 0;          // f32
+  CUdeviceptr sum_of_squares = 0;  // f64
+};
+
+// templates/check for one problem, as a cubin for the GPU's own architecture. Throws GpuUnusable if NVRTC cannot.
+std::string compile_check_kernels(const Problem& problem, const Device& device);
+
+// Enqueues the kernels of templates/check. Parameters named `tally` are device addresses of a zeroed Tally.
+class CheckKernels {
+ public:
+  CheckKernels(const std::string& image, Problem problem, Device device, std::uint64_t seed);
+
+  const Problem& problem() const { return problem_; }
+  const Stream& stream() const { return stream_; }
+
+  void write_inputs(const Operands& operands, TestData data) const;
+  // Releases a dependent kernel at once, and writes only after it has had time to read.
+  void write_inputs_late(const Operands& operands, TestData data) const;
+  // Fills three tallies: input, weights, bias.
+  void find_changed_inputs(const Operands& operands, TestData data, CUdeviceptr tally) const;
+
+  void compute_reference(const Operands& operands, const Wanted& wanted) const;
+  void compare(const Region& output, const Wanted& wanted, TestData data, CUdeviceptr tally) const;
+
+  void write_guards(const Region& buffer) const;
+  void inspect_guards(const Region& buffer, CUdeviceptr tally) const;
+
+ private:
+  void visit_inputs(const Operands& operands, TestData data, i64 delay_cycles, CUdeviceptr tally) const;
+
+  Problem problem_;
+  Device device_;
+  std::uint64_t seed_;
+  Stream stream_;
+  Module module_;
+  CUfunction visit_inputs_;
+  CUfunction reference_;
+  CUfunction compare_;
+  CUfunction inspect_guards_;
+};
+
+}  // namespace convtune

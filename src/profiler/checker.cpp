@@ -1,0 +1,118 @@
+#include "profiler/checker.hpp"
+
+#include <array>
+#include <cstddef>
+
+#include "profiler/tally.hpp"
+
+namespace convtune {
+namespace {
+
+constexpr unsigned char kOtherGarbage = 0x5A;
+constexpr std::array<const char*, 5> kNames = {"input", "weights", "bias", "output", "workspace"};
+
+struct Findings {
+  Tally integers;
+  Tally late;
+  Tally normal;
+  std::array<Tally, 3> changed;
+  std::array<Tally, kNames.size()> guards;
+};
+
+std::array<Region, kNames.size()> regions(const Operands& operands) {
+  return {operands.input, operands.weights, operands.bias, operands.output, operands.workspace};
+}
+
+// The most telling fault, or nothing. Stray writes come first, since they may be the cause of wrong values.
+std::string first_fault(const Findings& found, const Operands& operands, const Problem& problem) {
+  for (size_t which = 0; which < found.guards.size(); ++which) {
+    if (found.guards[which].faults == 0) continue;
+    return describe_damaged_guards(found.guards[which], kNames[which], regions(operands)[which].bytes);
+  }
+  for (size_t which = 0; which < found.changed.size(); ++which) {
+    if (found.changed[which].faults > 0) return describe_changed_input(found.changed[which], kNames[which]);
+  }
+  if (found.integers.faults > 0) return describe_wrong_outputs(found.integers, problem, "on small integers");
+  if (found.normal.faults > 0) return describe_wrong_outputs(found.normal, problem, "on random data");
+  if (found.late.faults > 0) {
+    return describe_wrong_outputs(found.late, problem, "only behind a kernel that writes the inputs late");
+  }
+  return found.late.checksum == found.normal.checksum ? "" : "the same inputs gave other bits";
+}
+
+}  // namespace
+
+Checker::Checker(const CheckKernels& kernels, Tensors& tensors, i64 reference_bytes)
+    : kernels_(kernels),
+      tensors_(tensors),
+      findings_(sizeof(Findings)),
+      integers_(kernels, TestData::integers, reference_bytes),
+      normal_(kernels, TestData::normal, reference_bytes) {
+  prepare_references();
+}
+
+void Checker::prepare_references() {
+  integers_.prepare(tensors_.barely_aligned());
+  normal_.prepare(tensors_.barely_aligned());
+}
+
+void Checker::reject(const std::string& reason) {
+  prepare_references();  // a wrong kernel may have written anywhere, and the next must not take the blame
+  throw WrongResult(reason);
+}
+
+void Checker::check(const LoadedProgram& program) {
+  tensors_.resize_workspace(program.workspace_bytes());
+  const Operands operands = tensors_.barely_aligned();
+  const Stream& stream = kernels_.stream();
+  const CUdeviceptr findings = findings_.address();
+  const auto spoil = [&](unsigned char workspace_byte) {
+    stream.fill(operands.output, kPoison);
+    stream.fill(operands.workspace, workspace_byte);
+  };
+  const auto run = [&](const Reference& reference, size_t tally_offset) {
+    program.launch(operands.buffers(), stream.get());
+    reference.compare(operands, findings + tally_offset);
+  };
+
+  stream.fill(findings_.region(), 0);
+  for (const Region& region : regions(operands)) kernels_.write_guards(region);
+
+  kernels_.write_inputs(operands, TestData::integers);
+  spoil(kPoison);
+  run(integers_, offsetof(Findings, integers));
+
+  // Nothing may come between the late writer and the program. Until it writes, the inputs are still the integers.
+  spoil(kPoison);
+  kernels_.write_inputs_late(operands, TestData::normal);
+  run(normal_, offsetof(Findings, late));
+
+  spoil(kOtherGarbage);
+  run(normal_, offsetof(Findings, normal));
+
+  kernels_.find_changed_inputs(operands, TestData::normal, findings + offsetof(Findings, changed));
+  CUdeviceptr tally = findings + offsetof(Findings, guards);
+  for (const Region& region : regions(operands)) {
+    kernels_.inspect_guards(region, tally);
+    tally += sizeof(Tally);
+  }
+
+  Findings found;
+  stream.download(findings_.region(), &found);
+  if (const std::string fault = first_fault(found, operands, kernels_.problem()); !fault.empty()) reject(fault);
+}
+
+void Checker::check_timed_output(const Operands& operands, const std::function<void()>& enqueue) {
+  const Stream& stream = kernels_.stream();
+  const Region tally{findings_.address(), sizeof(Tally)};
+  stream.fill(tally, 0);
+  stream.fill(operands.output, kPoison);
+  enqueue();
+  normal_.compare(operands, tally.address);
+
+  Tally found;
+  stream.download(tally, &found);
+  if (found.faults > 0) reject(describe_wrong_outputs(found, kernels_.problem(), "in back-to-back calls"));
+}
+
+}  // namespace convtune

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "gpu/loaded_program.hpp"
+#include "profiler/check_kernels.hpp"
+#include "profiler/reference.hpp"
+#include "profiler/tensors.hpp"
+#include "support/error.hpp"
+
+namespace convtune {
+
+class WrongResult : public Error {
+ public:
+  using Error::Error;
+};
+
+// Decides whether a program computes the problem. Its checks throw WrongResult.
+class Checker {
+ public:
+  // The tensors and kernels must outlive it. Each of its two references may take `reference_bytes`.
+  Checker(const CheckKernels& kernels, Tensors& tensors, i64 reference_bytes);
+
+  // Runs the program three times on the first set of tensors, and waits for the GPU once.
+  void check(const LoadedProgram& program);
+
+  // Checks what `enqueue` writes to the operands' output, from the normal data in their inputs.
+  void check_timed_output(const Operands& operands, const std::function<void()>& enqueue);
+
+ private:
+  void prepare_references();
+  [[noreturn]] void reject(const std::string& reason);
+
+  const CheckKernels& kernels_;
+  Tensors& tensors_;
+  DeviceMemory findings_;
+  Reference integers_;
+  Reference normal_;
+};
+
+}  // namespace convtune

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "space/launch_plan.hpp"
+
+namespace convtune {
+
+// Names the method of timing. Times taken by unlike methods never compete.
+inline constexpr std::string_view kTimingRegime = "cold L2, normal data";
+
+// A compiled program.
+struct Executable {
+  std::string image;  // Compilation::image
+  LaunchPlan plan;
+};
+
+enum class Verdict { ok, launch_error, wrong_result, crash, timeout };
+
+// What became of one executable on the GPU.
+struct Measurement {
+  Verdict verdict = Verdict::ok;
+  std::string reason{};
+  double latency_ms = 0;    // 0 unless it was timed
+  double spread_ms = 0;     // interquartile range of the samples
+  bool probe_only = false;  // too slow to be worth the full timing
+
+  bool ok() const { return verdict == Verdict::ok; }
+};
+
+struct PeerTime {
+  std::string engine;
+  double latency_ms = 0;
+};
+
+// cuDNN's fastest engines for a problem.
+struct PeerTimes {
+  std::string version;  // empty if it could not be loaded
+  std::string absence;  // why there is no time at all
+  std::optional<PeerTime> bare;
+  std::optional<PeerTime> fused;
+
+  const std::optional<PeerTime>& fastest() const {
+    return fused && (!bare || fused->latency_ms < bare->latency_ms) ? fused : bare;
+  }
+};
+
+struct Comparison {
+  Measurement ours;
+  PeerTimes cudnn;
+};
+
+}  // namespace convtune

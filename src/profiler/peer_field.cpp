@@ -1,0 +1,86 @@
+#include "profiler/peer_field.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "support/error.hpp"
+
+namespace convtune {
+namespace {
+
+constexpr i64 kMostWorkspaceBytes = i64{8} << 30;
+constexpr size_t kLeadersOfEachKind = 4;
+// An engine is not probed if one call takes this many times the best probe, plus what the host may need to launch it.
+constexpr double kHopelessRatio = 4;
+constexpr double kLaunchMs = 0.5;
+
+}  // namespace
+
+PeerField::PeerField(const CudnnPeer& cudnn, const CheckKernels& kernels, const Tensors& tensors, const Timer& timer)
+    : stream_(kernels.stream()), timer_(timer) {
+  untimed_.version = cudnn.version();
+  std::vector<CudnnEngine> engines;
+  try {
+    engines = cudnn.engines(kernels.problem(), std::min(kMostWorkspaceBytes, free_memory_bytes() / 2));
+  } catch (const Error& error) {
+    untimed_.absence = error.what();
+    return;
+  }
+  i64 workspace_bytes = 0;
+  for (const CudnnEngine& engine : engines) workspace_bytes = std::max(workspace_bytes, engine.workspace_bytes);
+  workspace_ = DeviceMemory(workspace_bytes);
+  for (i64 set = 0; set < tensors.sets(); ++set) stream_.fill(tensors.aligned(set).output, 0);
+
+  untimed_.absence = "cuDNN has no engine for this problem";
+  enter_leaders(engines, false);
+  enter_leaders(engines, true);
+  if (!leaders_.empty()) untimed_.absence.clear();
+}
+
+void PeerField::enter_leaders(const std::vector<CudnnEngine>& engines, bool fused) {
+  std::multimap<double, const CudnnEngine*> by_time;
+  for (const CudnnEngine& engine : engines) {
+    if (engine.fused != fused) continue;
+    try {
+      const double single_ms = timer_.single_call_ms(call_of(engine));
+      if (!by_time.empty() && single_ms > kHopelessRatio * by_time.begin()->first + kLaunchMs) continue;
+      by_time.emplace(timer_.probe_ms(call_of(engine)), &engine);
+    } catch (const Error& refusal) {
+      if (const auto fault = stream_.fault()) throw GpuUnusable("cuDNN's " + engine.label + " faulted with " + *fault);
+      untimed_.absence = std::string("no cuDNN engine runs this problem: ") + refusal.what();
+    }
+  }
+  auto leader = by_time.begin();
+  for (size_t place = 0; place < kLeadersOfEachKind && leader != by_time.end(); ++place, ++leader) {
+    leaders_.push_back(*leader->second);
+  }
+}
+
+Call PeerField::call_of(const CudnnEngine& engine) const {
+  return [&](const Operands& operands) {
+    engine.launch({.input = operands.input.address,
+                   .weights = operands.weights.address,
+                   .bias = operands.bias.address,
+                   .output = operands.output.address,
+                   .workspace = workspace_.address()},
+                  stream_.get());
+  };
+}
+
+std::vector<Graph> PeerField::rotations() const {
+  std::vector<Graph> rotations;
+  rotations.reserve(leaders_.size());
+  for (const CudnnEngine& engine : leaders_) rotations.push_back(timer_.rotation(call_of(engine)));
+  return rotations;
+}
+
+PeerTimes PeerField::fastest(const std::vector<Measurement>& times) const {
+  PeerTimes result = untimed_;
+  for (size_t index = 0; index < leaders_.size(); ++index) {
+    std::optional<PeerTime>& best = leaders_[index].fused ? result.fused : result.bare;
+    if (!best || times[index].latency_ms < best->latency_ms) best = {leaders_[index].label, times[index].latency_ms};
+  }
+  return result;
+}
+
+}  // namespace convtune

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "profiler/check_kernels.hpp"
+#include "profiler/cudnn.hpp"
+#include "profiler/measurement.hpp"
+#include "profiler/timer.hpp"
+
+namespace convtune {
+
+// The few bare and fused cuDNN engines that are worth racing, found by a quick time of every one.
+class PeerField {
+ public:
+  PeerField(const CudnnPeer& cudnn, const CheckKernels& kernels, const Tensors& tensors, const Timer& timer);
+
+  // One for each engine. They must not outlive this object.
+  std::vector<Graph> rotations() const;
+  // From times that begin with those of rotations().
+  PeerTimes fastest(const std::vector<Measurement>& times) const;
+
+ private:
+  void enter_leaders(const std::vector<CudnnEngine>& engines, bool fused);
+  Call call_of(const CudnnEngine& engine) const;
+
+  const Stream& stream_;
+  const Timer& timer_;
+  PeerTimes untimed_;
+  DeviceMemory workspace_;
+  std::vector<CudnnEngine> leaders_;
+};
+
+}  // namespace convtune

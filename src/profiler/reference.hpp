@@ -1,0 +1,30 @@
+#pragma once
+
+#include "gpu/owners.hpp"
+#include "profiler/check_kernels.hpp"
+
+namespace convtune {
+
+// The right outputs for one kind of test data. They are computed once if they fit in `most_bytes`, and otherwise
+// again for every comparison, a chunk at a time.
+class Reference {
+ public:
+  Reference(const CheckKernels& kernels, TestData data, i64 most_bytes);
+
+  // Starts on the work that does not need a candidate. Overwrites the operands' inputs.
+  void prepare(const Operands& operands);
+  // Enqueues a comparison of the operands' output. Their inputs must hold this reference's data.
+  void compare(const Operands& operands, CUdeviceptr tally) const;
+
+ private:
+  bool fits() const { return chunk_pixels_ == kernels_.problem().pixels(); }
+  Wanted chunk(i64 begin) const;
+
+  const CheckKernels& kernels_;
+  TestData data_;
+  i64 chunk_pixels_;
+  DeviceMemory values_;
+  DeviceMemory sum_of_squares_{sizeof(double)};
+};
+
+}  // namespace convtune

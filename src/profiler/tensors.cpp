@@ -1,0 +1,52 @@
+#include "profiler/tensors.hpp"
+
+#include <algorithm>
+
+namespace convtune {
+namespace {
+
+constexpr i64 kAlignment = 512;
+constexpr i64 kSkew = 16;
+constexpr i64 kFewestSets = 4;
+constexpr i64 kMostSets = 256;
+constexpr i64 kHugeBytes = i64{2} << 30;  // so far past L2 that one set is always cold
+
+}  // namespace
+
+i64 rotation_sets(const Problem& problem, i64 l2_bytes, i64 free_bytes) {
+  const auto traffic = static_cast<i64>(problem.least_traffic_bytes());
+  if (traffic > kHugeBytes) return 1;
+  const i64 wanted = std::clamp(3 * l2_bytes / traffic + 1, kFewestSets, kMostSets);
+  return std::clamp<i64>(free_bytes / 2 / problem.tensor_bytes(), 1, wanted);
+}
+
+Tensors::Copies::Copies(i64 bytes, i64 count)
+    : bytes_(bytes), pitch_(round_up(bytes + kSkew, kAlignment) + kGuardBytes), memory_(kGuardBytes + count * pitch_) {}
+
+Region Tensors::Copies::at(i64 copy, i64 skew) const {
+  return {memory_.address() + kGuardBytes + copy * pitch_ + skew, bytes_};
+}
+
+Tensors::Tensors(const Problem& problem, i64 sets)
+    : sets_(sets),
+      input_(problem.input_elements() * size_of(problem.dtype), sets),
+      weights_(problem.weight_elements() * size_of(problem.dtype), sets),
+      bias_(problem.filters * size_of(problem.out_dtype), sets),
+      output_(problem.output_elements() * size_of(problem.out_dtype), sets) {}
+
+Operands Tensors::barely_aligned() const { return operands(0, kSkew); }
+
+void Tensors::resize_workspace(i64 bytes) {
+  if (bytes > workspace_.at(0, 0).bytes) workspace_ = Copies(bytes, 1);
+  workspace_bytes_ = bytes;
+}
+
+Operands Tensors::operands(i64 set, i64 skew) const {
+  return {.input = input_.at(set, skew),
+          .weights = weights_.at(set, skew),
+          .bias = bias_.at(set, skew),
+          .output = output_.at(set, skew),
+          .workspace = {workspace_.at(0, skew).address, workspace_bytes_}};
+}
+
+}  // namespace convtune

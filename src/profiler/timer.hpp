@@ -1,0 +1,42 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "gpu/owners.hpp"
+#include "profiler/measurement.hpp"
+#include "profiler/tensors.hpp"
+
+namespace convtune {
+
+// Enqueues one call on the given operands.
+using Call = std::function<void(const Operands&)>;
+
+// Times a call by its share of a graph of back-to-back calls, each on another set of tensors.
+class Timer {
+ public:
+  Timer(const Stream& stream, const Tensors& tensors) : stream_(stream), tensors_(tensors) {}
+
+  // A graph with one call on every set.
+  Graph rotation(const Call& call) const { return capture(call, tensors_.sets()); }
+
+  // One call outside a graph, launch and all: only good for telling that it is very slow.
+  double single_call_ms(const Call& call) const;
+  // A quick and, if anything, optimistic time from a short graph.
+  double probe_ms(const Call& call) const;
+  Measurement time(const Graph& rotation) const;
+  // Times the rotations in turn, so that drifting clocks treat them alike.
+  std::vector<Measurement> race(const std::vector<Graph>& rotations) const;
+
+ private:
+  Graph capture(const Call& call, i64 calls) const;
+  double time_ms(const std::function<void()>& enqueue) const;
+  double sample_ms(const Graph& graph, i64 calls) const;
+
+  const Stream& stream_;
+  const Tensors& tensors_;
+  Event start_;
+  Event stop_;
+};
+
+}  // namespace convtune

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "problem/problem.hpp"
+#include "search/strategy.hpp"
+#include "space/device.hpp"
+#include "space/space.hpp"
+#include "store/trial.hpp"
+
+namespace convtune {
+
+class Database;
+
+struct SearchOptions {
+  std::string executable;  // run to start each worker; see search/workers.hpp
+  SpaceOptions space;
+  std::string strategy = "model";  // one of strategy_names()
+  i64 topk = 32;
+  // Budgets for the whole search, shared evenly among its problems. Time runs on until a problem has a winner.
+  std::optional<i64> trials;
+  std::optional<double> time_limit_s;
+  std::optional<int> device;  // when given, that GPU must exist; otherwise the first, or offline if there is none
+  bool offline = false;
+  std::string target = "h100";  // the GPU that an offline search ranks for
+  int arch = 0;                 // an older architecture to write kernels for, such as 80; 0 for the GPU's own
+  int jobs = 0;                 // compile workers; 0 for one on each core
+  std::uint64_t seed = 0;       // of the test data
+  std::function<bool()> interrupted = [] { return false; };  // asked many times a second, on the caller's thread
+};
+
+struct SearchResult {
+  Problem problem;
+  i64 space_size = 0;  // valid configurations
+  // This search's trials, best first: the final round by latency, the other measured ones by latency, unmeasured ones
+  // in predicted order, then failures. The final round may include winners of earlier searches.
+  std::vector<Trial> trials;
+  double seconds = 0;
+  bool interrupted = false;
+};
+
+struct SearchProgress {
+  i64 done = 0;
+  i64 expected = 0;  // an estimate, at least `done`
+  std::optional<double> best_ms;
+};
+
+class SearchObserver {
+ public:
+  virtual ~SearchObserver() = default;
+  // `index` is the problem's place in the list given to the search.
+  virtual void problem_started(size_t index, i64 space_size) = 0;
+  virtual void trial_stored(const Trial& trial, const SearchProgress& progress) = 0;
+  virtual void problem_finished(size_t index, const SearchResult& result) = 0;
+};
+
+// Tunes a list of problems with one set of workers.
+class Search {
+ public:
+  // Starts the workers, finds the GPU and lists the spaces. Every BadInput is thrown from here, so open the database
+  // afterwards.
+  Search(std::vector<Problem> problems, SearchOptions options);
+  ~Search();
+
+  const Device& device() const;
+  // Why nothing can be measured, such as "no NVIDIA driver is installed". Empty when a GPU is in use.
+  const std::string& offline_reason() const;
+
+  // Commits each trial as it ends. An interruption ends the list early, with a result that is marked so. If all of a
+  // problem's candidates fail, the other problems are still tuned, and then an Error gives the commonest reason.
+  std::vector<SearchResult> run(Database& database, SearchObserver& observer);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace convtune
