@@ -1,0 +1,56 @@
+#include "search/fake_workers.hpp"
+
+#include <gmock/gmock.h>
+#include <unistd.h>
+
+#include "codegen/compile_pool.hpp"
+#include "profiler/protocol.hpp"
+#include "profiler/worker.hpp"
+
+namespace convtune {
+namespace {
+
+Message fake_compile(const Message& request) {
+  const std::string& source = request.at(0);
+  if (source == "crash") _exit(9);
+  if (source == "hang") pause();
+  return {source, "Used 40 registers"};
+}
+
+class FakeGpuWorker {
+ public:
+  Message operator()(const Message& message) {
+    const Request request = decode_request(message);
+    if (request.assignment) behaviour_ = request.assignment->seed;
+    Reply reply;
+    reply.gpus.devices = {target_device("h100")};
+    for (const Executable& executable : request.executables) reply.measurements.push_back(measure(request, executable));
+    if (behaviour_ == kWrongInTheRace && request.kind == Request::Kind::race) {
+      reply.measurements.front() = {.verdict = Verdict::wrong_result, .reason = "only in the race"};
+    }
+    return encode(reply);
+  }
+
+ private:
+  Measurement measure(const Request& request, const Executable& executable) {
+    const bool racing = request.kind == Request::Kind::race;
+    if (behaviour_ == kAllWrong) return {.verdict = Verdict::wrong_result, .reason = "planted: everywhere"};
+    if (behaviour_ == kDiesOnEveryThirdCandidate && !racing && ++measured_ == 3) _exit(9);
+    const double latency_ms = 1 + static_cast<double>(std::hash<std::string>()(executable.image) % 4096) / 8192;
+    return {.latency_ms = racing ? 1.1 * latency_ms : latency_ms,
+            .probe_only = request.hopeless_ms && latency_ms > *request.hopeless_ms};
+  }
+
+  std::uint64_t behaviour_ = kSound;
+  int measured_ = 0;
+};
+
+}  // namespace
+}  // namespace convtune
+
+int main(int argc, char** argv) {
+  if (argc == 2 && argv[1] == convtune::kCompileWorkerArgument) convtune::serve(convtune::fake_compile);
+  if (argc == 2 && argv[1] == convtune::kGpuWorkerArgument) convtune::serve(convtune::FakeGpuWorker());
+  testing::InitGoogleMock(&argc, argv);
+  return RUN_ALL_TESTS();
+}

@@ -1,0 +1,91 @@
+#include <gmock/gmock.h>
+
+#include <algorithm>
+
+#include "search/model_strategy.hpp"
+#include "search/ranking.hpp"
+
+namespace convtune {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+// Twenty candidates for each family, on a grid of two parameters, in predicted order:
+// 0-19 "fast", 20-39 "near", 40-59 "plain" (from 50 within 48 KiB), 60-79 "far".
+std::vector<Candidate> made_up_space() {
+  std::vector<Candidate> candidates;
+  for (const auto& [family, best_us] : {std::pair("fast", 10), {"near", 15}, {"plain", 30}, {"far", 90}}) {
+    for (i64 i = 0; i < 20; ++i) {
+      Config config;
+      config.set("row", i / 5);
+      config.set("column", i % 5);
+      candidates.push_back(
+          {family, config, best_us + 0.1 * static_cast<double>(i), best_us == 30, i < 10 ? 90000 : 40000});
+    }
+  }
+  return candidates;
+}
+
+TEST(ModelStrategy, StartsWithTheBestOfEachTierAndFamilyThenSharesFairly) {
+  const std::vector<Candidate> space = made_up_space();
+  ModelStrategy strategy(space, {.any = 6, .plain = 2, .portable = 2});
+  EXPECT_THAT(strategy.propose({}, 0), ElementsAre(0, 40, 50, 20, 60, 41, 51, 1, 21, 2, 22));
+  EXPECT_THAT(strategy.propose({}, 0), IsEmpty());
+}
+
+TEST(ModelStrategy, RefinesOnceAroundTheMeasuredLeaders) {
+  const std::vector<Candidate> space = made_up_space();
+  ModelStrategy strategy(space, {.any = 6, .plain = 2, .portable = 2, .any_neighbours = 4, .plain_neighbours = 1});
+  const size_t first_round = strategy.propose({}, 0).size();
+  const std::vector<Timing> timings = {{0, 2.0}, {22, 1.0}, {41, 4.0}, {51, 3.0}};
+  EXPECT_THAT(strategy.propose(timings, first_round - timings.size()), IsEmpty());
+  EXPECT_EQ(strategy.still_to_propose(), 5);
+  EXPECT_THAT(strategy.propose(timings, 1), ElementsAre(23, 24, 27, 32, 46));
+  EXPECT_THAT(strategy.propose(timings, 0), IsEmpty());
+  EXPECT_EQ(strategy.still_to_propose(), 0);
+}
+
+TEST(ModelStrategy, ASpaceSmallerThanItsQuotasIsTakenWhole) {
+  std::vector<Candidate> space = made_up_space();
+  space.resize(3);
+  ModelStrategy strategy(space, measuring_quotas(32));
+  EXPECT_THAT(strategy.propose({}, 0), ElementsAre(0, 1, 2));
+  EXPECT_THAT(strategy.propose({{1, 1.0}}, 0), IsEmpty());
+}
+
+TEST(ExhaustiveStrategy, ProposesEverythingOnceInPredictedOrder) {
+  const std::vector<Candidate> space(4);
+  const auto strategy = make_strategy("exhaustive", space, 1, true);
+  EXPECT_THAT(strategy->propose({}, 0), ElementsAre(0, 1, 2, 3));
+  EXPECT_THAT(strategy->propose({}, 0), IsEmpty());
+}
+
+Trial trial_of(const Measurement& measurement, bool plain = false, i64 shared_bytes = 90000) {
+  Trial trial;
+  trial.plain = plain;
+  trial.shared_bytes = shared_bytes;
+  apply(measurement, trial);
+  return trial;
+}
+
+TEST(Ranking, FinalistsAreNearTheBestOfTheirTier) {
+  const std::vector<Trial> trials = {trial_of({.latency_ms = 1.5}),       trial_of({.latency_ms = 1.02}),
+                                     trial_of({.latency_ms = 1}),         trial_of({.verdict = Verdict::crash}),
+                                     trial_of({.latency_ms = 2}, true),   trial_of({.latency_ms = 3}, true),
+                                     trial_of({.latency_ms = 4}, true, 0)};
+  EXPECT_THAT(choose_finalists(trials), ElementsAre(1, 2, 4, 6));
+}
+
+TEST(Ranking, TotalFailureGivesTheCommonestKindOfReason) {
+  std::vector<Trial> trials = {trial_of({Verdict::crash, "the worker died"}),
+                               trial_of({Verdict::wrong_result, "wrong values: 3 of 9"}),
+                               trial_of({Verdict::wrong_result, "wrong values: 5 of 9"})};
+  EXPECT_THAT(total_failure(trials), AllOf(HasSubstr("all 3 candidates failed, 2 of"), HasSubstr("3 of 9")));
+  trials.push_back(trial_of({.latency_ms = 1}));
+  EXPECT_EQ(total_failure(trials), "");
+}
+
+}  // namespace
+}  // namespace convtune
