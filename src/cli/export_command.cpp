@@ -34,7 +34,7 @@ class Exporter {
   void add_one() {
     const Result chosen = command_.trial ? named_trial(*command_.trial) : winner_of(only_subject());
     const std::string name = command_.name.value_or(default_name(chosen.subject.problem, ""));
-    const Kernel kernel = load_kernel(database_, chosen.subject, chosen.trial, name);
+    const ExportedKernel kernel = load_kernel(database_, chosen.subject, chosen.trial, name);
     add(chosen, kernel, command_.output.value_or(format_.default_file(kernel)));
   }
 
@@ -52,7 +52,7 @@ class Exporter {
       for (const std::string& layer : subject.layers.empty() ? std::vector<std::string>{""} : subject.layers) {
         const std::string name = default_name(subject.problem, layer, command_.name.value_or("conv"));
         if (!names.insert(name).second) continue;
-        const Kernel kernel = load_kernel(database_, subject, chosen.trial, name);
+        const ExportedKernel kernel = load_kernel(database_, subject, chosen.trial, name);
         // Layers of different workloads may share a name.
         const bool is_own = !layer.empty() && folders.insert(folder_name(layer)).second;
         add(chosen, kernel, folder / (is_own ? folder_name(layer) : name) / format_.default_file(kernel));
@@ -115,7 +115,7 @@ class Exporter {
     return {*subject, trial};
   }
 
-  void add(const Result& chosen, const Kernel& kernel, const fs::path& path) {
+  void add(const Result& chosen, const ExportedKernel& kernel, const fs::path& path) {
     for (OutputFile& file : format_.render(kernel, path)) {
       std::error_code absent;
       if (fs::equivalent(file.path, command_.selection.database, absent)) {

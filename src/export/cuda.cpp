@@ -19,14 +19,14 @@ std::string comment_line(std::string text) {
   return "// " + text + "\n";
 }
 
-std::string measurement(const Kernel& kernel) {
+std::string measurement(const ExportedKernel& kernel) {
   if (!kernel.trial.latency_ms)
     return fmt::format("UNMEASURED AND UNVERIFIED: written for {}, but never run", kernel.device.name);
   return fmt::format("Measured: {:.2f} us on {}, after a check against the reference", *kernel.trial.latency_ms * 1e3,
                      kernel.device.name);
 }
 
-std::string first_comment(const Kernel& kernel, const std::filesystem::path& path) {
+std::string first_comment(const ExportedKernel& kernel, const std::filesystem::path& path) {
   std::vector<std::string> flags = kernel.nvcc_flags();
   if (kernel.device.hardware_arch > kernel.device.arch) {  // the newer GPU's driver finishes the PTX
     flags.push_back(fmt::format("-gencode=arch=compute_{0},code=compute_{0}", kernel.device.arch));
@@ -65,7 +65,7 @@ std::string describe(Buffer buffer, const Problem& problem) {
   return "scratch memory, not shared with a call that may run at the same time";
 }
 
-std::string tensor_table(const Kernel& kernel) {
+std::string tensor_table(const ExportedKernel& kernel) {
   std::vector<std::string> lines;
   for (const Buffer buffer : buffers_used(kernel.program.plan)) {
     lines.push_back(
@@ -74,7 +74,7 @@ std::string tensor_table(const Kernel& kernel) {
   return fmt::format("{}", fmt::join(lines, "\n"));
 }
 
-std::vector<OutputFile> render(const Kernel& kernel, const std::filesystem::path& path) {
+std::vector<OutputFile> render(const ExportedKernel& kernel, const std::filesystem::path& path) {
   const std::filesystem::path header = std::filesystem::path(path).replace_extension(".h");
   if (header == path)
     throw BadInput(fmt::format("-o '{}' is where the header goes. Name the .cu file.", path.string()));
@@ -88,7 +88,7 @@ std::vector<OutputFile> render(const Kernel& kernel, const std::filesystem::path
                                  {{"COMMENT", comment}, {"NAME", kernel.name}, {"TENSORS", tensor_table(kernel)}})}};
 }
 
-std::string default_file(const Kernel& kernel) { return kernel.name + ".cu"; }
+std::string default_file(const ExportedKernel& kernel) { return kernel.name + ".cu"; }
 
 }  // namespace
 

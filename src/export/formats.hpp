@@ -17,9 +17,9 @@ struct OutputFile {
 struct Format {
   std::string_view name;
   bool plain_by_default = false;
-  std::string (*default_file)(const Kernel& kernel) = nullptr;
+  std::string (*default_file)(const ExportedKernel& kernel) = nullptr;
   // The file at `path` comes first, then any that belong beside it.
-  std::vector<OutputFile> (*render)(const Kernel& kernel, const std::filesystem::path& path) = nullptr;
+  std::vector<OutputFile> (*render)(const ExportedKernel& kernel, const std::filesystem::path& path) = nullptr;
 };
 
 extern const Format kInfoFormat;

@@ -28,7 +28,7 @@ Json describe_launches(const LaunchPlan& plan, const std::string& prefix) {
   return launches;
 }
 
-std::vector<OutputFile> render(const Kernel& kernel, const std::filesystem::path& path) {
+std::vector<OutputFile> render(const ExportedKernel& kernel, const std::filesystem::path& path) {
   const LaunchPlan& plan = kernel.program.plan;
   const Launch& core = core_launch(plan);
   // The name is always that of the thing to call: a plain kernel, or an extended kernel's launcher.
@@ -57,7 +57,7 @@ std::vector<OutputFile> render(const Kernel& kernel, const std::filesystem::path
   return {{path, info.dump(2) + "\n"}};
 }
 
-std::string default_file(const Kernel& /*kernel*/) { return "info.json"; }
+std::string default_file(const ExportedKernel& /*kernel*/) { return "info.json"; }
 
 }  // namespace
 

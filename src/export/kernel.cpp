@@ -8,19 +8,20 @@
 
 namespace convtune {
 
-std::vector<std::string> Kernel::nvcc_flags() const {
+std::vector<std::string> ExportedKernel::nvcc_flags() const {
   // Not -arch=sm_90a, which also builds for plain compute_90 and fails on wgmma.
   const std::string arch = device.arch_name();
   return {"-std=c++17", fmt::format("-gencode=arch={},code={}", replace_all(arch, "sm_", "compute_"), arch)};
 }
 
-Kernel load_kernel(const Database& database, const Subject& subject, const Trial& trial, const std::string& name) {
+ExportedKernel load_kernel(const Database& database, const Subject& subject, const Trial& trial,
+                           const std::string& name) {
   check_name(name);
   if (trial.status != Status::ok && trial.status != Status::unmeasured) {
     throw BadInput(fmt::format("trial {} ended in {}, so it cannot be exported. Choose another from `convtune trials`.",
                                trial.id, to_string(trial.status)));
   }
-  Kernel kernel{name, subject.problem, subject.device, trial, {}};
+  ExportedKernel kernel{name, subject.problem, subject.device, trial, {}};
   if (std::optional<Program> kept = database.kept_program(trial.id)) {
     kernel.program = std::move(*kept);
     return kernel;

@@ -10,7 +10,7 @@
 namespace convtune {
 
 // A trial made ready for export, in any format.
-struct Kernel {
+struct ExportedKernel {
   std::string name;
   Problem problem;
   Device device;
@@ -23,6 +23,7 @@ struct Kernel {
 
 // A trial that kept no program is rendered again, and stays measured only if the result is the same program.
 // Throws BadInput for a trial that failed, or a name that check_name refuses.
-Kernel load_kernel(const Database& database, const Subject& subject, const Trial& trial, const std::string& name);
+ExportedKernel load_kernel(const Database& database, const Subject& subject, const Trial& trial,
+                           const std::string& name);
 
 }  // namespace convtune
