@@ -39,8 +39,10 @@ struct DriverFunction<CUresult(Arguments...)> {
 // cuda.h renames many functions by macro (cuMemAlloc is cuMemAlloc_v2). Expanding the name before quoting it finds the
 // very symbol that linking would, and so the one whose signature the header declares.
 #define CONVTUNE_QUOTE(symbol) #symbol
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is the name being declared
 #define CONVTUNE_DRIVER_FUNCTION(function) \
   DriverFunction<decltype(::function)> function { library, CONVTUNE_QUOTE(function) }
+// NOLINTEND(bugprone-macro-parentheses)
 
 // The driver API, loaded at run time so that the program starts where there is none.
 struct Driver {

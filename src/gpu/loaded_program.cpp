@@ -16,11 +16,9 @@ namespace {
 
 constexpr size_t kMostAxes = 5;
 
-struct alignas(64) AlignedTensorMap {
-  CUtensorMap map;
-};
+static_assert(alignof(CUtensorMap) >= 64, "the driver refuses a tensor map that is less aligned");
 
-using ArgumentValue = std::variant<CUdeviceptr, int, AlignedTensorMap>;
+using ArgumentValue = std::variant<CUdeviceptr, int, CUtensorMap>;
 
 template <typename Element>
 std::array<Element, kMostAxes> narrowed(const std::vector<i64>& values) {
@@ -79,11 +77,11 @@ struct Binder {
     const auto byte_strides = narrowed<cuuint64_t>(map.byte_strides);
     const auto element_strides = narrowed<cuuint32_t>(map.element_strides);
 
-    AlignedTensorMap encoded{};
+    CUtensorMap encoded{};
     const auto encode = [&](const auto& function, auto... extent) {
-      return function.unchecked(&encoded.map, data_type(map.element_bytes), rank,
-                                std::bit_cast<void*>(address(map.base)), dims.data(), byte_strides.data(), extent...,
-                                element_strides.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle(map.swizzle_bytes),
+      return function.unchecked(&encoded, data_type(map.element_bytes), rank, std::bit_cast<void*>(address(map.base)),
+                                dims.data(), byte_strides.data(), extent..., element_strides.data(),
+                                CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle(map.swizzle_bytes),
                                 promotion(map.l2_promotion_bytes), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     };
     const CUresult result =
