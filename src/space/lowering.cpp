@@ -117,11 +117,11 @@ Kernel padding_kernel(const Problem& problem, const Problem& padded, Workspace& 
 
 // While the kernel before it finishes, the first kernel asks L2 for the start of its tensors.
 void plan_prefetch(Kernel& kernel, const Problem& problem, const Device& device, bool is_first, const Config& config) {
-  const auto start_of = [&](i64 elements, i64 most) { return is_first ? std::min(most, 2 * elements / 16 * 16) : 0; };
+  const i64 blocks = kernel.launch.grid[0].at(problem.batch) * kernel.launch.grid[1].at(problem.batch);
+  const auto start_of = [&](i64 elements, i64 most) { return is_first ? std::min({most, 2 * elements / 16 * 16, blocks * 256 * 1024}) : 0; };
   const auto skips_input = [](const Axis& axis) { return axis.stride > axis.reach(); };
   const bool sparse = std::any_of(problem.axes.begin(), problem.axes.end(), skips_input);
   const i64 most = config.number_or("x_prefetch", 4096) * 1024;
-  const i64 blocks = kernel.launch.grid[0].at(problem.batch) * kernel.launch.grid[1].at(problem.batch);
   kernel.add_constants({
       {"prefetching_blocks", std::min<i64>(blocks, device.multiprocessors)},
       {"prefetch_input_bytes",

@@ -14,9 +14,9 @@ __device__ __forceinline__ void prefetch_share(const Half* tensor) {
   }
 }
 
-// With dependent launch this kernel starts while the one before it still runs, and must neither read nor write global
-// memory before this call. It may prefetch: L2 is coherent, so a later write replaces what was fetched.
-__device__ __forceinline__ void wait_for_inputs(const Tensors& tensors) {
+// With dependent launch this kernel starts while the one before it still runs. It may prefetch by then: a prefetch
+// returns no data, and L2 is coherent, so a later write replaces what was fetched.
+__device__ __forceinline__ void prefetch_inputs(const Tensors& tensors) {
   if constexpr (P::dependent_launch) {
     if (P::x_early) let_next_kernel_start();
     if (threadIdx.x + threadIdx.y + threadIdx.z == 0) {
@@ -24,6 +24,12 @@ __device__ __forceinline__ void wait_for_inputs(const Tensors& tensors) {
       prefetch_share<P::prefetch_input_bytes>(tensors.input);
       prefetch_share<P::prefetch_bias_bytes>(tensors.bias);
     }
+  }
+}
+
+// A thread must neither read nor write global memory before this.
+__device__ __forceinline__ void wait_for_inputs() {
+  if constexpr (P::dependent_launch) {
     wait_for_previous_kernel();
     if (!P::x_early) let_next_kernel_start();
   }

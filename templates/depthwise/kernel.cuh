@@ -120,6 +120,7 @@ __device__ __forceinline__ void write_outputs(Half* output, const ThreadSums& su
 // Direct convolution with one filter for each channel. A block takes a rectangle of pixels and some channels, and a
 // thread `thread_rows` x `thread_columns` x `thread_channels` of those outputs. Neighbouring threads differ in channel.
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
+  prefetch_inputs(tensors);
   constexpr u32 kChannelBlocks = ceil_div(P::channels, P::block_channels);
   constexpr u32 kLanes = P::block_channels / P::thread_channels;
   const int first_channel = blockIdx.x % kChannelBlocks * P::block_channels;
@@ -129,7 +130,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   const int x = threadIdx.x / kLanes % P::threads_across * P::thread_columns;
   const int y = threadIdx.x / kLanes / P::threads_across * P::thread_rows;
 
-  wait_for_inputs(tensors);
+  wait_for_inputs();
   copy_patch<P::block_channels, P::threads>(
       tensors.input, window_corner(origin), first_channel, threadIdx.x,
       [&](u32 pixel, u32 column) { return shared + pixel * kPixelBytes + 2 * column; });

@@ -54,6 +54,7 @@ __device__ __forceinline__ void multiply_pixels(float (&sums)[2][4], const Weigh
 // Convolution in groups of 2 to 32 channels, with as many filters. A block takes a rectangle of pixels and
 // `block_channels` channels; `pixel_warps` warps share the pixels of each 16 filters, with the weights in registers.
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
+  prefetch_inputs(tensors);
   static_assert(P::patch_height * P::patch_width * kPixelBytes <= P::shared_bytes);
   constexpr u32 kChannelBlocks = P::channels / P::block_channels, kFilterWarps = P::block_channels / 16;
   constexpr u32 kTilePixels = P::tile_rows * P::tile_columns;
@@ -63,7 +64,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   const int warp_filter = warp % kFilterWarps * 16, first_filter = first_channel + warp_filter;
   const int warp_channel = kNarrow ? warp_filter : warp_filter / kGroupChannels * kGroupChannels;
 
-  wait_for_inputs(tensors);
+  wait_for_inputs();
   copy_patch<P::block_channels, 32 * kFilterWarps * P::pixel_warps>(
       tensors.input, window_corner(origin), first_channel, threadIdx.x,
       [&](u32 pixel, u32 channel) { return shared + pixel * kPixelBytes + 2 * channel; });

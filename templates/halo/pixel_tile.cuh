@@ -16,7 +16,7 @@ inline constexpr int kSecondConsumerBytes = P::consumer_rows * P::patch_width * 
 
 __device__ __forceinline__ Slice slice_of(u32 load) { return {0, int(load * P::stage_channels)}; }
 
-__device__ __forceinline__ int tap_bytes(int tap) {
+__device__ __forceinline__ u32 tap_bytes(u32 tap) {
   return (tap / P::filter_width * P::dilation_y * P::patch_width + tap % P::filter_width * P::dilation_x) * kRowBytes;
 }
 

@@ -16,7 +16,7 @@ __device__ __forceinline__ void produce(const Tensors& tensors, Address shared, 
   u32 unit = first_unit();
   Work work = work_of(unit);
   if constexpr (kFeedsPixels) pixel_feed.aim(work);
-  wait_for_inputs(tensors);
+  wait_for_inputs();
   while (true) {
 #pragma unroll 1
     for (u32 load = share_start(0); load < share_start(1); ++load) {
@@ -26,16 +26,16 @@ __device__ __forceinline__ void produce(const Tensors& tensors, Address shared, 
         pixel_feed.load(pixels.data(), pixels.full(), slice);
         pixels.advance();
       }
-      if (!kFeedsWeights || (P::resident_weights && unit != first_unit())) continue;
+      const int steps = kFeedsWeights && (!P::resident_weights || unit == first_unit()) ? kStepsPerLoad : 0;
 #pragma unroll 1
-      for (int step = 0; step < kStepsPerLoad; ++step) {
-        if constexpr (!P::resident_weights) weights.wait_until_empty();
+      for (int step = 0; step < steps; ++step) {
+        weights.wait_until_empty();
         weight_feed.load(weights.data(), weights.full(), work.first_filter, {slice.tap + step, slice.channel});
         weights.advance();
       }
     }
     unit += unit_stride();
-    if (unit >= kUnits || (P::resident_weights && !kFeedsPixels)) return;
+    if (P::one_tile_each || unit >= kUnits || (P::resident_weights && !kFeedsPixels)) return;
     work = work_of(unit);
     if constexpr (kFeedsPixels) pixel_feed.aim(work);
   }
@@ -73,15 +73,15 @@ __device__ __forceinline__ void multiply_tile(Sums& sums, PixelRing& pixels, Wei
   const u32 weight_part = P::split_filters ? consumer.index * kConsumerFilters * kRowBytes : 0;
   u32 last_pixels = 0, last_weights = 0;
   const auto release = [&](bool pixels_too) {
-    if constexpr (!P::resident_weights) weights.release(last_weights, consumer.thread % 32);
+    weights.release(last_weights, consumer.thread % 32);
     if (pixels_too) pixels.release(last_pixels, consumer.thread % 32);
   };
   if constexpr (P::resident_weights) weights.rewind();
 #pragma unroll 1
   for (u32 load = share_start(0); load < share_start(1); ++load) {
     pixels.wait_until_full();
-#pragma unroll
-    for (int step = 0; step < kStepsPerLoad; ++step) {
+#pragma unroll 1
+    for (u32 step = 0; step < kStepsPerLoad; ++step) {
       const bool first = step == 0 && load == share_start(0);
       weights.wait_until_full();
       if constexpr (P::copied && P::x_fence) fence_async_proxy();
@@ -116,7 +116,7 @@ __device__ __forceinline__ void consume(const Tensors& tensors, const Consumer& 
     named_arrive(turn_barrier(0), 256);
     skip_others_tile();
   }
-  wait_for_inputs(tensors);
+  wait_for_inputs();
 #pragma unroll 1
   for (; unit < kUnits; unit += unit_stride()) {
     const Work work = work_of(unit);
@@ -144,22 +144,24 @@ __device__ __forceinline__ void sync_barriers() {
 // A persistent, warp-specialised implicit GEMM: consumer warpgroups, then the producer's warps.
 // The headers before this one supply the pixel tile, the two feeds and the output.
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
+  prefetch_inputs(tensors);
   // The shuffle tells the compiler that the value is the same across the warp.
-  const int warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);
+  const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+  const int warpgroup = warp / 4;
   const u32 thread = threadIdx.x % 128;
   constexpr bool kMulticast = P::multicast_pixels || P::multicast_weights;
   if (warpgroup == P::consumers) {
     constexpr int kReadingWarps = P::pingpong ? 4 : 4 * P::consumers;
-    PixelRing(shared).init(thread, P::copied ? 128 : 1, kReadingWarps);
-    WeightRing(shared).init(thread, P::copied ? 128 : 1, kReadingWarps);
+    if (warp % 4 == 0 && elect_one()) PixelRing(shared).init(P::copied ? 128 : 1, kReadingWarps);
+    if (warp % 4 == 1 && elect_one()) WeightRing(shared).init(P::copied ? 128 : 1, kReadingWarps);
     sync_barriers();
     if constexpr (P::producer_registers > 0) release_registers<P::producer_registers>();
     if constexpr (P::copied) {
       produce<true, true>(tensors, shared, thread);
       finish_copies();
     } else {
-      if (thread == 0) produce<true, false>(tensors, shared, thread);
-      if (thread == 32) produce<false, true>(tensors, shared, thread);
+      if (warp % 4 == 0 && elect_one()) produce<true, false>(tensors, shared, thread);
+      if (warp % 4 == 1 && elect_one()) produce<false, true>(tensors, shared, thread);
       __syncwarp();
     }
     if constexpr (kMulticast || (P::split_k > 1 && P::output_over_rings)) cluster_sync();

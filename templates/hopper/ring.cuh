@@ -5,28 +5,33 @@
 
 // A circle of stages in shared memory, and one thread's place in it. Each stage has a barrier that says it is full
 // and one that says it is empty. With `kMulticast`, both blocks of the cluster fill it, so both must have emptied it.
-template <int kStages, int kStageBytes, int kDataOffset, int kBarrierOffset, bool kMulticast>
+template <int kStages, int kStageBytes, int kDataOffset, int kBarrierOffset, bool kMulticast, bool kRefilled>
 class Ring {
  public:
   __device__ __forceinline__ explicit Ring(Address shared) : shared_(shared) {}
 
-  __device__ __forceinline__ void init(u32 thread, int filling_threads, int reading_warps) const {
-    if (thread >= kStages) return;
-    init_barrier(full_barrier(thread), filling_threads);
-    init_barrier(empty_barrier(thread), reading_warps * (kMulticast ? 2 : 1));
+  // A ring that is filled only once needs no empty barriers.
+  __device__ __forceinline__ void init(int filling_threads, int reading_warps) const {
+#pragma unroll
+    for (int stage = 0; stage < kStages; ++stage) {
+      init_barrier(full_barrier(stage), filling_threads);
+      if constexpr (kRefilled) init_barrier(empty_barrier(stage), reading_warps * (kMulticast ? 2 : 1));
+    }
   }
 
   __device__ __forceinline__ u32 stage() const { return stage_; }
   __device__ __forceinline__ Address data() const { return shared_ + kDataOffset + stage_ * kStageBytes; }
   __device__ __forceinline__ Address full() const { return full_barrier(stage_); }
   __device__ __forceinline__ void wait_until_full() const { wait_for_phase(full(), phase_); }
-  __device__ __forceinline__ void wait_until_empty() const { wait_for_phase(empty_barrier(stage_), phase_ ^ 1); }
+  __device__ __forceinline__ void wait_until_empty() const {
+ if constexpr (kRefilled) wait_for_phase(empty_barrier(stage_), phase_ ^ 1);
+ }
 
   // Called by every thread of a warp that has finished reading the stage.
   __device__ __forceinline__ void release(u32 stage, u32 lane) const {
-    if constexpr (kMulticast) {
+    if constexpr (kRefilled && kMulticast) {
       if (lane < 2) arrive_remote(in_block(empty_barrier(stage), lane));
-    } else {
+    } else if constexpr (kRefilled) {
       if (lane == 0) arrive(empty_barrier(stage));
     }
   }

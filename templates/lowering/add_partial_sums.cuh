@@ -8,12 +8,13 @@
 // Adds partial_sums [split_k][pixels][filters] in a fixed order, so that the same inputs give the same bits, and
 // applies the epilogue. A thread makes `vector` neighbouring outputs.
 __device__ __forceinline__ void run(const Tensors& tensors, Address) {
+  prefetch_inputs(tensors);
   struct alignas(4 * P::vector) Sums {
     float at[P::vector];
   };
   constexpr u64 kOutputs = u64(kPixels) * P::filters;
   const u64 first = (u64(blockIdx.x) * blockDim.x + threadIdx.x) * P::vector;
-  wait_for_inputs(tensors);
+  wait_for_inputs();
   if (first >= kOutputs) return;
 
   Sums total = {};

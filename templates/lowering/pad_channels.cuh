@@ -29,7 +29,8 @@ __device__ __forceinline__ void pad_rows(const Half* from, Half* to, u32 block) 
 
 // Gives the input and the weights a channel count that wide loads and TMA can address.
 __device__ __forceinline__ void run(const Tensors& tensors, Address) {
-  wait_for_inputs(tensors);
+  prefetch_inputs(tensors);
+  wait_for_inputs();
   if (blockIdx.x < P::weight_blocks) {
     pad_rows<u64(P::filters) * kTaps>(tensors.weights, tensors.padded_weights, blockIdx.x);
   } else {

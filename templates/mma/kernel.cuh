@@ -95,6 +95,7 @@ __device__ __forceinline__ void reduce_pipelined(Loader& loader, Address shared,
 
 // Implicit GEMM with mma.sync. blockIdx.x picks the tile, and blockIdx.y the share of the reduction.
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
+  prefetch_inputs(tensors);
   static_assert(P::stages * kStageBytes <= P::shared_bytes);
   constexpr u64 kSteps = (kDepth + kStageDepth - 1) / kStageDepth;
   const u32 share = P::split_k == 1 ? 0 : blockIdx.y;
@@ -102,7 +103,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   const Tile tile = block_tile();
   Loader loader(tensors, tile, threadIdx.x + 32 * warp_index());
   WarpSums sums = {};
-  wait_for_inputs(tensors);
+  wait_for_inputs();
   if constexpr (P::stages > 1) {
     reduce_pipelined(loader, shared, first, end, sums);
   } else {

@@ -2,6 +2,13 @@
 
 #include "common/types.cuh"
 
+// True in one lane of a whole warp. Unlike a test of the lane number, it lets the compiler use uniform registers.
+__device__ __forceinline__ bool elect_one() {
+  u32 elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p;}" : "=r"(elected));
+  return elected != 0;
+}
+
 __device__ __forceinline__ void init_barrier(Address barrier, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(arrivals) : "memory");
 }

@@ -42,6 +42,7 @@ __device__ __forceinline__ void stage_row(Address panel, const float (&sums)[P::
 // One warpgroup keeps 64 filters (blockIdx.y) in registers and walks over tiles of `tile_rows` by `n` output pixels.
 // The next tile's input arrives while this one is multiplied.
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
+  prefetch_inputs(tensors);
   constexpr u32 kTiles = u32(P::batch) * ceil_div(P::out_height, P::tile_rows) * ceil_div(P::out_width, P::n);
   constexpr int kPanelBytes = P::n * 128;
   static_assert(2 * kPanelBytes + P::patch_height * kPatchRowBytes <= P::zeros_offset &&
@@ -52,7 +53,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   const auto origin_of = [](u32 tile) { return tile_origin<P::tile_rows, P::n>(tile); };
 
   for (u32 i = threadIdx.x; i < P::n; i += 128) store_shared<8>(zeros + 16 * i, {});
-  wait_for_inputs(tensors);
+  wait_for_inputs();
   Weights::request(shared, tensors.weights, first_filter);
   request_rows(raw, tensors.input, window_corner(origin_of(blockIdx.x)));
   const float bias[2] = {load_bias(tensors, first_filter + filter), load_bias(tensors, first_filter + filter + 8)};

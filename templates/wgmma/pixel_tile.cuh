@@ -14,7 +14,7 @@ __device__ __forceinline__ Slice slice_of(u32 load) {
   return {int(load / kChunks), int(load % kChunks * P::stage_channels)};
 }
 
-__device__ __forceinline__ int tap_bytes(int) { return 0; }
+__device__ __forceinline__ u32 tap_bytes(u32) { return 0; }
 
 // The output pixels of one consumer. A slot is a pixel's place in the product, and a row its place among those stored.
 struct OutputRows {

@@ -121,6 +121,7 @@ Kernel WarpSpecialisedFamily::kernel_of(const Tile& tile, const PixelSource& sou
       {"taps_per_step", plan.taps_per_step},
       {"weight_stages", plan.weight_stages},
       {"weight_stage_bytes", plan.weight_stage_bytes},
+      {"pixels_refilled", plan.pixel_stages < plan.block_loads * plan.tiles_per_block()},
       {"pixel_stages", plan.pixel_stages},
       {"pixel_stage_bytes", plan.pixel_stage_bytes},
       {"panel_filters", plan.panel_filters},
