@@ -57,7 +57,7 @@ void clear_progress() {
 void catch_interrupt() {
   struct sigaction action = {};
   action.sa_handler = [](int /*signal*/) { interrupted = true; };
-  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, nullptr);
 }
 

@@ -24,7 +24,7 @@ void print_error(std::string_view text);
 void show_progress(double fraction, std::string_view caption);
 void clear_progress();
 
-// From this call on, a first Ctrl-C only makes was_interrupted true. A second ends the program.
+// From this call on, Ctrl-C only makes was_interrupted true. So does a second one, which `timeout` sends at once.
 void catch_interrupt();
 bool was_interrupted();
 
