@@ -12,6 +12,8 @@ namespace {
 
 constexpr i64 kHelperThreads = 256;
 constexpr i64 kWorkspaceAlignment = 256;
+constexpr i64 kPrefetchPerBlock = 32768;
+constexpr double kShortKernelUs = 8;
 
 bool is_cut_into_patches(const Axis& axis) {
   return axis.filter > 1 && axis.stride == axis.filter && axis.dilation == 1 && axis.pad_begin + axis.pad_end == 0 &&
@@ -115,22 +117,22 @@ Kernel padding_kernel(const Problem& problem, const Problem& padded, Workspace& 
   return kernel;
 }
 
-// While the kernel before it finishes, the first kernel asks L2 for the start of its tensors.
-void plan_prefetch(Kernel& kernel, const Problem& problem, const Device& device, bool is_first, const Config& config) {
-  const i64 blocks = kernel.launch.grid[0].at(problem.batch) * kernel.launch.grid[1].at(problem.batch);
-  const auto start_of = [&](i64 elements, i64 most) { return is_first ? std::min({most, 2 * elements / 16 * 16, blocks * 256 * 1024}) : 0; };
+// While the kernel before it finishes, a kernel may ask L2 for the start of its tensors. That hides DRAM's latency and
+// fills a gap in its traffic, but only delays the first loads of a kernel that the tensor cores limit.
+void plan_prefetch(Kernel& kernel, const Problem& problem, const Device& device, bool overlaps_previous_call) {
+  const double tensor_us = problem.flops() / device.tensor_tflops / 1e6;
+  const bool limited_by_arithmetic = tensor_us > kShortKernelUs && tensor_us >= roofline_us(problem, device);
+  const i64 blocks = std::min<i64>(kernel.launch.grid[0].at(problem.batch) * kernel.launch.grid[1].at(problem.batch),
+                                   device.multiprocessors);
+  const i64 most = overlaps_previous_call && !limited_by_arithmetic ? blocks * kPrefetchPerBlock : 0;
+  const auto start_of = [](i64 elements, i64 limit) { return std::min(limit, 2 * elements / 16 * 16); };
   const auto skips_input = [](const Axis& axis) { return axis.stride > axis.reach(); };
-  const bool sparse = std::any_of(problem.axes.begin(), problem.axes.end(), skips_input);
-  const i64 most = config.number_or("x_prefetch", 4096) * 1024;
-  kernel.add_constants({
-      {"prefetching_blocks", std::min<i64>(blocks, device.multiprocessors)},
-      {"prefetch_input_bytes",
-       sparse && 2 * problem.input_elements() > most ? 0 : start_of(problem.input_elements(), most)},
-      {"prefetch_weight_bytes", start_of(problem.weight_elements(), 2 * most)},
-      {"prefetch_bias_bytes", problem.epilogue.bias ? start_of(problem.filters, most) : 0},
-      {"x_early", config.number_or("x_early", 1)},
-      {"x_fence", config.number_or("x_fence", 1)},
-  });
+  const bool mostly_unread =
+      std::any_of(problem.axes.begin(), problem.axes.end(), skips_input) && 2 * problem.input_elements() > most;
+  kernel.add_constants({{"prefetching_blocks", blocks},
+                        {"prefetch_input_bytes", mostly_unread ? 0 : start_of(problem.input_elements(), most)},
+                        {"prefetch_weight_bytes", start_of(problem.weight_elements(), 2 * most)},
+                        {"prefetch_bias_bytes", problem.epilogue.bias ? start_of(problem.filters, most) : 0}});
 }
 
 }  // namespace
@@ -200,10 +202,14 @@ Recipe lower(const Problem& problem, const Device& device, const Candidate& cand
 
   for (Kernel& kernel : recipe.kernels) {
     kernel.launch.dependent = dependent;
+    // An output larger than L2 cannot stay there for its reader, so it should not push the operands out either.
+    const bool stream_output = &kernel == &recipe.kernels.back() && 2 * problem.output_elements() > device.l2_bytes;
     kernel.launch.dynamic_shared = kernel.launch.shared_bytes > device.static_shared_limit();
-    kernel.add_constants(
-        {{"arch", i64{device.arch}}, {"dependent_launch", dependent}, {"shared_bytes", kernel.launch.shared_bytes}});
-    plan_prefetch(kernel, unpadded, device, dependent && &kernel == &recipe.kernels.front(), candidate.config);
+    kernel.add_constants({{"arch", i64{device.arch}},
+                          {"dependent_launch", dependent},
+                          {"stream_output", stream_output},
+                          {"shared_bytes", kernel.launch.shared_bytes}});
+    plan_prefetch(kernel, unpadded, device, dependent && &kernel == &recipe.kernels.front());
   }
   rescale_batch(recipe, core_problem.batch / problem.batch);
   return recipe;

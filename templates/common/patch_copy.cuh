@@ -16,7 +16,7 @@ __device__ __forceinline__ void copy_patch(const Half* input, Place corner, int 
   for (u32 slot = thread; slot < kRowsAtOnce * kPerRow; slot += kThreads) {
     const int first_row = slot / kPerRow, x = slot % kPerRow / kPerPixel, channel = slot % kPerPixel * P::vector;
     const bool column_valid = within(corner.x + x, P::width) && first_channel + channel < P::channels;
-    const Half* from = origin + ((Index(first_row) * P::width + x) * P::channels + channel);
+    const Half* from = as_base(origin + ((Index(first_row) * P::width + x) * P::channels + channel));
 #pragma unroll
     for (int step = 0; step < P::patch_height; step += kRowsAtOnce) {
       const int y = first_row + step;

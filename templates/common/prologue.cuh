@@ -18,7 +18,6 @@ __device__ __forceinline__ void prefetch_share(const Half* tensor) {
 // returns no data, and L2 is coherent, so a later write replaces what was fetched.
 __device__ __forceinline__ void prefetch_inputs(const Tensors& tensors) {
   if constexpr (P::dependent_launch) {
-    if (P::x_early) let_next_kernel_start();
     if (threadIdx.x + threadIdx.y + threadIdx.z == 0) {
       prefetch_share<P::prefetch_weight_bytes>(tensors.weights);
       prefetch_share<P::prefetch_input_bytes>(tensors.input);
@@ -31,6 +30,7 @@ __device__ __forceinline__ void prefetch_inputs(const Tensors& tensors) {
 __device__ __forceinline__ void wait_for_inputs() {
   if constexpr (P::dependent_launch) {
     wait_for_previous_kernel();
-    if (!P::x_early) let_next_kernel_start();
+    // Any sooner, and a chain of short kernels piles up on whichever multiprocessors have room.
+    let_next_kernel_start();
   }
 }

@@ -27,9 +27,11 @@ class TileCopy {
   }
 
   // `locate(pass, column)` gives a Source. The tile is complete after `finish` and a wait for asynchronous copies.
+  // The work may be started in `parts`, to spread it between multiplies.
   template <class Locate>
-  __device__ __forceinline__ void start(Address tile, Locate locate) {
+  __device__ __forceinline__ void start(Address tile, Locate locate, int part = 0, int parts = 1) {
     for_each_vector(tile, [&](int pass, int sweep, Address to) {
+      if ((sweep * kPasses + pass) * parts / (kSweeps * kPasses) != part) return;
       const Source source = locate(pass, column(sweep));
       if constexpr (kAsync) {
         copy_or_zero<kVector>(to, source.from, source.valid);
@@ -53,7 +55,10 @@ class TileCopy {
 #pragma unroll
       for (int pass = 0; pass < kPasses; ++pass) {
         if ((pass + 1) * kRowsPerPass <= kRows || row(pass) < kRows) {
-          visit(pass, sweep, tile + tile_offset<kRows, kColumns>(row(pass), column(sweep)));
+          // The swizzle repeats every eight rows, so later passes are a constant apart.
+          const int like = kRowsPerPass % 8 == 0 ? 0 : pass % 2;
+          const Address first = tile + tile_offset<kRows, kColumns>(row(like), column(sweep));
+          visit(pass, sweep, first + (pass - like) * kRowsPerPass * 2 * alignment_of(kColumns, 64));
         }
       }
     }

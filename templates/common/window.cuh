@@ -29,7 +29,7 @@ class Window {
       valid = valid && has_row(y) && has_column(x);
     }
     const Index step = (Index(y) * P::dilation_y * P::width + x * P::dilation_x) * P::channels + channel;
-    return {input + (offset_ + step), valid};
+    return {as_base(input + step) + offset_, valid};
   }
 
  private:

@@ -17,7 +17,7 @@ class WeightFeed {
       copy_.start(stage + tap * kBlockFilters * kRowBytes, [&](int pass, int column) {
         const bool has_filter = P::filters % kBlockFilters == 0 || first_filter + copy_.row(pass) < P::filters;
         const bool has_channel = kGroupChannels % P::stage_channels == 0 || slice.channel + column < kGroupChannels;
-        return Source{first + column + pass * Copy::kRowsPerPass * kDepth, has_filter && has_channel};
+        return Source{as_base(first + column) + pass * Copy::kRowsPerPass * kDepth, has_filter && has_channel};
       });
     }
     arrive_after_copies(full);

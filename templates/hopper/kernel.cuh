@@ -17,6 +17,7 @@ __device__ __forceinline__ void produce(const Tensors& tensors, Address shared, 
   Work work = work_of(unit);
   if constexpr (kFeedsPixels) pixel_feed.aim(work);
   wait_for_inputs();
+
   while (true) {
 #pragma unroll 1
     for (u32 load = share_start(0); load < share_start(1); ++load) {
@@ -84,7 +85,7 @@ __device__ __forceinline__ void multiply_tile(Sums& sums, PixelRing& pixels, Wei
     for (u32 step = 0; step < kStepsPerLoad; ++step) {
       const bool first = step == 0 && load == share_start(0);
       weights.wait_until_full();
-      if constexpr (P::copied && P::x_fence) fence_async_proxy();
+      if constexpr (P::copied) fence_async_proxy();
       multiply_step(sums, pixels.data() + pixel_part, weights.data() + weight_part, step, !first);
       wait_for_products<1>();
       if (!first) release(step == 0);

@@ -3,7 +3,6 @@
 #include "common/swizzle.cuh"
 #include "hopper/consumer.cuh"
 #include "ptx/matrix.cuh"
-#include "ptx/wgmma.cuh"
 
 // Outputs leave in panels of [consumer pixels][panel_filters], swizzled, in shared memory.
 inline constexpr int kPanels = ceil_div(kConsumerFilters, P::panel_filters);
@@ -23,7 +22,7 @@ __device__ __forceinline__ void claim_panels() {
 __device__ __forceinline__ void write_panel(Address buffer, int panel, const Sums& sums, const BiasTable& biases,
                                             const Consumer& consumer) {
   constexpr int kBlocks = P::pixels_on_m ? P::panel_filters / 8 : P::n / 8;
-  const u32 lane = unhoistable(consumer.thread) % 32;
+  const u32 lane = opaque(consumer.thread) % 32;
   const u32 m_offset = consumer.thread / 32 * 16 + lane / 8 % 2 * 8, second_block = lane / 16 * 8;
   Floats<2> bias[2];
   if constexpr (!P::pixels_on_m) bias[0] = bias[1] = biases.of_block(panel, 0);

@@ -24,8 +24,8 @@ class Ring {
   __device__ __forceinline__ Address full() const { return full_barrier(stage_); }
   __device__ __forceinline__ void wait_until_full() const { wait_for_phase(full(), phase_); }
   __device__ __forceinline__ void wait_until_empty() const {
- if constexpr (kRefilled) wait_for_phase(empty_barrier(stage_), phase_ ^ 1);
- }
+    if constexpr (kRefilled) wait_for_phase(empty_barrier(stage_), phase_ ^ 1);
+  }
 
   // Called by every thread of a warp that has finished reading the stage.
   __device__ __forceinline__ void release(u32 stage, u32 lane) const {

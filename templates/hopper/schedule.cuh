@@ -30,7 +30,8 @@ __device__ __forceinline__ u32 share_start(int ahead) {
 // A step multiplies one stage of weights. Resident weights have a stage for every step, and are loaded only once.
 inline constexpr int kStepsPerLoad = kTapsPerLoad / P::taps_per_step;
 
-using WeightRing = Ring<P::weight_stages, P::weight_stage_bytes, 0, P::barrier_offset, P::multicast_weights, !P::resident_weights>;
+using WeightRing =
+    Ring<P::weight_stages, P::weight_stage_bytes, 0, P::barrier_offset, P::multicast_weights, !P::resident_weights>;
 
 using PixelRing = Ring<P::pixel_stages, P::pixel_stage_bytes, P::weight_stages * P::weight_stage_bytes,
                        P::barrier_offset + 16 * P::weight_stages, P::multicast_pixels, P::pixels_refilled>;

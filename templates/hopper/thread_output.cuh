@@ -19,7 +19,7 @@ class Output {
       write_panel(buffer, panel, sums, biases, consumer_);
       consumer_.sync();
       store_rows<OutputRows::kCount, smaller(P::panel_filters, P::filters), 128>(
-          output_, first_filter + panel * P::panel_filters, P::filters, unhoistable(consumer_.thread),
+          output_, first_filter + panel * P::panel_filters, P::filters, opaque(consumer_.thread),
           [&](u32 row, u32 column) { return buffer + swizzled<2 * P::panel_filters>(row, column); },
           [&](u32 row) { return rows.pixel(row); });
     }

@@ -53,45 +53,58 @@ __device__ __forceinline__ void reduce_in_turn(Loader& loader, Address stage, u3
 }
 
 // Global loads run `stages - 1` steps ahead of the multiplies, and shared-memory loads one 16-deep step ahead.
-__device__ __forceinline__ void reduce_pipelined(Loader& loader, Address shared, u32 first, u32 end, WarpSums& sums) {
-  constexpr int kAhead = P::stages > 1 ? P::stages - 1 : 1;
-#pragma unroll
-  for (int i = 0; i < kAhead; ++i) {
-    if (first + i < end) {
-      loader.start(shared + i * kStageBytes, first + i);
-      loader.finish(shared + i * kStageBytes);
-    }
-    commit_copies();
-  }
-  wait_for_copies<kAhead - 1>();
-  __syncthreads();
+class Pipeline {
+ public:
+  __device__ __forceinline__ Pipeline(Loader& loader, Address shared)
+      : loader_(loader), shared_(shared), reading_(shared), writing_(shared + kAhead * kStageBytes) {}
 
-  Address reading = shared, writing = shared + kAhead * kStageBytes;
-  Fragments next;
-  next.load(reading, 0);
+  __device__ __forceinline__ void reduce(u32 first, u32 end, WarpSums& sums) {
+    // The host sees to it that every share has at least kAhead steps.
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) {
+      loader_.start(shared_ + i * kStageBytes, first + i);
+      loader_.finish(shared_ + i * kStageBytes);
+      commit_copies();
+    }
+    wait_for_copies<kAhead - 1>();
+    __syncthreads();
+    next_.load(reading_, 0);
 #pragma unroll 1
-  for (u32 step = first; step < end; ++step) {
-    const bool more = step + kAhead < end;
+    for (u32 ahead = first + kAhead; ahead < end; ++ahead) step<true>(ahead, sums);
+#pragma unroll 1
+    for (int i = 0; i < kAhead; ++i) step<false>(end, sums);
+  }
+
+ private:
+  static constexpr int kAhead = P::stages > 1 ? P::stages - 1 : 1;
+  // With time to spare, copies are spread over the step, which keeps them out of the way of the multiplies.
+  static constexpr int kParts = P::use_async && kAhead > 1 ? P::chunk : 1;
+
+  // Multiplies one stage and, if `kLoads`, fills another with step `ahead`.
+  template <bool kLoads>
+  __device__ __forceinline__ void step(u32 ahead, WarpSums& sums) {
 #pragma unroll
     for (int k = 0; k < P::chunk; ++k) {
-      const Fragments current = next;
-      if (k + 1 < P::chunk) next.load(reading, k + 1);
-      if (k == 0) {
-        if (more) loader.start(writing, step + kAhead);
-        commit_copies();
-      }
+      const Fragments current = next_;
+      if (k + 1 < P::chunk) next_.load(reading_, k + 1);
+      if (kLoads && k < kParts) loader_.start(writing_, ahead, k, kParts);
       if (k + 1 == P::chunk) {
-        if (more) loader.finish(writing);
+        if (kLoads) loader_.finish(writing_);
+        commit_copies();
         wait_for_copies<kAhead - 1>();
         __syncthreads();
-        writing = reading;
-        reading = reading == shared + kAhead * kStageBytes ? shared : reading + kStageBytes;
-        next.load(reading, 0);
+        writing_ = reading_;
+        reading_ = reading_ == shared_ + kAhead * kStageBytes ? shared_ : reading_ + kStageBytes;
+        next_.load(reading_, 0);
       }
       current.multiply_into(sums);
     }
   }
-}
+
+  Loader& loader_;
+  Address shared_, reading_, writing_;
+  Fragments next_;
+};
 
 // Implicit GEMM with mma.sync. blockIdx.x picks the tile, and blockIdx.y the share of the reduction.
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
@@ -105,7 +118,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   WarpSums sums = {};
   wait_for_inputs();
   if constexpr (P::stages > 1) {
-    reduce_pipelined(loader, shared, first, end, sums);
+    Pipeline(loader, shared).reduce(first, end, sums);
   } else {
     reduce_in_turn(loader, shared, first, end, sums);
   }

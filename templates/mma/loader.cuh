@@ -18,21 +18,28 @@ class Loader {
     }
   }
 
-  __device__ __forceinline__ void start(Address stage, u32 step) {
+  __device__ __forceinline__ void start(Address stage, u32 step, int part = 0, int parts = 1) {
     const u32 first = step * kStageDepth;
     const auto in_depth = [&](int column) { return kDepth % kStageDepth == 0 || first + column < kDepth; };
-    pixels_.start(stage, [&](int pass, int column) {
-      // When a stage lies within one tap, the division is the same for every thread.
-      constexpr bool kOneTap = kGroupChannels % kStageDepth == 0;
-      const u32 tap = kTaps == 1 ? 0 : (kOneTap ? first : first + column) / kGroupChannels;
-      return windows_[pass].at(tensors_.input, tap, first + column - tap * kGroupChannels, in_depth(column));
-    });
+    pixels_.start(
+        stage,
+        [&](int pass, int column) {
+          // When a stage lies within one tap, the division is the same for every thread.
+          constexpr bool kOneTap = kGroupChannels % kStageDepth == 0;
+          const u32 tap = kTaps == 1 ? 0 : (kOneTap ? first : first + column) / kGroupChannels;
+          return windows_[pass].at(tensors_.input, tap, first + column - tap * kGroupChannels, in_depth(column));
+        },
+        part, parts);
     const Half* weights = tensors_.weights + ((tile_.first_filter + weights_.row(0)) * kDepth + first);
-    weights_.start(stage + kWeightsInStage, [&](int pass, int column) {
-      const bool exists =
-          kGroupFilters % kBlockFilters == 0 || tile_.first_filter + weights_.row(pass) < tile_.end_filter;
-      return Source{weights + column + pass * WeightCopy::kRowsPerPass * kDepth, exists && in_depth(column)};
-    });
+    weights_.start(
+        stage + kWeightsInStage,
+        [&](int pass, int column) {
+          const bool exists =
+              kGroupFilters % kBlockFilters == 0 || tile_.first_filter + weights_.row(pass) < tile_.end_filter;
+          return Source{as_base(weights + column) + pass * WeightCopy::kRowsPerPass * kDepth,
+                        exists && in_depth(column)};
+        },
+        part, parts);
   }
 
   __device__ __forceinline__ void finish(Address stage) {

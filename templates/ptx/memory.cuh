@@ -2,6 +2,19 @@
 
 #include "common/types.cuh"
 
+// Hides that a value never changes. Otherwise the compiler works out addresses ahead of the loop, and spills them.
+__device__ __forceinline__ u32 opaque(u32 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}
+
+// Hides how a pointer was made, so that constants added to it become immediate offsets and not new 64-bit sums.
+__device__ __forceinline__ const Half* as_base(const Half* pointer) {
+  asm("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
 template <int kCount>
 __device__ __forceinline__ Halves<kCount> load_shared(Address from) {
   Halves<kCount> value;

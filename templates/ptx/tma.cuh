@@ -70,16 +70,38 @@ __device__ __forceinline__ void load_im2col(Address to, const TensorMap* map, Ad
   }
 }
 
+__device__ __forceinline__ u64 evict_first() {
+  u64 policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
+// Only stores that need a cache policy carry one: even the neutral policy costs time.
 __device__ __forceinline__ void store_box_2d(const TensorMap* map, Address from, int x, int y) {
-  asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];" ::"l"(map), "r"(from),
-               "r"(x), "r"(y)
-               : "memory");
+  if constexpr (P::stream_output) {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%2, %3}], [%1], %4;" ::"l"(map),
+        "r"(from), "r"(x), "r"(y), "l"(evict_first())
+        : "memory");
+  } else {
+    asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];" ::"l"(map), "r"(from),
+                 "r"(x), "r"(y)
+                 : "memory");
+  }
 }
 
 __device__ __forceinline__ void store_box_4d(const TensorMap* map, Address from, int filter, int x, int y, int image) {
-  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];" ::"l"(map),
-               "r"(from), "r"(filter), "r"(x), "r"(y), "r"(image)
-               : "memory");
+  if constexpr (P::stream_output) {
+    asm volatile(
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%2, %3, %4, %5}], [%1], %6;" ::"l"(
+            map),
+        "r"(from), "r"(filter), "r"(x), "r"(y), "r"(image), "l"(evict_first())
+        : "memory");
+  } else {
+    asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];" ::"l"(map),
+                 "r"(from), "r"(filter), "r"(x), "r"(y), "r"(image)
+                 : "memory");
+  }
 }
 
 __device__ __forceinline__ void commit_stores() { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }

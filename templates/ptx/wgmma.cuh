@@ -30,12 +30,6 @@ __device__ __forceinline__ void pin(float (&sums)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
-// Hides that a value never changes. Otherwise the compiler works out addresses once for all tiles, and spills them.
-__device__ __forceinline__ u32 unhoistable(u32 value) {
-  asm volatile("" : "+r"(value));
-  return value;
-}
-
 template <int kRegisters>
 __device__ __forceinline__ void release_registers() {
   asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));

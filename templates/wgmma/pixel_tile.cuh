@@ -10,8 +10,9 @@ inline constexpr int kLoads = kTaps * kChunks;
 inline constexpr int kPixelGroupBytes = 8 * kRowBytes;
 inline constexpr int kSecondConsumerBytes = kConsumerPixels * kRowBytes;
 
+// Taps vary fastest, so that reads from DRAM are spread over the tile's time and each line is reused while it is in L2.
 __device__ __forceinline__ Slice slice_of(u32 load) {
-  return {int(load / kChunks), int(load % kChunks * P::stage_channels)};
+  return {int(load % kTaps), int(load / kTaps * P::stage_channels)};
 }
 
 __device__ __forceinline__ u32 tap_bytes(u32) { return 0; }

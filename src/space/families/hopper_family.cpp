@@ -4,8 +4,12 @@
 
 #include <algorithm>
 
+#include "space/cost.hpp"
+
 namespace convtune::hopper {
 namespace {
+
+constexpr Reason kNothingToBalance = "gives up the persistent grid, which only a long wait for DRAM repays";
 
 i64 swizzle_for(i64 row_elements) { return row_elements > 8 ? 2 * row_elements : 0; }
 
@@ -28,6 +32,9 @@ Reason waste(const Tile& tile, const Plan& plan, const Problem& problem, const D
     return "ping-pong needs two tiles for a block";
   if (tile.split_k > 1 && plan.units * tile.split_k > device.multiprocessors * tile.resident_blocks)
     return kGpuAlreadyFull;
+  if (tile.block_tiles > 0 &&
+      (tile.split_k > 1 || plan.clusters * tile.cluster() < 2 * device.multiprocessors * tile.resident_blocks))
+    return kNothingToBalance;
   if (tile.raster >= plan.units_across) return "the raster panel is as wide as the grid";
   return "";
 }
@@ -67,6 +74,9 @@ Reason WarpSpecialisedFamily::pointless(const Problem& problem, const Device& de
   if (name == "split_k" && std::get<i64>(value) > 1 && large) return kGpuAlreadyFull;
   if (name == "raster" && std::get<i64>(value) > 0 && (!large || 8 * problem.weight_elements() < device.l2_bytes))
     return kWeightsStayInL2;
+  if (name == "block_tiles" && std::get<i64>(value) > 0 &&
+      dram_cycles(problem, device) < std::max(2e4, problem.flops() / 4096 / device.multiprocessors))
+    return kNothingToBalance;
   if (name == "multicast" && value != Value("none") && problem.flops() < 2e7 * device.multiprocessors) {
     return "multicasts in a kernel too short to repay a cluster";
   }
@@ -75,7 +85,8 @@ Reason WarpSpecialisedFamily::pointless(const Problem& problem, const Device& de
     const i64 width = std::get<i64>(value);
     if (width >= 2 * channels && width > 16) return "the stage is twice as deep as the channels";
     const bool saves_padding = channels <= width || round_up(channels, width) < round_up(channels, 2 * width);
-    if (width < 64 && !saves_padding) return "a deeper stage wastes no more";
+    if (width < 64 && (!saves_padding || (width == 16 && channels > 32 && channels <= 64)))
+      return "a deeper stage wastes no more";
   }
   return "";
 }
@@ -137,9 +148,10 @@ Kernel WarpSpecialisedFamily::kernel_of(const Tile& tile, const PixelSource& sou
   if (!tile.copied) kernel.add_argument("weight_map", "const TensorMap", weight_map(tile, plan, problem));
 
   kernel.launch.grid[0] = {.per_batch = source.tiles.per_batch,
-                           .divisor = source.tiles.divisor * (tile.multicast == Multicast::weights ? 2 : 1),
+                           .divisor = source.tiles.divisor * (tile.multicast == Multicast::weights ? 2 : 1) *
+                                      std::max<i64>(1, plan.block_tiles),
                            .multiplier = plan.units_across * tile.cluster(),
-                           .limit = plan.tiles_per_block() == 1 ? 0 : plan.clusters * tile.cluster()};
+                           .limit = plan.block_tiles > 0 ? 0 : plan.clusters * tile.cluster()};
   kernel.launch.block[0] = 128 * tile.consumers() + plan.producer_threads;
   kernel.launch.cluster = tile.cluster();
   kernel.launch.shared_bytes = plan.shared_bytes;

@@ -56,8 +56,8 @@ i64 output_bytes(const Tile& tile, const Plan& plan) {
 // Keeps all of a block's weights, if that leaves the pixels a ring deep enough to hide DRAM's latency.
 bool fit_resident(Plan& plan, const Tile& tile, const PixelSource& source, i64 room) {
   const i64 clusters = plan.clusters / plan.units_across * plan.units_across;  // so that a block's filters never change
-  if (tile.x_resident == 0 || tile.multicast == Multicast::weights || tile.raster != 0 ||
-      plan.block_loads > kMostStages || clusters == 0 || ceil_div(plan.units, clusters) > plan.tiles_per_block()) {
+  if (tile.multicast == Multicast::weights || tile.raster != 0 || plan.block_loads > kMostStages || clusters == 0 ||
+      ceil_div(plan.units, clusters) > plan.tiles_per_block()) {
     return false;
   }
   const i64 stage_bytes = round_up(source.taps_per_load * tile.block_filters() * tile.row_bytes(), kSwizzlePeriod);
@@ -127,13 +127,12 @@ Tile::Tile(const Config& config)
       split_k(config.number("split_k")),
       raster(config.number("raster")),
       resident_blocks(config.number("resident_blocks")),
-      x_store(config.number_or("x_store", 1)),
-      x_resident(config.number_or("x_resident", 1)) {}
+      block_tiles(config.number("block_tiles")) {}
 
 Reason tile_refusal(const Tile& tile, const Problem& problem) {
   const auto between = [](i64 value, i64 least, i64 most) { return value >= least && value <= most; };
   if (!between(tile.m_tiles, 1, 4) || !between(tile.n, 8, 256) || tile.n % 8 != 0 || !between(tile.split_k, 1, 8) ||
-      !between(tile.raster, 0, 4096) || !between(tile.resident_blocks, 1, 4) ||
+      !between(tile.raster, 0, 4096) || !between(tile.block_tiles, 0, 4096) || !between(tile.resident_blocks, 1, 4) ||
       (tile.stage_channels != 16 && tile.stage_channels != 32 && tile.stage_channels != 64)) {
     return kOutOfRange;
   }
@@ -169,9 +168,11 @@ Plan make_plan(const Tile& tile, const PixelSource& source, const Problem& probl
       ceil_div(source.tiles.at(problem.batch), tile.multicast == Multicast::weights ? 2 : 1) * plan.units_across;
   if (plan.units > kMostBlocks / 8) return {.refusal = kTooManyBlocks};
   const i64 fitting = device.multiprocessors * tile.resident_blocks / tile.cluster();
-  plan.clusters = tile.split_k > 1 ? plan.units : std::min(plan.units, fitting);
+  plan.block_tiles = tile.split_k > 1 || plan.units <= fitting ? 1 : tile.block_tiles;
+  plan.clusters =
+      plan.block_tiles == 0 ? fitting : ceil_div(plan.units / plan.units_across, plan.block_tiles) * plan.units_across;
 
-  plan.tma_store = !tile.copied && tile.split_k == 1 && problem.filters % 8 == 0 && tile.x_store != 0;
+  plan.tma_store = !tile.copied && tile.split_k == 1 && problem.filters % 8 == 0;
   plan.panel_filters = panel_filters(tile, plan);
   plan.pixel_stage_bytes = round_up(source.stage_bytes, kSwizzlePeriod);
   const i64 bias_bytes = 4 * tile.consumers() * tile.consumer_filters();

@@ -20,7 +20,7 @@ struct Tile {
   Schedule schedule;
   Multicast multicast;
   i64 m_tiles, n, stage_channels, split_k, raster, resident_blocks;
-  i64 x_store, x_resident;
+  i64 block_tiles;  // the most that a block takes; 0 for a persistent grid
 
   i64 consumers() const { return schedule == Schedule::single ? 1 : 2; }
   i64 consumer_pixels() const { return pixels_on_m ? 64 * m_tiles : n; }
@@ -50,6 +50,7 @@ struct Plan {
   i64 filter_tiles = 0;
   i64 units = 0;  // tiles, or pairs of them with multicast
   i64 units_across = 0;
+  i64 block_tiles = 0;  // as in Tile
   i64 clusters = 0;     // in the grid
   i64 block_loads = 0;  // for each tile
 
