@@ -121,7 +121,8 @@ Kernel padding_kernel(const Problem& problem, const Problem& padded, Workspace& 
 // fills a gap in its traffic, but only delays the first loads of a kernel that the tensor cores limit.
 void plan_prefetch(Kernel& kernel, const Problem& problem, const Device& device, bool overlaps_previous_call) {
   const double tensor_us = problem.flops() / device.tensor_tflops / 1e6;
-  const bool limited_by_arithmetic = tensor_us > kShortKernelUs && tensor_us >= roofline_us(problem, device);
+  const bool limited_by_arithmetic =
+      tensor_us > kShortKernelUs && tensor_us > 1.25 * problem.least_traffic_bytes() / device.dram_gbps / 1e3;
   const i64 blocks = std::min<i64>(kernel.launch.grid[0].at(problem.batch) * kernel.launch.grid[1].at(problem.batch),
                                    device.multiprocessors);
   const i64 most = overlaps_previous_call && !limited_by_arithmetic ? blocks * kPrefetchPerBlock : 0;

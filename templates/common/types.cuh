@@ -23,7 +23,7 @@ struct alignas(kCount < 2 ? 4 : 2 * kCount) Halves {
   u32 words[(kCount + 1) / 2];
 };
 
-__host__ __device__ constexpr int ceil_div(int value, int divisor) { return (value + divisor - 1) / divisor; }
+__host__ __device__ constexpr int ceil_div(int value, int divisor) { return value / divisor + (value % divisor > 0); }
 
 __host__ __device__ constexpr int smaller(int a, int b) { return a < b ? a : b; }
 

@@ -24,23 +24,23 @@ __device__ __forceinline__ void write_panel(Address buffer, int panel, const Sum
   constexpr int kBlocks = P::pixels_on_m ? P::panel_filters / 8 : P::n / 8;
   const u32 lane = opaque(consumer.thread) % 32;
   const u32 m_offset = consumer.thread / 32 * 16 + lane / 8 % 2 * 8, second_block = lane / 16 * 8;
-  Floats<2> bias[2];
-  if constexpr (!P::pixels_on_m) bias[0] = bias[1] = biases.of_block(panel, 0);
+  // All loads come first, because none may move ahead of a store.
+  Floats<2> bias[P::pixels_on_m ? kBlocks : 1];
+#pragma unroll
+  for (int block = 0; block < (P::pixels_on_m ? smaller(kBlocks, P::n / 8 - panel * kBlocks) : 1); ++block) {
+    bias[block] = biases.of_block(panel, panel * kBlocks + block);
+  }
 #pragma unroll
   for (int block = 0; block < kBlocks; block += 2) {
     const int j = (P::pixels_on_m ? panel * kBlocks : 0) + block;
     if (j >= P::n / 8) break;
     const bool both = block + 1 < kBlocks && j + 1 < P::n / 8;
-    if constexpr (P::pixels_on_m) {
-      bias[0] = biases.of_block(0, j);
-      if (both) bias[1] = biases.of_block(0, j + 1);
-    }
 #pragma unroll
     for (int i = 0; i < (P::pixels_on_m ? P::m_tiles : 1); ++i) {
       const float* first = sums[P::pixels_on_m ? i : panel] + 4 * j;
       u32 pairs[4];
-      finish_block(first, bias[0], pairs);
-      if (both) finish_block(first + 4, bias[1], pairs + 2);
+      finish_block(first, bias[P::pixels_on_m ? block : 0], pairs);
+      if (both) finish_block(first + 4, bias[P::pixels_on_m ? block + 1 : 0], pairs + 2);
       const u32 n_offset = 8 * block + (both ? second_block : 0);
       const u32 slot = (P::pixels_on_m ? 64 * i + m_offset : n_offset) + lane % 8;
       const Address to =

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/column_walk.cuh"
 #include "ptx/async_copy.cuh"
 #include "stem/slices.cuh"
 
@@ -11,25 +12,38 @@ __device__ __forceinline__ void copy_clipped(Address to, const Half* tensor, Ind
   copy_async<8>(to, tensor + offset, 2 * count);
 }
 
+inline constexpr int kRowValues = P::width * P::channels;
+
+// How far into its 16-byte vector the row that is `row` below `corner` starts.
+__device__ __forceinline__ u32 misalignment(Place corner, u32 row) {
+  return (u32(input_offset(corner)) + row * (kRowValues % 8)) % 8;
+}
+
 // Input rows arrive as they lie in memory, in aligned vectors: raw is [patch_height][raw_vectors][8].
 __device__ __forceinline__ void request_rows(Address raw, const Half* input, Place corner) {
-  constexpr Index kInputSize = Index(P::batch) * P::height * P::width * P::channels;
-#pragma unroll 4
-  for (u32 slot = threadIdx.x; slot < P::patch_height * P::raw_vectors; slot += 128) {
-    const int y = corner.y + slot / P::raw_vectors;
-    const Index offset = (input_offset({corner.image, y, corner.x}) & ~Index(7)) + slot % P::raw_vectors * 8;
-    copy_clipped<kInputSize>(raw + 16 * slot, input, offset, within(y, P::height) && offset >= 0);
-  }
+  walk_columns<P::patch_height, P::raw_vectors, 128>(threadIdx.x, [&](u32 vector, u32 first_row) {
+    const Index first = input_offset(corner) + Index(first_row) * kRowValues + Index(8 * vector);
+    return [=](int step) {
+      const u32 row = first_row + step;
+      const Index offset = first + Index(step) * kRowValues - Index(misalignment(corner, row));
+      copy_clipped<Index(P::batch) * P::height * kRowValues>(raw + 16 * (row * P::raw_vectors + vector), input, offset,
+                                                             within(corner.y + row, P::height) && offset >= 0);
+    };
+  });
   commit_copies();
 }
 
-__device__ __forceinline__ Halves<8> first_halves(Halves<8> values, int count) {
+// Ones for the first `count` of eight values that lie inside the image. `first` is their place in the input row.
+__device__ __forceinline__ Halves<8> mask_of(int first, int count) {
+  Halves<8> mask = {};
 #pragma unroll
-  for (int i = 0; i < 4; ++i) values.words[i] &= 2 * i + 1 < count ? ~0u : 2 * i < count ? 0xFFFF : 0;
-  return values;
+  for (int i = 0; i < 8; ++i) {
+    if (i < count && (!P::padded || within(first + i, kRowValues))) mask.words[i / 2] |= 0xFFFFu << i % 2 * 16;
+  }
+  return mask;
 }
 
-// The first `count` of eight halves from any even address; the rest are zero.
+// Eight halves from any even address, of which only the first `count` are read.
 __device__ __forceinline__ Halves<8> gather(Address from, int count) {
   u32 words[5];
 #pragma unroll
@@ -37,40 +51,35 @@ __device__ __forceinline__ Halves<8> gather(Address from, int count) {
   Halves<8> values;
 #pragma unroll
   for (int i = 0; i < 4; ++i) values.words[i] = __funnelshift_r(words[i], words[i + 1], from % 4 * 8);
-  return first_halves(values, count);
+  return values;
 }
 
-// Zeroes the values that lie left or right of the image. `first` is the first one's place in its row.
-__device__ __forceinline__ void apply_padding(Halves<8>& values, int first) {
-  constexpr int kRowValues = P::width * P::channels;
-  if (!P::padded || (first >= 0 && first + 8 <= kRowValues)) return;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    if (!within(first + i, kRowValues)) values.words[i / 2] &= i % 2 == 0 ? 0xFFFF0000 : 0xFFFF;
-  }
-}
-
-// Spreads the raw rows over the planes.
+// Spreads the raw rows over the planes, with zeros for the padding left and right.
 __device__ __forceinline__ void repack_rows(Address patch, Address raw, Place corner) {
-#pragma unroll 2
-  for (u32 slot = threadIdx.x; slot < P::patch_height * P::plane_pixels; slot += 128) {
-    const u32 row = slot / P::plane_pixels, pixel = slot % P::plane_pixels;
-    const u32 misalignment = input_offset({corner.image, corner.y + int(row), corner.x}) & 7;
-    const Address run = raw + 16 * P::raw_vectors * row + 2 * (misalignment + pixel * kStep);
-    Halves<8> values[P::planes];
+  walk_columns<P::patch_height, P::plane_pixels, 128>(threadIdx.x, [&](u32 pixel, u32 first_row) {
+    struct {
+      Halves<8> of[P::planes];
+    } masks;
 #pragma unroll
     for (int plane = 0; plane < P::planes; ++plane) {
       const Slice slice = plane_slice(plane);
-      const int part = slice.offset % kSpan;
-      if (part / 8 < plane) {
-        values[plane] = first_halves(values[part / 8], slice.count);
-      } else {
-        values[plane] = gather(run + 2 * part, slice.count);
-        apply_padding(values[plane], corner.x * P::channels + int(pixel) * kStep + part);
-      }
-      store_shared<8>(patch + row * kPatchRowBytes + plane * kPlaneBytes + 16 * pixel, values[plane]);
+      masks.of[plane] = mask_of(corner.x * P::channels + int(pixel) * kStep + slice.offset % kSpan, slice.count);
     }
-  }
+    return [=](int step) {
+      const u32 row = first_row + step;
+      const Address run = raw + 16 * P::raw_vectors * row + 2 * (misalignment(corner, row) + pixel * kStep);
+      Halves<8> values[P::planes];
+#pragma unroll
+      for (int plane = 0; plane < P::planes; ++plane) {
+        const Slice slice = plane_slice(plane);
+        const int part = slice.offset % kSpan;
+        values[plane] = part / 8 < plane ? values[part / 8] : gather(run + 2 * part, slice.count);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) values[plane].words[i] &= masks.of[plane].words[i];
+        store_shared<8>(patch + row * kPatchRowBytes + plane * kPlaneBytes + 16 * pixel, values[plane]);
+      }
+    };
+  });
 }
 
 // A thread's share of 64 filters, as wgmma's register operand.
