@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <numeric>
 #include <set>
 #include <string_view>
 #include <utility>
@@ -10,8 +11,9 @@
 namespace convtune {
 namespace {
 
-// Predictions rank one family's configurations better than they rank families, so any family this near gets its share.
-constexpr double kCompetitiveRatio = 2;
+// Predictions rank one family's configurations better than they rank families, so any family this near gets a few.
+constexpr double kCompetitiveRatio = 1.4;
+constexpr size_t kFewestForCompetitors = 3;
 constexpr size_t kLeaders = 3;
 constexpr double kLeaderRatio = 1.15;
 // Refining starts with one part in this many of the first round pending, so that the compilers do not stand idle.
@@ -29,10 +31,10 @@ size_t differing_parameters(const Config& one, const Config& other) {
 Quotas measuring_quotas(i64 topk) {
   const auto share = [&](i64 of_32) { return static_cast<size_t>(ceil_div(topk * of_32, 32)); };
   return {.any = share(32),
-          .plain = share(6),
+          .plain = share(5),
           .portable = share(2),
-          .any_neighbours = share(12),
-          .plain_neighbours = share(4)};
+          .any_neighbours = share(18),
+          .plain_neighbours = share(3)};
 }
 
 Quotas offline_quotas() { return {.any = 2, .plain = 2, .portable = 1}; }
@@ -51,7 +53,11 @@ void ModelStrategy::choose_first_round() {
 
   take_in_turn(family_queues(Tier::plain, kCompetitiveRatio), quotas_.plain);
   take_in_turn(family_queues(Tier::portable, kCompetitiveRatio), quotas_.portable);
-  take_in_turn(family_queues(Tier::any, kCompetitiveRatio), quotas_.any);
+  const std::vector<Queue> competitors = family_queues(Tier::any, kCompetitiveRatio);
+  take_in_turn(competitors, std::min(quotas_.any, kFewestForCompetitors * competitors.size()));
+  Queue everything(candidates_.size());
+  std::iota(everything.begin(), everything.end(), 0);
+  take_in_turn({everything}, quotas_.any);
 }
 
 std::vector<size_t> ModelStrategy::propose(const std::vector<Timing>& timings, size_t pending) {

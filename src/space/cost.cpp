@@ -43,7 +43,7 @@ double dram_cycles(const Problem& problem, const Device& device) {
 
 double mma_sync_rate(const Device& device) {
   const double peak = device.tensor_tflops * 1e3 / 2 / device.clock_ghz / device.multiprocessors;
-  return device.hardware_arch == 90 ? 0.75 * peak : peak;  // Hopper keeps its full rate for wgmma
+  return device.hardware_arch == 90 ? 0.92 * peak : peak;  // Hopper keeps its full rate for wgmma
 }
 
 double kernel_us(const Device& device, double cycles) { return kLaunchUs + cycles / device.clock_ghz / 1e3; }

@@ -9,8 +9,10 @@
 namespace convtune {
 
 inline constexpr double kMemoryLatency = 1000;
-inline constexpr double kSharedBytesPerCycle = 128;
+
 inline constexpr double kL2BytesPerCycle = 48;  // for one multiprocessor
+
+inline constexpr double kDependentLaunchSavesUs = 0.7;
 
 constexpr double real(i64 value) { return static_cast<double>(value); }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "space/cost.hpp"
 #include "space/lowering.hpp"
 #include "space/parameters.hpp"
 #include "support/error.hpp"
@@ -17,7 +18,6 @@ namespace {
 // Parameters that every family has, and that the generator sets.
 const std::vector<std::string> kCommonParameters = {"dependent_launch", "fold_patches", "pad_channels"};
 
-constexpr double kDependentLaunchSavesUs = 0.7;
 constexpr Reason kNotPlain = "is not plain";
 constexpr Reason kPredictedSlow = "is predicted slower than enough others of its family";
 
@@ -100,10 +100,11 @@ class Listing {
 
   void list(const std::vector<Parameter>& parameters) {
     for (const Lowering& lowering : lowerings_of(problem_)) {
-      if (!allowed("fold_patches", lowering.fold_patches ? 1 : 0) || !allowed("pad_channels", lowering.pad_channels))
-        continue;
       const Problem core = lowering.core_problem(problem_);
       Reason misfit = family_.runs_on(device_) ? family_.misfit(core) : "needs another GPU architecture";
+      if (!allowed("fold_patches", lowering.fold_patches ? 1 : 0) || !allowed("pad_channels", lowering.pad_channels)) {
+        misfit = "does not have the fold_patches or pad_channels that was asked for";
+      }
       if (misfit.empty() && options_.plain_only && lowering.pad_channels != 0) misfit = kNotPlain;
       if (!misfit.empty()) {
         rejected_[misfit] += combinations(parameters);

@@ -29,7 +29,7 @@ struct SpaceOptions {
   bool plain_only = false;
   bool dependent_launch = true;  // where the device has it
   Config pinned;                 // only families with all of these parameters are listed
-  std::size_t shortlist = 128;   // the best-predicted configurations that a family keeps, extended and again plain
+  std::size_t shortlist = 160;   // the best-predicted configurations that a family keeps, extended and again plain
 };
 
 struct Space {

@@ -21,6 +21,8 @@ class PixelFeed {
     arrive_after_copies(full);
   }
 
+  __device__ __forceinline__ void prefetch(Slice) const {}  // only TMA can prefetch a box
+
  private:
   const Half* input_;
   u32 thread_;

@@ -18,6 +18,10 @@ class PixelFeed {
     load_box_4d(stage, map_, full, first_channel_ + slice.channel, corner_.x, corner_.y, corner_.image);
   }
 
+  __device__ __forceinline__ void prefetch(Slice slice) const {
+    prefetch_box_4d(map_, first_channel_ + slice.channel, corner_.x, corner_.y, corner_.image);
+  }
+
  private:
   const TensorMap* map_;
   Place corner_;

@@ -23,6 +23,8 @@ class WeightFeed {
     arrive_after_copies(full);
   }
 
+  __device__ __forceinline__ void prefetch(int, Slice) const {}  // only TMA can prefetch a box
+
  private:
   using Copy = TileCopy<kBlockFilters, P::stage_channels, 128, P::vector, true>;
 

@@ -6,6 +6,26 @@
 #include "ptx/async_copy.cuh"
 #include "ptx/wgmma.cuh"
 
+// While the previous kernel ends, asks L2 for the first stages of a tensor that `prefetch_inputs` leaves alone. Blocks
+// that want the same stage take turns at asking.
+template <bool kFeedsPixels, bool kFeedsWeights>
+__device__ __forceinline__ void prefetch_first_stages(const PixelFeed& pixels, const WeightFeed& weights,
+                                                      const Work& work) {
+  if (blockIdx.x >= P::prefetching_blocks) return;
+  const u32 down = first_unit() / kUnitsAcross, across = first_unit() % kUnitsAcross;
+#pragma unroll
+  for (u32 stage = 0; stage < 2; ++stage) {
+    const u32 load = share_start(0) + stage, weight_load = share_start(0) + stage / kStepsPerLoad;
+    if (kFeedsPixels && P::prefetch_input_bytes == 0 && stage % kUnitsAcross == across && load < share_start(1)) {
+      pixels.prefetch(slice_of(load));
+    }
+    if (kFeedsWeights && P::prefetch_weight_bytes == 0 && stage % kUnitsDown == down && weight_load < share_start(1)) {
+      const Slice slice = slice_of(weight_load);
+      weights.prefetch(work.first_filter, {slice.tap + int(stage % kStepsPerLoad), slice.channel});
+    }
+  }
+}
+
 // Keeps one ring or both full.
 template <bool kFeedsPixels, bool kFeedsWeights>
 __device__ __forceinline__ void produce(const Tensors& tensors, Address shared, u32 thread) {
@@ -16,6 +36,7 @@ __device__ __forceinline__ void produce(const Tensors& tensors, Address shared, 
   u32 unit = first_unit();
   Work work = work_of(unit);
   if constexpr (kFeedsPixels) pixel_feed.aim(work);
+  if constexpr (P::dependent_launch) prefetch_first_stages<kFeedsPixels, kFeedsWeights>(pixel_feed, weight_feed, work);
   wait_for_inputs();
 
   while (true) {

@@ -70,6 +70,28 @@ __device__ __forceinline__ void load_im2col(Address to, const TensorMap* map, Ad
   }
 }
 
+__device__ __forceinline__ void prefetch_box_2d(const TensorMap* map, int x, int y) {
+  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(map), "r"(x), "r"(y) : "memory");
+}
+
+__device__ __forceinline__ void prefetch_box_3d(const TensorMap* map, int x, int y, int z) {
+  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(map), "r"(x), "r"(y), "r"(z)
+               : "memory");
+}
+
+__device__ __forceinline__ void prefetch_box_4d(const TensorMap* map, int channel, int x, int y, int image) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(map), "r"(channel), "r"(x),
+               "r"(y), "r"(image)
+               : "memory");
+}
+
+__device__ __forceinline__ void prefetch_im2col(const TensorMap* map, int channel, int x, int y, int image,
+                                                int offset_x, int offset_y) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global.im2col [%0, {%1, %2, %3, %4}], {%5, %6};" ::"l"(map),
+               "r"(channel), "r"(x), "r"(y), "r"(image), "h"(short(offset_x)), "h"(short(offset_y))
+               : "memory");
+}
+
 __device__ __forceinline__ u64 evict_first() {
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));

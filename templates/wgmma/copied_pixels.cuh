@@ -24,6 +24,8 @@ class PixelFeed {
     arrive_after_copies(full);
   }
 
+  __device__ __forceinline__ void prefetch(Slice) const {}  // only TMA can prefetch a box
+
  private:
   using Copy = TileCopy<kBlockPixels, P::stage_channels, 128, P::vector, true>;
 

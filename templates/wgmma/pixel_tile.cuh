@@ -11,11 +11,8 @@ inline constexpr int kPixelGroupBytes = 8 * kRowBytes;
 inline constexpr int kSecondConsumerBytes = kConsumerPixels * kRowBytes;
 
 // Taps vary fastest, so that reads from DRAM are spread over the tile's time and each line is reused while it is in L2.
-// Not so where pixels lie a large power of two apart: all blocks would then crowd the same few slices of L2 for long.
 __device__ __forceinline__ Slice slice_of(u32 load) {
-  constexpr bool kTapsFastest = P::channels % 1024 != 0;
-  return {int(kTapsFastest ? load % kTaps : load / kChunks),
-          int((kTapsFastest ? load / kTaps : load % kChunks) * P::stage_channels)};
+  return {int(load % kTaps), int(load / kTaps * P::stage_channels)};
 }
 
 __device__ __forceinline__ u32 tap_bytes(u32) { return 0; }

@@ -21,13 +21,27 @@ class PixelFeed {
     if constexpr (P::input_is_matrix) {
       load_box_2d<P::multicast_pixels>(to, map_, full, channel, first_pixel_);
     } else {
-      load_im2col<P::multicast_pixels>(to, map_, full, channel, corner_.x, corner_.y, corner_.image,
-                                       u32(slice.tap) % P::filter_width * P::dilation_x,
-                                       u32(slice.tap) / P::filter_width * P::dilation_y);
+      load_im2col<P::multicast_pixels>(to, map_, full, channel, corner_.x, corner_.y, corner_.image, offset_x(slice),
+                                       offset_y(slice));
+    }
+  }
+
+  __device__ __forceinline__ void prefetch(Slice slice) const {
+    const int channel = first_channel_ + slice.channel;
+    if constexpr (P::input_is_matrix) {
+      prefetch_box_2d(map_, channel, first_pixel_);
+    } else {
+      prefetch_im2col(map_, channel, corner_.x, corner_.y, corner_.image, offset_x(slice), offset_y(slice));
     }
   }
 
  private:
+  __device__ __forceinline__ static int offset_x(Slice slice) {
+    return u32(slice.tap) % P::filter_width * P::dilation_x;
+  }
+  __device__ __forceinline__ static int offset_y(Slice slice) {
+    return u32(slice.tap) / P::filter_width * P::dilation_y;
+  }
   __device__ __forceinline__ static int first_row() {
     return P::multicast_pixels ? cluster_rank() * (kBlockPixels / 2) : 0;
   }

@@ -77,7 +77,8 @@ TEST(GpuSample, RandomConfigurationsCoverEveryVariant) {
                    "schedule=split_filters", "schedule=split_pixels", "ping-pong over several tiles", "multicast=none",
                    "multicast=weights", "stage_channels=16", "stage_channels=32", "stage_channels=64",
                    "resident weights", "streamed weights"});
-  coverage.expect({"wgmma", "halo", "stem"}, {"persistent", "block_tiles"});
+  coverage.expect({"wgmma", "halo"}, {"persistent", "block_tiles"});
+  coverage.expect({"stem"}, {"persistent"});
   coverage.expect({"wgmma"}, {"multicast=pixels", "fold_patches"});
   coverage.expect({"halo"}, {"strips", "wide tiles"});
   coverage.expect({"mma"}, {"use_async=0", "use_async=1", "fold_patches"});

@@ -116,7 +116,7 @@ Specimens tiny_variants(const Device& device) {
       {layer("1,3,12,20,19,4,4,0"), "mma", "fold_patches=1,pad_channels=16,split_k=2"},
       {layer("1,22,9,11,22,3,2,1", {.groups = "22"}), "depthwise", ""},
       {layer("1,32,7,9,32,3,1,1", {.groups = "2"}), "grouped", ""},
-      {layer("1,3,21,23,20,7,2,3"), "stem", "tile_rows=2,resident_blocks=1,block_tiles=0"},
+      {layer("1,3,21,23,20,7,2,3"), "stem", "tile_rows=2,resident_blocks=1"},
       {dense, "wgmma", alone + "feed=tma,schedule=pingpong"},
       {dense, "wgmma", alone + "feed=copy,schedule=split_pixels,dependent_launch=0"},
       {layer("1,72,5,7,120,1,1,0"), "wgmma", small_tile + "feed=tma,schedule=single,multicast=pixels"},

@@ -16,7 +16,7 @@ using testing::IsEmpty;
 // 0-19 "fast", 20-39 "near", 40-59 "plain" (from 50 within 48 KiB), 60-79 "far".
 std::vector<Candidate> made_up_space() {
   std::vector<Candidate> candidates;
-  for (const auto& [family, best_us] : {std::pair("fast", 10), {"near", 15}, {"plain", 30}, {"far", 90}}) {
+  for (const auto& [family, best_us] : {std::pair("fast", 10), {"near", 13}, {"plain", 30}, {"far", 90}}) {
     for (i64 i = 0; i < 20; ++i) {
       Config config;
       config.set("row", i / 5);
@@ -28,10 +28,10 @@ std::vector<Candidate> made_up_space() {
   return candidates;
 }
 
-TEST(ModelStrategy, StartsWithTheBestOfEachTierAndFamilyThenSharesFairly) {
+TEST(ModelStrategy, StartsWithTheBestOfEachTierAndFamilyThenFollowsThePrediction) {
   const std::vector<Candidate> space = made_up_space();
   ModelStrategy strategy(space, {.any = 6, .plain = 2, .portable = 2});
-  EXPECT_THAT(strategy.propose({}, 0), ElementsAre(0, 40, 50, 20, 60, 41, 51, 1, 21, 2, 22));
+  EXPECT_THAT(strategy.propose({}, 0), ElementsAre(0, 40, 50, 20, 60, 41, 51, 1, 21, 2, 22, 3, 4, 5));
   EXPECT_THAT(strategy.propose({}, 0), IsEmpty());
 }
 

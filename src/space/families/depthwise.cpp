@@ -83,6 +83,7 @@ class DepthwiseFamily final : public Family {
     if (problem.group_channels() != 1 || problem.group_filters() != 1)
       return "needs one channel and one filter in each group";
     if (problem.channels % 2 != 0) return "needs an even number of channels";
+    if (std::max(problem.height().stride, problem.width().stride) > 128) return "the stride is more than 128 pixels";
     return std::max(problem.height().reach(), problem.width().reach()) > 128 ? "the filter spans more than 128 pixels"
                                                                              : "";
   }

@@ -49,6 +49,9 @@ class GroupedFamily final : public Family {
         problem.channels % 16 != 0) {
       return "needs groups of 2, 4, 8, 16 or 32 channels with as many filters, and a multiple of 16 in all";
     }
+    if (std::max({problem.height().stride, problem.width().stride, problem.height().reach(), problem.width().reach()}) >
+        128)
+      return "the stride or the filter spans more than 128 pixels";
     return weight_registers(problem) > 200 ? "the filters do not fit in registers" : "";
   }
 

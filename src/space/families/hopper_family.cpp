@@ -35,6 +35,8 @@ Reason waste(const Tile& tile, const Plan& plan, const Problem& problem, const D
   if (tile.block_tiles > 0 &&
       (tile.split_k > 1 || plan.clusters * tile.cluster() < 2 * device.multiprocessors * tile.resident_blocks))
     return kNothingToBalance;
+  if (tile.resident_blocks > 1 && plan.units * tile.cluster() <= device.multiprocessors)
+    return "leaves room for a second block that never comes";
   if (tile.raster >= plan.units_across) return "the raster panel is as wide as the grid";
   return "";
 }
@@ -132,7 +134,7 @@ Kernel WarpSpecialisedFamily::kernel_of(const Tile& tile, const PixelSource& sou
       {"taps_per_step", plan.taps_per_step},
       {"weight_stages", plan.weight_stages},
       {"weight_stage_bytes", plan.weight_stage_bytes},
-      {"pixels_refilled", plan.pixel_stages < plan.block_loads * plan.tiles_per_block()},
+      {"pixels_refilled", plan.pixels_refilled()},
       {"pixel_stages", plan.pixel_stages},
       {"pixel_stage_bytes", plan.pixel_stage_bytes},
       {"panel_filters", plan.panel_filters},

@@ -68,6 +68,7 @@ struct Plan {
   i64 output_offset = 0, bias_offset = 0, barrier_offset = 0, inbox_barrier_offset = 0, shared_bytes = 0;
 
   i64 tiles_per_block() const { return ceil_div(units, clusters); }
+  bool pixels_refilled() const { return pixel_stages < block_loads * tiles_per_block(); }
 };
 
 // What rules a tile out before its pixel source is known.

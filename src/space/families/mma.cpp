@@ -92,30 +92,31 @@ Reason waste(const Tiling& tiling, const Problem& problem, const Device& device)
   return fills_gpu ? kGpuAlreadyFull : "";
 }
 
+// The numbers are cycles or ratios, fitted to kernels timed on an H100.
 double predict_us(const Tiling& tiling, const Problem& problem, const Device& device) {
   const i64 blocks = ceil_div(tiling.pixel_tiles() * tiling.filter_tiles() * tiling.split_k, device.multiprocessors);
-  const double together = real(std::min(blocks, tiling.resident(device)));
-  const double warps = real(tiling.threads() / 32);
+  const i64 resident = tiling.resident(device);
+  const double warps = real(tiling.threads()) / 32;
   const double steps = real(tiling.block_steps());
   const double outputs = real(tiling.block_pixels() * tiling.block_filters());
 
-  // For one step of one block.
-  const double multiplies =
-      outputs * real(16 * tiling.chunk) / mma_sync_rate(device) * std::max(1.0, 5 / (warps * together));
-  const double copies = real(tiling.copies_per_thread()) * warps;
-  const double fragment_bytes = warps * real(tiling.chunk * (tiling.row_tiles + tiling.column_tiles)) * 512;
-  const double shared = fragment_bytes / kSharedBytesPerCycle + copies * (tiling.async() ? 6 : 10);
-  const double l2 = 2 * real(tiling.stage_elements()) / kL2BytesPerCycle * (tiling.chunk == 1 ? 1.5 : 1);
-  const double ahead = tiling.stages() == 1 ? 0.7 : tiling.async() ? real(tiling.stages() - 1) : 1;
-  const double step_latency = 40 + overlapped({0.7 * kMemoryLatency / ahead, multiplies});
+  // For one step of one block. Fewer than four warps leave tensor cores idle.
+  const double idle = std::max(1.0, 4 / (warps * real(std::min(blocks, resident))));
+  const double multiplies = outputs * real(16 * tiling.chunk) / mma_sync_rate(device) * idle;
+  const double fragments = real(tiling.chunk * (tiling.row_tiles + tiling.column_tiles));
+  const double shared = warps * (2.2 * fragments + real(tiling.copies_per_thread()) * (tiling.async() ? 7 : 12));
+  const double l2 = 2 * real(tiling.stage_elements()) / kL2BytesPerCycle * (0.9 + 0.37 / real(tiling.chunk));
+  const double ahead = tiling.stages() == 1                    ? 0.4
+                       : tiling.async() && tiling.stages() > 2 ? real(tiling.stages() - 1)
+                                                               : 0.8;
+  const double step_latency = 160 + overlapped({kMemoryLatency / ahead, multiplies});
 
-  const double epilogue = outputs / 4 / real(vector_width(problem.group_filters()));
-  const double busy = real(blocks) * (steps * overlapped({multiplies, shared, l2}) + epilogue / 2);
-  const double waiting =
-      real(ceil_div(blocks, tiling.resident(device))) * (2 * kMemoryLatency + epilogue + steps * step_latency);
-  const double us = kernel_us(device, overlapped({busy, waiting, dram_cycles(problem, device)}));
-  const double partial_bytes = real(4 * tiling.split_k * problem.output_elements());
-  return tiling.split_k == 1 ? us : us + streaming_us(device, partial_bytes) - 0.7;
+  const double epilogue = 1.5 * outputs / real(vector_width(problem.group_filters()));
+  const double busy = real(blocks) * (steps * (overlapped({multiplies, shared, l2}) + 0.05 * shared) + 0.65 * epilogue);
+  const double waiting = real(ceil_div(blocks, resident)) * (kMemoryLatency + epilogue + steps * step_latency);
+  const double us = kernel_us(device, overlapped({busy, waiting, 1.02 * dram_cycles(problem, device)}));
+  if (tiling.split_k == 1) return us;
+  return us + streaming_us(device, real(4 * tiling.split_k * problem.output_elements())) - kDependentLaunchSavesUs;
 }
 
 class MmaFamily final : public Family {

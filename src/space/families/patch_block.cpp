@@ -27,9 +27,11 @@ double PatchBlock::predict_us(const Problem& problem, const Device& device, cons
   const double copying =
       real(patch_pixels() * channels / vector_width(problem.channels)) / 32 * 3 + real(footprint.threads);
   const double alone = (work + copying) * std::max(1.0, 256 / real(footprint.threads));
+  // Under 16 channels, a block uses only part of each 32-byte sector.
   const bool whole_lines = channels >= problem.channels || (channels % 64 == 0 && problem.channels % 64 == 0);
   const double l2 = real(2 * (patch_pixels() + rows * columns) * channels) / kL2BytesPerCycle;
-  const double memory = dram_cycles(problem, device) * (whole_lines ? 1 : 1 + 3 / real(channels));
+  const double memory =
+      dram_cycles(problem, device) * (whole_lines ? 1 : 1 + 3 / real(channels) + (channels < 16 ? 1.5 : 0));
   const double waiting = real(ceil_div(blocks, resident)) * (2 * kMemoryLatency + alone + l2);
   return kernel_us(device,
                    kMemoryLatency + overlapped({real(blocks) * (work + copying), real(blocks) * l2, waiting, memory}));

@@ -30,8 +30,7 @@ struct Tiling {
       : slices(problem),
         n(config.number("n")),
         rows(config.number("tile_rows")),
-        resident(config.number("resident_blocks")),
-        block_tiles(config.number("block_tiles")) {
+        resident(config.number("resident_blocks")) {
     if (!in_range()) return;
     patch_height = patch_extent(problem.height(), rows);
     plane_pixels = n + slices.last_shift;
@@ -45,8 +44,7 @@ struct Tiling {
   }
 
   bool in_range() const {
-    return n >= 16 && n <= 256 && n % 16 == 0 && rows >= 1 && rows <= 64 && resident >= 1 && resident <= 16 &&
-           block_tiles >= 0 && block_tiles <= 4096;
+    return n >= 16 && n <= 256 && n % 16 == 0 && rows >= 1 && rows <= 64 && resident >= 1 && resident <= 16;
   }
   i64 registers() const { return 4 * slices.products + n / 2 + 40; }
   i64 most_blocks(const Device& device) const {
@@ -55,7 +53,7 @@ struct Tiling {
 
   Slices slices;
   i64 n, rows, resident;
-  i64 block_tiles;  // the most that a block takes; 0 for a persistent grid
+
   i64 patch_height = 0, plane_pixels = 0, raw_vectors = 0, zeros_offset = 0, shared_bytes = 0, image_tiles = 0,
       filter_tiles = 0;
 };
@@ -108,8 +106,8 @@ class StemFamily final : public Family {
     if (tiling.shared_bytes > device.shared_per_block) return {.refusal = kTooMuchShared};
     if (tiling.registers() > register_limit(kThreads, tiling.resident)) return {.refusal = kTooManyRegisters};
     const bool fit = resident_blocks(device, {kThreads, tiling.registers(), tiling.shared_bytes}) >= tiling.resident;
-    const bool needed = problem.batch * tiling.image_tiles * tiling.filter_tiles >
-                        device.multiprocessors * (tiling.resident * std::max<i64>(1, 2 * tiling.block_tiles) - 1);
+    const bool needed =
+        problem.batch * tiling.image_tiles * tiling.filter_tiles > device.multiprocessors * (tiling.resident - 1);
     return {.waste = fit && needed ? "" : "fewer blocks share a multiprocessor than it plans for",
             .predicted_us = predict_us(tiling, problem, device),
             .shared_bytes = tiling.shared_bytes};
@@ -128,9 +126,7 @@ class StemFamily final : public Family {
                           {"zeros_offset", tiling.zeros_offset}});
     add_operands(kernel, problem);
     add_output(kernel);
-    kernel.launch.grid[0] = tiling.block_tiles > 0
-                                ? Size{.per_batch = tiling.image_tiles, .divisor = tiling.block_tiles}
-                                : Size{.per_batch = tiling.image_tiles, .limit = tiling.most_blocks(device)};
+    kernel.launch.grid[0] = {.per_batch = tiling.image_tiles, .limit = tiling.most_blocks(device)};
     kernel.launch.grid[1] = {tiling.filter_tiles};
     kernel.launch.block[0] = kThreads;
     kernel.launch.shared_bytes = tiling.shared_bytes;
