@@ -11,14 +11,12 @@ class Output {
   __device__ __forceinline__ Output(const Tensors& tensors, const Consumer& consumer)
       : output_(tensors.output), consumer_(consumer) {
     static_assert(P::output_offset + P::consumers * P::split_k * kShare * kBlockBytes <= P::bias_offset);
-    if (consumer.thread == 0) {
-      init_barrier(barrier(), 1);
-      arrive_expecting(barrier(), owned_blocks() * P::split_k * kBlockBytes);
-    }
+    if (consumer.thread == 0) init_barrier(barrier(), 1);
   }
 
   __device__ __forceinline__ void write(const Sums& sums, const BiasTable& biases, const OutputRows& rows,
                                         int first_filter) {
+    if (consumer_.thread == 0) arrive_expecting(barrier(), owned_blocks() * P::split_k * kBlockBytes);
     if constexpr (P::output_over_rings) cluster_sync();
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {

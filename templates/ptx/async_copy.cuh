@@ -2,24 +2,17 @@
 
 #include "ptx/memory.cuh"
 
-// Starts copying `kCount` halves. Only the first `bytes_read` are read; the rest become zero.
+// Copies `kCount` halves, or writes zeros unless `valid`: asynchronously where the GPU can.
 template <int kCount>
-__device__ __forceinline__ void copy_async(Address to, const Half* from, int bytes_read) {
-  if constexpr (kCount == 8) {
+__device__ __forceinline__ void copy_or_zero(Address to, const Half* from, bool valid) {
+  const int bytes_read = valid ? 2 * kCount : 0;
+  if constexpr (P::arch < 80 || kCount == 1) {
+    store_shared<kCount>(to, valid ? load_global<kCount>(from) : Halves<kCount>{});
+  } else if constexpr (kCount == 8) {
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes_read));
   } else {
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(2 * kCount),
                  "r"(bytes_read));
-  }
-}
-
-// Copies `kCount` halves, or writes zeros unless `valid`: asynchronously where the GPU can.
-template <int kCount>
-__device__ __forceinline__ void copy_or_zero(Address to, const Half* from, bool valid) {
-  if constexpr (P::arch >= 80 && kCount > 1) {
-    copy_async<kCount>(to, from, valid ? 2 * kCount : 0);
-  } else {
-    store_shared<kCount>(to, valid ? load_global<kCount>(from) : Halves<kCount>{});
   }
 }
 

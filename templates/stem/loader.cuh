@@ -7,9 +7,15 @@
 // Starts copying the 16-byte vector at `offset` of a tensor of `kSize` halves, with zeros past its end.
 template <Index kSize>
 __device__ __forceinline__ void copy_clipped(Address to, const Half* tensor, Index offset, bool wanted) {
-  const Index left = kSize - offset;
-  const int count = !wanted || left <= 0 ? 0 : kSize % 8 == 0 || left > 8 ? 8 : int(left);
-  copy_async<8>(to, tensor + offset, 2 * count);
+  constexpr Index kWhole = kSize / 8 * 8;
+  if (kWhole == kSize || !wanted || offset != kWhole) {
+    copy_or_zero<8>(to, tensor + offset, wanted && offset < kWhole);
+    return;
+  }
+  Halves<8> last = {};
+#pragma unroll
+  for (int i = 0; i < kSize - kWhole; ++i) last.words[i / 2] |= u32(tensor[kWhole + i]) << i % 2 * 16;
+  store_shared<8>(to, last);
 }
 
 inline constexpr int kRowValues = P::width * P::channels;
