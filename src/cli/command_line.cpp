@@ -136,12 +136,13 @@ void add_command(CLI::App& app, SearchCommand& command) {
   flags.text("--strategy", "NAME", options.strategy,
              fmt::format("{} (default {})", fmt::join(strategy_names(), " or "), options.strategy));
   flags.number("--topk", options.topk, 1, kLargestCount,
-               fmt::format("How many of the best predictions to start from (default {})", options.topk));
+               fmt::format("How many of the best predictions to start from (default {}; offline, {})", kMeasuringTopk,
+                           kOfflineTopk));
   flags.number("--trials", options.trials, 1, kLargestCount, "The most trials, for the whole command");
   flags.read(
       "--time-limit", "SECONDS", [&options](const std::string& text) { options.time_limit_s = parse_seconds(text); },
       "For the whole command; each problem still gets a winner");
-  flags.number("--jobs", options.jobs, 1, 1024, "Compiler processes (default: one for each core)");
+  flags.number("--jobs", options.jobs, 1, kMostJobs, "Compiler processes (default: one for each core)");
   flags.number("--seed", options.seed, 0, kLargestCount, "Of the test data");
 }
 
@@ -153,7 +154,8 @@ void add_command(CLI::App& app, BestCommand& command) {
 
 void add_command(CLI::App& app, ExportCommand& command) {
   Flags flags(app, "export", "Write a winner's code", "--format cuda --name stem -o stem.cu", command);
-  flags.text("-o,--output", "PATH", command.output, "The file (default info.json, or NAME.cu); with --all, the folder");
+  flags.text("-o,--output", "PATH", command.output,
+             "The file (default info.json, or NAME.cu), or - for stdout; with --all, the folder");
   flags.text("--format", "FORMAT", command.format, "info (default): info.json; cuda: a .cu file and its .h");
   flags.text("--name", "NAME", command.name, "What to call the kernel; with --all, the start of each name");
   flags.flag("--all", command.all, "Write a folder for every layer");

@@ -25,8 +25,6 @@ std::vector<Subject> distinct_subjects(const std::vector<Layer>& layers) {
   return subjects;
 }
 
-bool failed(const Trial& trial) { return trial.status != Status::ok && trial.status != Status::unmeasured; }
-
 // The first `count` working trials, and the first plain one, which is what info.json will hold.
 std::vector<Result> leaders(const Subject& subject, const std::vector<Trial>& ranked, size_t count) {
   std::vector<Result> results;

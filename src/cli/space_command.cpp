@@ -45,6 +45,7 @@ void SpaceCommand::run() const {
   const int arch = space.arch_number();
   const Device gpu = chosen_gpu(space);
   const Device device = arch == 0 ? gpu : as_older_arch(gpu, arch);
+  require_fit(stated, device);
   const Space listed = list_space(stated, device, options);
   if (json) {
     print_json(listed.candidates);

@@ -17,7 +17,7 @@ std::vector<std::string> ExportedKernel::nvcc_flags() const {
 ExportedKernel load_kernel(const Database& database, const Subject& subject, const Trial& trial,
                            const std::string& name) {
   check_name(name);
-  if (trial.status != Status::ok && trial.status != Status::unmeasured) {
+  if (failed(trial)) {
     throw BadInput(fmt::format("trial {} ended in {}, so it cannot be exported. Choose another from `convtune trials`.",
                                trial.id, to_string(trial.status)));
   }

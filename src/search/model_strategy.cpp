@@ -37,7 +37,7 @@ Quotas measuring_quotas(i64 topk) {
           .plain_neighbours = share(3)};
 }
 
-Quotas offline_quotas() { return {.any = 2, .plain = 2, .portable = 1}; }
+Quotas offline_quotas(i64 topk) { return {.any = static_cast<size_t>(topk), .plain = 2, .portable = 1}; }
 
 ModelStrategy::ModelStrategy(const std::vector<Candidate>& candidates, const Quotas& quotas)
     : candidates_(candidates), quotas_(quotas), chosen_(candidates.size()) {

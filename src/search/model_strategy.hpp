@@ -17,7 +17,7 @@ struct Quotas {
 };
 
 Quotas measuring_quotas(i64 topk);
-Quotas offline_quotas();
+Quotas offline_quotas(i64 topk);
 
 // Measures the best predictions, then untried neighbours of those that turned out fastest.
 class ModelStrategy : public Strategy {

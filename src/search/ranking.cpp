@@ -41,8 +41,6 @@ std::multimap<double, size_t> by_latency(const std::vector<Trial>& trials, Tier 
 
 }  // namespace
 
-bool failed(const Trial& trial) { return trial.status != Status::ok && trial.status != Status::unmeasured; }
-
 void apply(const Measurement& measurement, Trial& trial) {
   trial.status = status_of(measurement.verdict);
   trial.reason = measurement.reason;

@@ -12,8 +12,6 @@ namespace convtune {
 
 // What a search concludes from its trials.
 
-bool failed(const Trial& trial);
-
 // Sets the status, reason and times, and the stage up to Stage::full.
 void apply(const Measurement& measurement, Trial& trial);
 

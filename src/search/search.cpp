@@ -1,9 +1,12 @@
 #include "search/search.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "search/pipeline.hpp"
@@ -13,26 +16,34 @@ namespace convtune {
 namespace {
 
 constexpr int kMostDefaultJobs = 32;  // about one round of a default search
-constexpr int kMostJobs = 256;
-constexpr i64 kMostTopk = 1'000'000;
 
-SearchOptions checked(SearchOptions options) {
-  if (options.topk < 1 || options.topk > kMostTopk) {
-    throw BadInput(fmt::format("--topk {} is out of range; give 1 to {}", options.topk, kMostTopk));
+int job_count(int asked) { return asked > 0 ? asked : std::min(usable_cores(), kMostDefaultJobs); }
+
+// Every family is named, since the largest count is often that of one that the user never had in mind.
+std::string commonest_reasons(std::vector<Rejection> rejections) {
+  std::stable_sort(rejections.begin(), rejections.end(),
+                   [](const Rejection& a, const Rejection& b) { return a.count > b.count; });
+  std::set<std::string> seen;
+  std::map<std::string, std::vector<std::string>> families_by_reason;
+  for (const Rejection& rejection : rejections) {
+    if (seen.insert(rejection.family).second) families_by_reason[rejection.reason].push_back(rejection.family);
   }
-  if (options.trials && *options.trials < 1) {
-    throw BadInput(fmt::format("--trials {} would try nothing; give 1 or more", *options.trials));
+  std::string text;
+  for (const auto& [reason, families] : families_by_reason) {
+    text += fmt::format("{}{}: {}", text.empty() ? "" : "; ", fmt::join(families, ", "), reason);
   }
-  if (options.time_limit_s && !(*options.time_limit_s > 0)) {
-    throw BadInput(
-        fmt::format("--time-limit {} would try nothing; give a positive number of seconds", *options.time_limit_s));
-  }
-  if (options.jobs < 0 || options.jobs > kMostJobs) {
-    throw BadInput(fmt::format("--jobs {} is out of range; give 1 to {}", options.jobs, kMostJobs));
-  }
-  if (options.jobs == 0) options.jobs = std::min(usable_cores(), kMostDefaultJobs);
-  return options;
+  return text;
 }
+
+std::vector<Candidate> list_candidates(const Problem& problem, const Device& device, const SpaceOptions& options) {
+  Space space = list_space(problem, device, options);
+  if (!space.candidates.empty()) return std::move(space.candidates);
+  throw BadInput(
+      fmt::format("no configuration fits {} on {} ({})\nWiden the search; `convtune space` gives every reason.",
+                  to_flags(problem), device.name, commonest_reasons(std::move(space.rejections))));
+}
+
+}  // namespace
 
 void require_fit(const Problem& problem, const Device& device) {
   if (problem.tensor_bytes() <= device.memory_bytes) return;
@@ -42,25 +53,13 @@ void require_fit(const Problem& problem, const Device& device) {
                              gibibytes(device.memory_bytes)));
 }
 
-std::vector<Candidate> list_candidates(const Problem& problem, const Device& device, const SpaceOptions& options) {
-  Space space = list_space(problem, device, options);
-  if (!space.candidates.empty()) return std::move(space.candidates);
-  const auto commonest = std::max_element(space.rejections.begin(), space.rejections.end(),
-                                          [](const Rejection& a, const Rejection& b) { return a.count < b.count; });
-  const std::string cause =
-      commonest == space.rejections.end() ? "" : fmt::format(" ({}: {})", commonest->family, commonest->reason);
-  throw BadInput(fmt::format("no configuration fits {} on {}{}\nWiden the search; `convtune space` gives every reason.",
-                             to_flags(problem), device.name, cause));
-}
-
-}  // namespace
-
 struct Search::State {
   State(std::vector<Problem> all_problems, SearchOptions all_options)
       : problems(std::move(all_problems)),
-        options(checked(std::move(all_options))),
-        compilers(options.executable, options.jobs) {}
+        options(std::move(all_options)),
+        compilers(options.executable, job_count(options.jobs)) {}
 
+  i64 topk() const { return options.topk.value_or(profiler ? kMeasuringTopk : kOfflineTopk); }
   void choose_device();
   void prepare_gpu(size_t index);
   Budget budget_for(size_t index, const std::vector<SearchResult>& finished) const;
@@ -118,7 +117,7 @@ SearchResult Search::State::tune(size_t index, const Budget& budget, Database& d
   record.device = device;
   record.compiler = compiler_version();
   record.regime = kTimingRegime;
-  record.options = fmt::format("strategy {}, topk {}, seed {}", options.strategy, options.topk, options.seed);
+  record.options = fmt::format("strategy {}, topk {}, seed {}", options.strategy, topk(), options.seed);
   const i64 search = database.begin_search(record);
 
   const Workshop workshop{device, compilers, profiler ? &*profiler : nullptr, database, observer, options.interrupted};
@@ -148,7 +147,7 @@ Search::Search(std::vector<Problem> problems, SearchOptions options)
   }
   for (const std::vector<Candidate>& candidates : state.candidates) {
     state.strategies.push_back(
-        make_strategy(state.options.strategy, candidates, state.options.topk, state.profiler.has_value()));
+        make_strategy(state.options.strategy, candidates, state.topk(), state.profiler.has_value()));
   }
 }
 

@@ -17,11 +17,16 @@ namespace convtune {
 
 class Database;
 
+inline constexpr int kMostJobs = 256;
+inline constexpr i64 kMeasuringTopk = 32;
+inline constexpr i64 kOfflineTopk = 2;  // nothing is compared, so a spare for a kernel that spills is enough
+
+// Counts and limits that are given must be positive.
 struct SearchOptions {
   std::string executable;  // run to start each worker; see search/workers.hpp
   SpaceOptions space;
   std::string strategy = "model";  // one of strategy_names()
-  i64 topk = 32;
+  std::optional<i64> topk;         // by default kMeasuringTopk, or kOfflineTopk
   // Budgets for the whole search, shared evenly among its problems. Time runs on until a problem has a winner.
   std::optional<i64> trials;
   std::optional<double> time_limit_s;
@@ -58,6 +63,9 @@ class SearchObserver {
   virtual void trial_stored(const Trial& trial, const SearchProgress& progress) = 0;
   virtual void problem_finished(size_t index, const SearchResult& result) = 0;
 };
+
+// Throws BadInput if the problem's tensors are larger than the GPU's memory.
+void require_fit(const Problem& problem, const Device& device);
 
 // Tunes a list of problems with one set of workers.
 class Search {

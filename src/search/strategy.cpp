@@ -33,7 +33,7 @@ class ExhaustiveStrategy : public Strategy {
 std::unique_ptr<Strategy> make_strategy(const std::string& name, const std::vector<Candidate>& candidates, i64 topk,
                                         bool measuring) {
   if (name == "model") {
-    return std::make_unique<ModelStrategy>(candidates, measuring ? measuring_quotas(topk) : offline_quotas());
+    return std::make_unique<ModelStrategy>(candidates, measuring ? measuring_quotas(topk) : offline_quotas(topk));
   }
   if (name == "exhaustive") return std::make_unique<ExhaustiveStrategy>(candidates.size());
   throw BadInput(fmt::format("there is no strategy '{}'; choose from {}", name, fmt::join(strategy_names(), ", ")));

@@ -27,7 +27,7 @@ class Strategy {
 };
 
 // Throws BadInput unless the name is one of strategy_names(). The candidates must outlive the strategy.
-// When nothing can be measured, `model` proposes only the few that an export could choose.
+// When nothing can be measured, `model` proposes only its first round.
 std::unique_ptr<Strategy> make_strategy(const std::string& name, const std::vector<Candidate>& candidates, i64 topk,
                                         bool measuring);
 

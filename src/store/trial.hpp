@@ -43,6 +43,8 @@ struct Trial {
   bool operator==(const Trial&) const = default;
 };
 
+inline bool failed(const Trial& trial) { return trial.status != Status::ok && trial.status != Status::unmeasured; }
+
 // Outside convtune, a trial's family is one more of its parameters, since NNI has no other place for it.
 inline constexpr std::string_view kFamilyParameter = "family";
 Config parameters_with_family(const std::string& family, const Config& config);

@@ -41,13 +41,16 @@ TEST_F(Cli, BadInputCreatesNothing) {
       {"search --offline --shape 1,8,9,9,8,3", "N,C,H,W,F,K,S,P"},
       {"search --offline --shape 1,8,2,2,8,7,1,0", "filter"},
       {"search --offline --shape 100000,512,512,512,512,1,1,0", "GiB"},
+      {"space --offline --shape 100000,512,512,512,512,1,1,0", "GiB"},
       {"search --offline --workload absent.csv", "absent.csv"},
       {search + "--groups 3", "groups"},
       {search + "--family nonesuch", "nonesuch"},
       {search + "--config nonesuch=1", "nonesuch"},
+      {search + "--config block_row_warps=64", "mma: needs more than 1024 threads"},
       {search + "--strategy nonesuch", "nonesuch"},
       {search + "--target nonesuch", "nonesuch"},
       {search + "--arch hopper", "hopper"},
+      {search + "--jobs 500", "from 1 to 256"},
       {search + "--trials 0", "--trials '0'"},
       {search + "--time-limit nan", "--time-limit 'nan'"},
       {search + "--db absent/nni.sqlite", "absent/nni.sqlite"},
@@ -63,6 +66,11 @@ TEST_F(Cli, BadInputCreatesNothing) {
   write_file_atomically(folder / "nni.sqlite", "my notes");
   expect_refusal(search, "not an SQLite database");
   EXPECT_EQ(read_file(folder / "nni.sqlite"), "my notes");
+}
+
+TEST_F(Cli, TopkSaysHowManyAnOfflineSearchCompiles) {
+  succeed("search --shape 1,8,9,9,64,3,1,1 --offline --target t4 --family mma --plain --topk 4");
+  EXPECT_EQ(printed("trials").size(), 4);
 }
 
 TEST_F(Cli, EveryHelpHasAnExample) {

@@ -142,8 +142,6 @@ TEST_F(SearchTest, RefusesWhatCannotBeSearched) {
   options.device.reset();
   options.strategy = "guess";
   EXPECT_THAT(error_of([&] { search(); }), HasSubstr("model, exhaustive"));
-  options.trials = 0;
-  EXPECT_THAT(error_of([&] { search(); }), HasSubstr("--trials 0"));
   EXPECT_TRUE(database.subjects().empty());
 }
 
