@@ -63,6 +63,10 @@ class Exporter {
   void write() const {
     std::vector<fs::path> written;
     for (const OutputFile& file : files_) {
+      if (file.path == kStandardOutput) {
+        fmt::print("{}", file.text);
+        continue;
+      }
       std::error_code failure;
       if (command_.all) fs::create_directories(file.path.parent_path(), failure);
       if (failure)
@@ -132,6 +136,9 @@ class Exporter {
       notices_.emplace_back(
           "These parameters now render other code than was measured, so the stored time is left out.");
     }
+    if (&format_ == &kInfoFormat && path.extension() == ".cu") {
+      notices_.emplace_back("That file holds JSON. --format cuda writes CUDA source.");
+    }
     if (!command_.trial && !command_.filter.plain_only) mention_faster(chosen);
   }
 
@@ -157,6 +164,9 @@ class Exporter {
 void ExportCommand::run() const {
   if (output && output->empty()) throw BadInput("-o is empty. Give it a path.");
   if (all && !output) throw BadInput("--all writes a folder for each layer. Say where with -o DIR.");
+  if (output == kStandardOutput && (all || json)) {
+    throw BadInput("-o - prints one file, so it cannot go with --all or --json. Give -o a path.");
+  }
   Exporter exporter(*this);
   if (all) {
     exporter.add_every_layer(*output);

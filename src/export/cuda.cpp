@@ -3,11 +3,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cctype>
 
 #include "export/fill.hpp"
 #include "export/formats.hpp"
 #include "export/launcher.hpp"
 #include "support/error.hpp"
+#include "support/text.hpp"
 
 namespace convtune {
 namespace {
@@ -26,7 +28,17 @@ std::string measurement(const ExportedKernel& kernel) {
                      kernel.device.name);
 }
 
-std::string first_comment(const ExportedKernel& kernel, const std::filesystem::path& path) {
+std::string default_file(const ExportedKernel& kernel) { return kernel.name + ".cu"; }
+
+// The file as nvcc's argument in a shell, whatever it is called.
+std::string source_argument(const std::string& file) {
+  const auto is_safe = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.'; };
+  const std::string path = file.starts_with('-') ? "./" + file : file;
+  const bool is_bare = std::all_of(file.begin(), file.end(), is_safe);
+  return (file.ends_with(".cu") ? "" : "-x cu ") + (is_bare ? path : "'" + replace_all(path, "'", R"('"'"')") + "'");
+}
+
+std::string first_comment(const ExportedKernel& kernel, const std::string& file) {
   std::vector<std::string> flags = kernel.nvcc_flags();
   if (kernel.device.hardware_arch > kernel.device.arch) {  // the newer GPU's driver finishes the PTX
     flags.push_back(fmt::format("-gencode=arch=compute_{0},code=compute_{0}", kernel.device.arch));
@@ -36,7 +48,7 @@ std::string first_comment(const ExportedKernel& kernel, const std::filesystem::p
          comment_line("Kernel: " + to_string(parameters_with_family(kernel.trial.family, kernel.trial.config))) +
          comment_line(measurement(kernel)) +
          comment_line(fmt::format("Build: nvcc {} -shared -Xcompiler -fPIC {} -lcuda -o lib{}.so",
-                                  fmt::join(flags, " "), path.filename().string(), kernel.name));
+                                  fmt::join(flags, " "), source_argument(file), kernel.name));
 }
 
 std::string extents(const Problem& problem, i64 (*extent)(const Axis&)) {
@@ -78,17 +90,16 @@ std::vector<OutputFile> render(const ExportedKernel& kernel, const std::filesyst
   const std::filesystem::path header = std::filesystem::path(path).replace_extension(".h");
   if (header == path)
     throw BadInput(fmt::format("-o '{}' is where the header goes. Name the .cu file.", path.string()));
-  const std::string comment = first_comment(kernel, path);
+  const bool is_stream = path == kStandardOutput || path.parent_path() == "/dev";  // with no place for a header
+  const std::string comment = first_comment(kernel, is_stream ? default_file(kernel) : path.filename().string());
   const std::string source =
       fmt::format("{}\n{}\n{}", comment, renamed(kernel.program.source, kernel_prefix(kernel.name)),
                   render_launcher(kernel.program.plan, kernel.name));
-  if (path.parent_path() == "/dev") return {{path, source}};  // nothing belongs beside /dev/stdout
+  if (is_stream) return {{path, source}};
   return {{path, source},
           {header, fill_template("header.h.in",
                                  {{"COMMENT", comment}, {"NAME", kernel.name}, {"TENSORS", tensor_table(kernel)}})}};
 }
-
-std::string default_file(const ExportedKernel& kernel) { return kernel.name + ".cu"; }
 
 }  // namespace
 

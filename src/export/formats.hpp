@@ -9,6 +9,9 @@
 
 namespace convtune {
 
+// The path that stands for standard output.
+inline constexpr std::string_view kStandardOutput = "-";
+
 struct OutputFile {
   std::filesystem::path path;
   std::string text;

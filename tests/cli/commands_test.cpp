@@ -168,6 +168,19 @@ TEST_F(Measured, InfoIsPlainUnlessAskedAndSaysWhatThatCosts) {
   EXPECT_THAT(succeed("export --format cuda --plain").err, HasSubstr("trial 4"));
 }
 
+TEST_F(Measured, ADashExportsToStandardOutput) {
+  EXPECT_EQ(Json::parse(succeed("export -o -").out).at("trial").dump(), "4");
+  EXPECT_THAT(succeed("export --format cuda --name stem -o -").out, HasSubstr(" stem.cu -lcuda"));
+  expect_refusal("export -o - --json", "--json");
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(folder.path()), {}), 1);
+}
+
+TEST_F(Measured, OddFileNamesMisleadNobody) {
+  EXPECT_THAT(succeed("export -o kernel.cu").err, HasSubstr("holds JSON"));
+  succeed("export --format cuda -o \"Ann's conv.inc\"");
+  EXPECT_THAT(read_file(folder / "Ann's conv.inc"), HasSubstr(R"(-x cu 'Ann'"'"'s conv.inc' -lcuda)"));
+}
+
 TEST_F(Measured, ARefusedExportWritesNothing) {
   const std::string stored = read_file(folder / "nni.sqlite");
   expect_refusal("export --family wgmma", "convtune search --shape 2,16,8,8,16,3,1,1 --plain --family wgmma", 1);
