@@ -6,18 +6,25 @@
 #include "search/workers.hpp"
 #include "support/error.hpp"
 
-int main(int argc, char** argv) {
-  using namespace convtune;
+namespace convtune {
+namespace {
+
+ExitCode run(int argc, char** argv) {
   try {
     serve_if_worker(argc, argv);
     run_command_line(argc, argv);
     if (std::fflush(stdout) != 0) throw Error("cannot write the results to standard output");
-    return static_cast<int>(ExitCode::done);
+    return ExitCode::done;
   } catch (const Error& error) {
     print_error(error.what());
-    return static_cast<int>(error.code());
+    return error.code();
   } catch (const std::exception& error) {
     print_error(error.what());
-    return static_cast<int>(ExitCode::failed);
+    return ExitCode::failed;
   }
 }
+
+}  // namespace
+}  // namespace convtune
+
+int main(int argc, char** argv) { return static_cast<int>(convtune::run(argc, argv)); }

@@ -80,18 +80,17 @@ std::vector<std::string> declarations_of(const std::vector<std::string>& headers
 std::string needed_by(std::string_view root, const std::vector<std::string>& declarations) {
   // A declaration uses only earlier ones, so one pass from the end finds them all.
   Names used = {root};
-  std::vector<const std::string*> kept;
-  for (auto declaration = declarations.rbegin(); declaration != declarations.rend(); ++declaration) {
-    const Names defined = names_defined(*declaration);
+  std::string text;
+  for (std::size_t place = declarations.size(); place-- > 0;) {
+    const std::string& declaration = declarations[place];
+    const Names defined = names_defined(declaration);
     if (std::none_of(defined.begin(), defined.end(), [&](std::string_view name) { return used.contains(name); }))
       continue;
-    kept.push_back(&*declaration);
-    for_each_code_line(*declaration, [&](std::string_view line) {
+    text.insert(0, declaration + '\n');
+    for_each_code_line(declaration, [&](std::string_view line) {
       for (const std::string_view word : words_of(line)) used.insert(word);
     });
   }
-  std::string text;
-  for (auto declaration = kept.rbegin(); declaration != kept.rend(); ++declaration) text += **declaration + '\n';
   return text;
 }
 

@@ -12,7 +12,7 @@ __host__ __device__ constexpr u32 power_of_two_from(u32 least) {
 template <int kRows, int kColumns, int kThreads, class AddressOf, class PixelOf>
 __device__ __forceinline__ void store_rows(Half* output, int first_filter, int end_filter, u32 thread,
                                            AddressOf address_of, PixelOf pixel_of) {
-  // Narrow stores are limited by their index arithmetic, most of which goes if a row takes a power of two of threads.
+  // With a power of two of threads for each row, a thread keeps its column, which spares narrow stores a division each.
   constexpr u32 kWanted = kColumns / P::store_vector;
   constexpr u32 kPerRow = P::store_vector < 8 && kWanted > 8 ? power_of_two_from(kWanted) : kWanted;
   constexpr u32 kVectors = kRows * kPerRow;
