@@ -146,7 +146,7 @@ class Exporter {
     const Trial best = database_.winner(chosen.subject.id, command_.filter).value();
     const std::optional<double> ours = chosen.trial.latency_ms;
     if (best.plain || !best.latency_ms || (ours && *ours <= *best.latency_ms)) return;
-    const std::string margin = ours ? fmt::format(", {:.2f}x as fast", *ours / *best.latency_ms) : "";
+    const std::string margin = ours ? fmt::format(" and is {:.1f}% faster", 100 * (*ours / *best.latency_ms - 1)) : "";
     notices_.push_back(fmt::format("An extended kernel takes {} us{}. --extended or --format cuda gives it.",
                                    microseconds(best.latency_ms), margin));
   }
