@@ -160,7 +160,7 @@ TEST_F(Measured, InfoIsPlainUnlessAskedAndSaysWhatThatCosts) {
     succeed("export " + flags);
     return written("info.json").at("trial").get<int>();
   };
-  EXPECT_THAT(succeed("export").err, AllOf(HasSubstr("2.00x"), HasSubstr("--extended")));
+  EXPECT_THAT(succeed("export").err, AllOf(HasSubstr("100.0% faster"), HasSubstr("--extended")));
   EXPECT_EQ(exported_trial(""), 4);
   EXPECT_EQ(exported_trial("--extended"), 2);
   EXPECT_EQ(exported_trial("--extended --trial 1"), 1);
