@@ -54,7 +54,7 @@ const Family& stem_family();
 const Family& depthwise_family();
 const Family& grouped_family();
 
-// Reasons that several families give.
+// Reasons that are given in several places.
 inline constexpr Reason kOutOfRange = "a parameter is out of range";
 inline constexpr Reason kTooMuchShared = "needs more shared memory than a block may have";
 inline constexpr Reason kTooManyRegisters = "needs more registers than a thread may have";
@@ -62,6 +62,11 @@ inline constexpr Reason kTooManyBlocks = "needs more blocks than a grid may have
 inline constexpr Reason kTileTooLarge = "a smaller tile covers the problem in as few tiles";
 inline constexpr Reason kGpuAlreadyFull = "splits the reduction though the tiles already fill the GPU";
 inline constexpr Reason kWeightsStayInL2 = "reorders tiles though the weights stay in L2 anyway";
+inline constexpr Reason kWrongArchitecture = "needs another GPU architecture";
+inline constexpr Reason kTooManyThreads = "needs more than 1024 threads";
+inline constexpr Reason kSplitTooFine = "splits the reduction into more parts than it has steps";
+inline constexpr Reason kFiltersTooLarge = "the filters do not fit in registers";
+inline constexpr Reason kRasterTooWide = "the raster panel is as wide as the grid";
 inline constexpr i64 kMostBlocks = 0x7FFFFFFF;
 
 }  // namespace convtune

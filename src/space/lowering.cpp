@@ -184,8 +184,7 @@ Recipe lower(const Problem& problem, const Device& device, const Candidate& cand
   };
   const std::vector<Lowering> possible = lowerings_of(problem);
   refuse_if(std::find(possible.begin(), possible.end(), lowering) == possible.end() ? kOutOfRange : "");
-  refuse_if(!family.runs_on(device) || (dependent && !device.has_dependent_launch()) ? "needs another GPU architecture"
-                                                                                     : "");
+  refuse_if(!family.runs_on(device) || (dependent && !device.has_dependent_launch()) ? kWrongArchitecture : "");
   const Problem core_problem = lowering.core_problem(problem);
   refuse_if(family.misfit(core_problem));
   refuse_if(family.assess(core_problem, device, candidate.config).refusal);

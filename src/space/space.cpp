@@ -101,7 +101,7 @@ class Listing {
   void list(const std::vector<Parameter>& parameters) {
     for (const Lowering& lowering : lowerings_of(problem_)) {
       const Problem core = lowering.core_problem(problem_);
-      Reason misfit = family_.runs_on(device_) ? family_.misfit(core) : "needs another GPU architecture";
+      Reason misfit = family_.runs_on(device_) ? family_.misfit(core) : kWrongArchitecture;
       if (!allowed("fold_patches", lowering.fold_patches ? 1 : 0) || !allowed("pad_channels", lowering.pad_channels)) {
         misfit = "does not have the fold_patches or pad_channels that was asked for";
       }

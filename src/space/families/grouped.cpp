@@ -52,7 +52,7 @@ class GroupedFamily final : public Family {
     if (std::max({problem.height().stride, problem.width().stride, problem.height().reach(), problem.width().reach()}) >
         128)
       return "the stride or the filter spans more than 128 pixels";
-    return weight_registers(problem) > 200 ? "the filters do not fit in registers" : "";
+    return weight_registers(problem) > 200 ? kFiltersTooLarge : "";
   }
 
   Reason pointless(const Problem& problem, const Device& /*device*/, const Config::Entry& setting) const override {

@@ -37,7 +37,7 @@ Reason waste(const Tile& tile, const Plan& plan, const Problem& problem, const D
     return kNothingToBalance;
   if (tile.resident_blocks > 1 && plan.units * tile.cluster() <= device.multiprocessors)
     return "leaves room for a second block that never comes";
-  if (tile.raster >= plan.units_across) return "the raster panel is as wide as the grid";
+  if (tile.raster >= plan.units_across) return kRasterTooWide;
   return "";
 }
 

@@ -89,7 +89,7 @@ bool fit_streamed(Plan& plan, const Tile& tile, const PixelSource& source, i64 r
   return stages >= std::min(fewest_stages, all_steps);
 }
 
-// Prefers, in this order: deep rings, resident weights, and room to stage all outputs at once.
+// Prefers, in this order: resident weights, deep rings, and room to stage all outputs at once.
 bool fit_rings(Plan& plan, const Tile& tile, const PixelSource& source, i64 room) {
   const i64 panels = ceil_div(tile.consumer_filters(), plan.panel_filters);
   const i64 most_buffers = plan.tma_store ? panels : 1;
@@ -159,7 +159,7 @@ Reason tile_refusal(const Tile& tile, const Problem& problem) {
 Plan make_plan(const Tile& tile, const PixelSource& source, const Problem& problem, const Device& device) {
   Plan plan;
   const i64 loads = ceil_div(problem.group_channels(), tile.stage_channels) * problem.taps() / source.taps_per_load;
-  if (tile.split_k > loads) return {.refusal = "splits the reduction into more parts than it has steps"};
+  if (tile.split_k > loads) return {.refusal = kSplitTooFine};
   if (!plan_registers(plan, tile, source)) return {.refusal = kTooManyRegisters};
   plan.block_loads = ceil_div(loads, tile.split_k);
   plan.filter_tiles = ceil_div(problem.group_filters(), tile.block_filters()) * problem.groups;

@@ -68,9 +68,9 @@ struct Tiling {
 
 Reason refusal(const Tiling& tiling, const Device& device) {
   if (!tiling.in_range()) return kOutOfRange;
-  if (tiling.threads() > 1024) return "needs more than 1024 threads";
+  if (tiling.threads() > 1024) return kTooManyThreads;
   if (tiling.use_async == 1 && !device.has_async_copy()) return "cp.async needs sm_80";
-  if (tiling.split_k > tiling.steps()) return "splits the reduction into more parts than it has steps";
+  if (tiling.split_k > tiling.steps()) return kSplitTooFine;
   if (tiling.shared_bytes() > device.shared_per_block) return kTooMuchShared;
   if (tiling.sum_registers() >= register_limit(tiling.threads(), 1) || tiling.copies_per_thread() > 512) {
     return kTooManyRegisters;
@@ -87,7 +87,7 @@ Reason waste(const Tiling& tiling, const Problem& problem, const Device& device)
   if (tiling.stage > tiling.block_steps() || 8 * tiling.chunk >= std::max<i64>(16, problem.depth())) {
     return "the pipeline is deeper than the reduction";
   }
-  if (tiling.raster >= tiling.filter_tiles()) return "the raster panel is as wide as the grid";
+  if (tiling.raster >= tiling.filter_tiles()) return kRasterTooWide;
   const bool fills_gpu = tiling.pixel_tiles() * tiling.filter_tiles() * (tiling.split_k / 2) > device.multiprocessors;
   return fills_gpu ? kGpuAlreadyFull : "";
 }

@@ -14,7 +14,7 @@ PatchBlock::PatchBlock(const Problem& problem, i64 tile_rows, i64 tile_columns, 
                    ceil_div(problem.channels, channels)) {}
 
 Reason PatchBlock::refusal(const Problem& problem, const Device& device, const Footprint& footprint) const {
-  if (footprint.threads > 1024) return "needs more than 1024 threads";
+  if (footprint.threads > 1024) return kTooManyThreads;
   if (footprint.shared_bytes > device.shared_per_block) return kTooMuchShared;
   if (resident_blocks(device, footprint) == 0) return kTooManyRegisters;
   return problem.batch * image_blocks > kMostBlocks ? kTooManyBlocks : "";
@@ -27,9 +27,9 @@ double PatchBlock::predict_us(const Problem& problem, const Device& device, cons
   const double copying =
       real(patch_pixels() * channels / vector_width(problem.channels)) / 32 * 3 + real(footprint.threads);
   const double alone = (work + copying) * std::max(1.0, 256 / real(footprint.threads));
-  // Under 16 channels, a block uses only part of each 32-byte sector.
   const bool whole_lines = channels >= problem.channels || (channels % 64 == 0 && problem.channels % 64 == 0);
   const double l2 = real(2 * (patch_pixels() + rows * columns) * channels) / kL2BytesPerCycle;
+  // Under 16 channels, a block uses only part of each 32-byte sector.
   const double memory =
       dram_cycles(problem, device) * (whole_lines ? 1 : 1 + 3 / real(channels) + (channels < 16 ? 1.5 : 0));
   const double waiting = real(ceil_div(blocks, resident)) * (2 * kMemoryLatency + alone + l2);

@@ -84,8 +84,7 @@ class StemFamily final : public Family {
     const Axis& x = problem.width();
     if (problem.groups != 1 || problem.channels > 16) return "needs at most 16 channels, in one group";
     if (x.dilation != 1 && x.filter != 1) return "needs no dilation along the width";
-    if (x.stride * problem.channels > 64 || Slices(problem).products > kMostProducts)
-      return "the filters do not fit in registers";
+    if (x.stride * problem.channels > 64 || Slices(problem).products > kMostProducts) return kFiltersTooLarge;
     const bool addressable = (x.size + x.pad_begin + x.pad_end) * problem.channels < kMostBlocks / 2 &&
                              problem.batch * problem.height().output() * ceil_div(x.output(), 16) < kMostBlocks;
     return addressable && ceil_div(problem.filters, 64) <= 65535 ? "" : kTooManyBlocks;
