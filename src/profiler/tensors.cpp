@@ -29,10 +29,11 @@ Region Tensors::Copies::at(i64 copy, i64 skew) const {
 
 Tensors::Tensors(const Problem& problem, i64 sets)
     : sets_(sets),
-      input_(problem.input_elements() * size_of(problem.dtype), sets),
-      weights_(problem.weight_elements() * size_of(problem.dtype), sets),
-      bias_(problem.filters * size_of(problem.out_dtype), sets),
-      output_(problem.output_elements() * size_of(problem.out_dtype), sets) {}
+      input_(problem.a_elements() * size_of(problem.dtype), sets),
+      weights_(problem.b_elements() * size_of(problem.dtype), sets),
+      bias_(problem.bias_elements() * size_of(problem.bias_dtype()), sets),
+      residual_(problem.epilogue.residual ? problem.out_elements() * size_of(problem.out_dtype) : 0, sets),
+      output_(problem.out_elements() * size_of(problem.out_dtype), sets) {}
 
 Operands Tensors::barely_aligned() const { return operands(0, kSkew); }
 
@@ -45,6 +46,7 @@ Operands Tensors::operands(i64 set, i64 skew) const {
   return {.input = input_.at(set, skew),
           .weights = weights_.at(set, skew),
           .bias = bias_.at(set, skew),
+          .residual = residual_.at(set, skew),
           .output = output_.at(set, skew),
           .workspace = {workspace_.at(0, skew).address, workspace_bytes_}};
 }

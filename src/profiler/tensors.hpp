@@ -9,16 +9,18 @@ namespace convtune {
 inline constexpr i64 kGuardBytes = 8192;
 inline constexpr unsigned char kPoison = 0xFF;  // NaN in every float type
 
-// The memory of one call. Each region has kGuardBytes to spare on both sides.
+// The memory of one call; the first two are Problem's `a` and `b`. Each region has kGuardBytes to spare on both sides,
+// even one that the problem does not use, which is empty.
 struct Operands {
   Region input;
   Region weights;
   Region bias;
+  Region residual;
   Region output;
   Region workspace;
 
   Buffers buffers() const {
-    return {input.address, weights.address, bias.address, 0, output.address, workspace.address};
+    return {input.address, weights.address, bias.address, residual.address, output.address, workspace.address};
   }
 };
 
@@ -56,6 +58,7 @@ class Tensors {
   Copies input_;
   Copies weights_;
   Copies bias_;
+  Copies residual_;
   Copies output_;
   Copies workspace_{0, 1};
   i64 workspace_bytes_ = 0;
