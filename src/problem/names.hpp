@@ -11,12 +11,22 @@ namespace convtune {
 std::string_view to_string(Operation operation);
 std::string_view to_string(DataType type);
 std::string_view to_string(Layout layout);
-std::string to_string(const Epilogue& epilogue);  // "bias,relu", "none"
+std::string_view to_string(Activation activation);
+std::string to_string(const Epilogue& epilogue);  // "scale,bias,leaky_relu:0.1", "none"; without alpha and beta
 
 // These take the usual other spellings too, in any letter case, and throw BadInput.
 Operation parse_operation(std::string_view text);
 DataType parse_data_type(std::string_view text);
 Layout parse_layout(std::string_view text);
 Epilogue parse_epilogue(std::string_view text);
+bool parse_half_sums(std::string_view accumulate, DataType dtype);
+float parse_factor(std::string_view name, std::string_view text);  // finite, and never -0
+
+struct AxisName {
+  std::string_view word;    // "height"
+  std::string_view letter;  // "H"
+};
+
+AxisName axis_name(size_t rank, size_t index);
 
 }  // namespace convtune

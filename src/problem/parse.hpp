@@ -2,6 +2,8 @@
 
 #include <optional>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "problem/problem.hpp"
 
@@ -10,6 +12,14 @@ namespace convtune {
 // The problem flags as the user typed them; those not given are empty.
 struct ProblemFlags {
   std::optional<std::string> shape{};
+  std::optional<std::string> shape1d{};
+  std::optional<std::string> shape3d{};
+  std::optional<std::string> gemm{};
+  std::optional<std::string> gemm_batch{};
+  std::optional<std::string> alpha{};
+  std::optional<std::string> beta{};
+  std::optional<std::string> output_pad{};
+  std::optional<std::string> accumulate{};
   std::optional<std::string> dilation{};
   std::optional<std::string> groups{};
   std::optional<std::string> pads{};
@@ -18,9 +28,14 @@ struct ProblemFlags {
   std::optional<std::string> out_dtype{};
   std::optional<std::string> op{};
   std::optional<std::string> layout{};
+  bool trans_a = false;
+  bool trans_b = false;
 
   bool operator==(const ProblemFlags&) const = default;
 };
+
+// Those of --shape, --shape1d, --shape3d and --gemm that are given.
+std::vector<std::string_view> shape_flags_in(const ProblemFlags& flags);
 
 // The result has passed check(). Throws BadInput, also when there is no shape.
 Problem parse_problem(const ProblemFlags& flags);

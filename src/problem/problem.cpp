@@ -1,57 +1,47 @@
 #include "problem/problem.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <stdexcept>
-
-#include "support/error.hpp"
+#include <functional>
+#include <numeric>
 
 namespace convtune {
 namespace {
 
-constexpr i64 kLargestSize = (i64{1} << 31) - 1;  // kernels hold single sizes in an int
-constexpr i64 kMostElements = i64{1} << 56;       // leaves room for bytes and for sums of tensors
-
-void check_axis(const Axis& axis, std::string_view name) {
-  check_size(name, axis.size, 1);
-  check_size("filter size", axis.filter, 1);
-  check_size("stride", axis.stride, 1);
-  check_size("dilation", axis.dilation, 1);
-  check_size("padding", axis.pad_begin, 0);
-  check_size("padding", axis.pad_end, 0);
-  const i64 padded = axis.size + axis.pad_begin + axis.pad_end;
-  check_size(fmt::format("padded {}", name), padded, 1);
-  if (axis.reach() > padded) {
-    const std::string dilated =
-        axis.dilation > 1 ? fmt::format(" ({} with dilation {})", axis.reach(), axis.dilation) : "";
-    throw BadInput(
-        fmt::format("filter {0} {1}{2} is larger than the padded {0} {3}; use a smaller filter or more padding", name,
-                    axis.filter, dilated, padded));
-  }
+i64 elements_of(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), i64{1}, std::multiplies<>());
 }
 
-void check_groups_divide(i64 groups, i64 count, std::string_view name) {
-  if (count % groups != 0) {
-    throw BadInput(fmt::format("{} groups do not divide {} {}; use a number that divides both channels and filters",
-                               groups, count, name));
-  }
+template <class SizeOf>
+Shape layer_shape(const Problem& problem, i64 outer, SizeOf size_along, i64 channels) {
+  Shape shape = {outer};
+  for (const Axis& axis : problem.axes) shape.push_back(std::invoke(size_along, axis));
+  shape.insert(problem.layout == Layout::nchw ? shape.begin() + 1 : shape.end(), channels);
+  return shape;
 }
 
-void check_elements(std::string_view tensor, const std::vector<i64>& sizes) {
-  i64 elements = 1;
-  for (const i64 size : sizes) {
-    if (elements > kMostElements / size) {
-      throw BadInput(fmt::format("the {} is too large: its size overflows 2^56 values; use smaller sizes", tensor));
-    }
-    elements *= size;
-  }
+Shape x_shape(const Problem& problem) { return layer_shape(problem, problem.batch, &Axis::size, problem.channels); }
+
+Shape y_shape(const Problem& problem) {
+  return layer_shape(
+      problem, problem.batch, [&](const Axis& axis) { return problem.y_size(axis); }, problem.filters);
 }
 
-i64 bytes_with(const Problem& problem, i64 input_elements) {
-  const i64 bias_elements = problem.epilogue.bias ? problem.filters : 0;
-  return (input_elements + problem.weight_elements()) * size_of(problem.dtype) +
-         (problem.output_elements() + bias_elements) * size_of(problem.out_dtype);
+Shape w_shape(const Problem& problem) {
+  return problem.operation == Operation::transposed
+             ? layer_shape(problem, problem.channels, &Axis::filter, problem.group_filters())
+             : layer_shape(problem, problem.filters, &Axis::filter, problem.group_channels());
+}
+
+Shape matrix_shape(const Problem& problem, i64 rows, i64 columns, bool transposed) {
+  Shape shape = transposed ? Shape{columns, rows} : Shape{rows, columns};
+  if (problem.gemm_batch != 1) shape.insert(shape.begin(), problem.gemm_batch);
+  return shape;
+}
+
+i64 bytes_with(const Problem& problem, i64 a_elements) {
+  return (a_elements + problem.b_elements()) * size_of(problem.dtype) +
+         problem.bias_elements() * size_of(problem.bias_dtype()) +
+         problem.out_elements() * (problem.epilogue.residual ? 2 : 1) * size_of(problem.out_dtype);
 }
 
 }  // namespace
@@ -62,23 +52,36 @@ i64 Problem::taps() const {
   return product;
 }
 
-i64 Problem::image_pixels() const {
-  i64 product = 1;
-  for (const Axis& axis : axes) product *= axis.output();
-  return product;
+Shape Problem::a_shape() const {
+  if (is_gemm()) return matrix_shape(*this, batch, channels, trans_a);
+  return operation == Operation::dgrad ? y_shape(*this) : x_shape(*this);
 }
 
-i64 Problem::input_elements() const {
-  i64 product = batch * channels;
-  for (const Axis& axis : axes) product *= axis.size;
-  return product;
+Shape Problem::b_shape() const {
+  if (is_gemm()) return matrix_shape(*this, channels, filters, trans_b);
+  return operation == Operation::wgrad ? y_shape(*this) : w_shape(*this);
 }
 
-i64 Problem::tensor_bytes() const { return bytes_with(*this, input_elements()); }
+Shape Problem::out_shape() const {
+  if (is_gemm()) return matrix_shape(*this, batch, filters, false);
+  if (operation == Operation::wgrad) return w_shape(*this);
+  return operation == Operation::dgrad ? x_shape(*this) : y_shape(*this);
+}
 
-double Problem::flops() const { return 2.0 * static_cast<double>(output_elements()) * static_cast<double>(depth()); }
+i64 Problem::a_elements() const { return elements_of(a_shape()); }
+i64 Problem::b_elements() const { return elements_of(b_shape()); }
+i64 Problem::out_elements() const { return elements_of(out_shape()); }
+
+i64 Problem::tensor_bytes() const { return bytes_with(*this, a_elements()); }
+
+double Problem::flops() const {
+  i64 windows = batch * gemm_batch;
+  for (const Axis& axis : axes) windows *= operation == Operation::transposed ? axis.size : axis.output();
+  return 2.0 * static_cast<double>(windows) * static_cast<double>(filters * taps() * group_channels());
+}
 
 double Problem::least_traffic_bytes() const {
+  if (operation != Operation::fprop && operation != Operation::wgrad) return static_cast<double>(tensor_bytes());
   i64 needed = batch * channels;
   // A stride past the filter leaves cells unread.
   for (const Axis& axis : axes) needed *= std::min(axis.size, axis.output() * axis.filter);
@@ -86,37 +89,17 @@ double Problem::least_traffic_bytes() const {
 }
 
 i64 size_of(DataType type) {
-  switch (type) {
-    case DataType::f16:
-      return 2;
-  }
-  throw std::logic_error("a data type without a size");
+  if (type == DataType::f16 || type == DataType::bf16) return 2;
+  return type == DataType::tf32 || type == DataType::f32 ? 4 : 1;
 }
 
-void check_size(std::string_view name, i64 value, i64 least) {
-  if (value < least) throw BadInput(fmt::format("{} is {}, but must be at least {}", name, value, least));
-  if (value > kLargestSize) {
-    throw BadInput(fmt::format("{} {} is too large; it must be at most {}", name, value, kLargestSize));
-  }
+DataType default_out_dtype(DataType dtype) {
+  if (is_float8(dtype)) return DataType::f16;
+  return dtype == DataType::tf32 ? DataType::f32 : dtype;
 }
 
-void check(const Problem& problem) {
-  if (problem.axes.size() != 2) {
-    throw BadInput(fmt::format("{}D convolution is not supported; give a height and a width", problem.axes.size()));
-  }
-  check_size("batch", problem.batch, 1);
-  check_size("channels", problem.channels, 1);
-  check_size("filters", problem.filters, 1);
-  check_size("groups", problem.groups, 1);
-  check_axis(problem.height(), "height");
-  check_axis(problem.width(), "width");
-  check_groups_divide(problem.groups, problem.channels, "channels");
-  check_groups_divide(problem.groups, problem.filters, "filters");
-  const Axis& height = problem.height();
-  const Axis& width = problem.width();
-  check_elements("input", {problem.batch, height.size, width.size, problem.channels});
-  check_elements("weight tensor", {problem.filters, height.filter, width.filter, problem.group_channels()});
-  check_elements("output", {problem.batch, height.output(), width.output(), problem.filters});
+Epilogue default_epilogue(Operation operation) {
+  return operation == Operation::fprop || operation == Operation::transposed ? Epilogue{} : kNoEpilogue;
 }
 
 }  // namespace convtune

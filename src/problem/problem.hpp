@@ -9,17 +9,25 @@
 
 namespace convtune {
 
-enum class Operation { fprop };
-enum class DataType { f16 };
-enum class Layout { nhwc };
-enum class Activation { none, relu };
+enum class Operation { fprop, dgrad, wgrad, transposed, gemm };
+enum class DataType { f16, bf16, tf32, f32, e4m3, e5m2, s8 };
+enum class Layout { nhwc, nchw };
+enum class Activation { none, relu, relu6, leaky_relu, silu, gelu, gelu_tanh, hardswish, sigmoid };
 
+// output = activation(alpha * sum * scale + bias + beta * residual), in f32.
 struct Epilogue {
   bool bias = true;
   Activation activation = Activation::relu;
+  bool scale = false;
+  bool residual = false;
+  float slope = 0;  // of leaky_relu; otherwise 0
+  float alpha = 1;  // 1 except in a GEMM
+  float beta = 1;   // 1 except in a GEMM with a residual
 
   bool operator==(const Epilogue&) const = default;
 };
+
+inline constexpr Epilogue kNoEpilogue{.bias = false, .activation = Activation::none};
 
 // One spatial axis of a convolution.
 struct Axis {
@@ -29,19 +37,26 @@ struct Axis {
   i64 dilation = 1;
   i64 pad_begin = 0;
   i64 pad_end = 0;
+  i64 output_pad = 0;  // of a transposed convolution; otherwise 0
 
-  // How many input cells one window spans.
+  // How many cells one window spans.
   i64 reach() const { return (filter - 1) * dilation + 1; }
   i64 output() const { return (size + pad_begin + pad_end - reach()) / stride + 1; }
+  i64 transposed_output() const { return (size - 1) * stride + reach() - pad_begin - pad_end + output_pad; }
   bool operator==(const Axis&) const = default;
 };
 
-// What to compute: input [batch][axes...][channels], weights [filters][taps...][channels / groups] and
-// output [batch][outputs...][filters]. Once check() has passed, none of the products below overflows.
+// A dense tensor's sizes in memory order, outermost first.
+using Shape = std::vector<i64>;
+
+// What to compute. The fields describe a layer: x [batch][sizes...][channels], w [filters][taps...][channels / groups]
+// and y [batch][outputs...][filters]. With NCHW, the last axis of each comes second. A transposed convolution's w is
+// [channels][taps...][filters / groups]. A GEMM has no axes, and batch, filters and channels are its M, N and K.
+// Once check() has passed, none of the products below overflows.
 struct Problem {
   Operation operation = Operation::fprop;
   DataType dtype = DataType::f16;
-  DataType out_dtype = DataType::f16;
+  DataType out_dtype = DataType::f16;  // never tf32, which is stored as f32
   Layout layout = Layout::nhwc;
   Epilogue epilogue;
   i64 batch = 1;
@@ -49,28 +64,46 @@ struct Problem {
   i64 filters = 1;
   i64 groups = 1;
   std::vector<Axis> axes = std::vector<Axis>(2);  // outermost first
+  bool half_sums = false;                         // sums may be kept in f16
+  bool trans_a = false, trans_b = false;          // a GEMM's A is stored [K][M], its B [N][K]
+  i64 gemm_batch = 1;                             // products that a GEMM stacks
 
-  const Axis& height() const { return axes[axes.size() - 2]; }
-  const Axis& width() const { return axes.back(); }
+  bool is_gemm() const { return operation == Operation::gemm; }
   i64 group_channels() const { return channels / groups; }
   i64 group_filters() const { return filters / groups; }
   i64 taps() const;
-  i64 image_pixels() const;  // output pixels of one image
-  i64 pixels() const { return batch * image_pixels(); }
-  i64 depth() const { return taps() * group_channels(); }  // products summed into each output
+  // y's size along one of the axes.
+  i64 y_size(const Axis& axis) const {
+    return operation == Operation::transposed ? axis.transposed_output() : axis.output();
+  }
 
-  i64 input_elements() const;
-  i64 weight_elements() const { return filters * depth(); }
-  i64 output_elements() const { return pixels() * filters; }
-  i64 tensor_bytes() const;  // all of the problem's tensors together
+  // The tensors of the call. `a`, `b` and `out` are x, w, y for fprop and transposed; y, w, x for dgrad; x, y, w for
+  // wgrad; A, B, C for a GEMM, whose shapes start with gemm_batch if that is not 1. A residual is like `out`.
+  Shape a_shape() const;
+  Shape b_shape() const;
+  Shape out_shape() const;
+  i64 a_elements() const;
+  i64 b_elements() const;
+  i64 out_elements() const;
+  // How many biases or scales there are: one for each channel of `out`.
+  i64 out_channels() const { return operation == Operation::dgrad ? channels : filters; }
+  // With `scale`, the bias buffer is f32: the scales, then the biases if there are any.
+  DataType bias_dtype() const { return epilogue.scale ? DataType::f32 : out_dtype; }
+  i64 bias_elements() const { return out_channels() * ((epilogue.scale ? 1 : 0) + (epilogue.bias ? 1 : 0)); }
+  i64 tensor_bytes() const;  // all of them together
 
   double flops() const;
+  // The products in one output's sum, on average and with the padding's.
+  double mean_depth() const { return flops() / 2 / static_cast<double>(out_elements()); }
   double least_traffic_bytes() const;  // each value that is needed read once, each output written once
 
   bool operator==(const Problem&) const = default;
 };
 
 i64 size_of(DataType type);
+inline bool is_float8(DataType type) { return type == DataType::e4m3 || type == DataType::e5m2; }
+DataType default_out_dtype(DataType dtype);
+Epilogue default_epilogue(Operation operation);
 
 // Throws BadInput unless the problem is well formed. Every single size, padded axes included, is below 2^31.
 void check(const Problem& problem);

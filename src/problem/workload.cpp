@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <optional>
 
 #include "problem/csv.hpp"
@@ -14,22 +13,40 @@
 namespace convtune {
 namespace {
 
-constexpr std::array<std::string_view, 8> kShapeColumns = {"N", "C", "H", "W", "F", "K", "S", "P"};
+using Flag = std::optional<std::string> ProblemFlags::*;
 
 struct FlagColumn {
   std::string_view name;
   std::string_view alias;
-  std::optional<std::string> ProblemFlags::*flag;
+  Flag flag;
 };
 
-constexpr std::array<FlagColumn, 8> kFlagColumns = {{{"D", "dilation", &ProblemFlags::dilation},
-                                                     {"G", "groups", &ProblemFlags::groups},
-                                                     {"pads", "pads", &ProblemFlags::pads},
-                                                     {"op", "operation", &ProblemFlags::op},
-                                                     {"dtype", "dtype", &ProblemFlags::dtype},
-                                                     {"out_dtype", "out-dtype", &ProblemFlags::out_dtype},
-                                                     {"layout", "layout", &ProblemFlags::layout},
-                                                     {"epilogue", "epilogue", &ProblemFlags::epilogue}}};
+// A file lists convolutions or GEMMs.
+struct TableKind {
+  Flag shape;
+  std::vector<std::string_view> shape_columns;
+  std::vector<FlagColumn> flag_columns;  // besides kCommonColumns
+};
+
+const std::vector<FlagColumn> kCommonColumns = {{"op", "operation", &ProblemFlags::op},
+                                                {"dtype", "dtype", &ProblemFlags::dtype},
+                                                {"out_dtype", "out-dtype", &ProblemFlags::out_dtype},
+                                                {"accumulate", "accumulate", &ProblemFlags::accumulate},
+                                                {"epilogue", "epilogue", &ProblemFlags::epilogue}};
+
+const TableKind kConvolutions = {&ProblemFlags::shape,
+                                 {"N", "C", "H", "W", "F", "K", "S", "P"},
+                                 {{"D", "dilation", &ProblemFlags::dilation},
+                                  {"G", "groups", &ProblemFlags::groups},
+                                  {"pads", "pads", &ProblemFlags::pads},
+                                  {"output_pad", "output-pad", &ProblemFlags::output_pad},
+                                  {"layout", "layout", &ProblemFlags::layout}}};
+
+const TableKind kGemms = {&ProblemFlags::gemm,
+                          {"M", "N", "K"},
+                          {{"gemm_batch", "batch", &ProblemFlags::gemm_batch},
+                           {"alpha", "alpha", &ProblemFlags::alpha},
+                           {"beta", "beta", &ProblemFlags::beta}}};
 
 std::vector<size_t> places_of(std::string_view column, const CsvRow& header) {
   std::vector<size_t> places;
@@ -39,9 +56,13 @@ std::vector<size_t> places_of(std::string_view column, const CsvRow& header) {
   return places;
 }
 
+const TableKind& kind_of(const CsvRow& header) {
+  return !places_of("M", header).empty() && places_of("H", header).empty() ? kGemms : kConvolutions;
+}
+
 std::vector<std::string_view> missing_columns(const CsvRow& header) {
   std::vector<std::string_view> missing;
-  for (const std::string_view column : kShapeColumns) {
+  for (const std::string_view column : kind_of(header).shape_columns) {
     if (places_of(column, header).empty()) missing.push_back(column);
   }
   return missing;
@@ -49,7 +70,7 @@ std::vector<std::string_view> missing_columns(const CsvRow& header) {
 
 // The header and the rows below it. The separator is the one under which some row names every needed column.
 std::vector<CsvRow> table_in(std::string_view text) {
-  std::vector<std::string_view> fewest_missing(kShapeColumns.begin(), kShapeColumns.end());
+  std::vector<std::string_view> fewest_missing = kConvolutions.shape_columns;
   for (const char separator : {',', ';', '\t', '|'}) {
     const std::vector<CsvRow> rows = parse_csv(text, separator);
     for (auto row = rows.begin(); row != rows.end(); ++row) {
@@ -58,9 +79,9 @@ std::vector<CsvRow> table_in(std::string_view text) {
       if (missing.size() < fewest_missing.size()) fewest_missing = missing;
     }
   }
-  throw BadInput(fmt::format("no header names the column{} {}; a workload is a CSV file with the columns {}",
+  throw BadInput(fmt::format("no header names the column{} {}; a workload is a CSV file with the columns {} or {}",
                              fewest_missing.size() == 1 ? "" : "s", fmt::join(fewest_missing, ","),
-                             fmt::join(kShapeColumns, ",")));
+                             fmt::join(kConvolutions.shape_columns, ","), fmt::join(kGemms.shape_columns, ",")));
 }
 
 // Nothing if the column is absent or the cell empty.
@@ -80,7 +101,7 @@ std::optional<std::string> value_of(std::string_view column, const CsvRow& heade
 
 std::string shape_of(const CsvRow& header, const CsvRow& row) {
   std::vector<std::string> items;
-  for (const std::string_view column : kShapeColumns) {
+  for (const std::string_view column : kind_of(header).shape_columns) {
     const std::optional<std::string> cell = value_of(column, header, row);
     if (!cell) throw BadInput(fmt::format("column {} is empty; fill it in", column));
     if (cell->find(',') != std::string::npos) {
@@ -91,16 +112,34 @@ std::string shape_of(const CsvRow& header, const CsvRow& row) {
   return fmt::format("{}", fmt::join(items, ","));
 }
 
+bool is_set(std::string_view column, const CsvRow& header, const CsvRow& row) {
+  const std::string cell = value_of(column, header, row).value_or("0");
+  const std::string word = lowercase(cell);
+  if (word == "1" || word == "true" || word == "yes" || word == "t") return true;
+  if (word == "0" || word == "false" || word == "no" || word == "n") return false;
+  throw BadInput(fmt::format("column {} is '{}'; write 0 or 1", column, cell));
+}
+
+void fill_flags(const std::vector<FlagColumn>& columns, const CsvRow& header, const CsvRow& row, ProblemFlags& flags) {
+  for (const FlagColumn& column : columns) {
+    std::optional<std::string>& flag = flags.*column.flag;
+    if (!flag) flag = value_of(column.name, header, row);
+    if (!flag) flag = value_of(column.alias, header, row);
+  }
+}
+
 Layer layer_of(const CsvRow& header, const CsvRow& row, ProblemFlags flags) {
   if (row.cells.size() > header.cells.size()) {
     throw BadInput(fmt::format("it has {} cells and the header {}; put quotes around a cell that holds a comma",
                                row.cells.size(), header.cells.size()));
   }
-  flags.shape = shape_of(header, row);
-  for (const FlagColumn& column : kFlagColumns) {
-    std::optional<std::string>& flag = flags.*column.flag;
-    if (!flag) flag = value_of(column.name, header, row);
-    if (!flag) flag = value_of(column.alias, header, row);
+  const TableKind& kind = kind_of(header);
+  flags.*kind.shape = shape_of(header, row);
+  fill_flags(kCommonColumns, header, row, flags);
+  fill_flags(kind.flag_columns, header, row, flags);
+  if (flags.gemm) {
+    flags.trans_a = flags.trans_a || is_set("trans_a", header, row);
+    flags.trans_b = flags.trans_b || is_set("trans_b", header, row);
   }
   const std::string count_text = value_of("count", header, row).value_or("1");
   const std::optional<i64> count = parse_integer(count_text);
@@ -135,7 +174,9 @@ std::vector<Layer> layers_in(std::string_view text, const ProblemFlags& override
 }  // namespace
 
 std::vector<Layer> read_workload(const std::filesystem::path& path, const ProblemFlags& overrides) {
-  if (overrides.shape) throw BadInput("--shape and --workload both say what to compute; give only one");
+  if (const std::vector<std::string_view> shapes = shape_flags_in(overrides); !shapes.empty()) {
+    throw BadInput(fmt::format("{} and --workload both say what to compute; give only one", shapes.front()));
+  }
   const std::string bytes = read_file(path);
   try {
     return layers_in(plain_text(bytes), overrides);

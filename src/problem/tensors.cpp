@@ -1,0 +1,72 @@
+#include "problem/tensors.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "problem/names.hpp"
+#include "support/text.hpp"
+
+namespace convtune {
+namespace {
+
+struct Role {
+  std::string meaning, axes;
+};
+
+using Roles = std::array<Role, 3>;  // of a, b and out
+
+template <class Spell>
+std::string layer_axes(const Problem& problem, std::string_view outer, Spell spell, std::string_view channels) {
+  std::string spatial;
+  for (size_t i = 0; i < problem.axes.size(); ++i) {
+    spatial += fmt::format("[{}]", spell(std::string(axis_name(problem.axes.size(), i).letter)));
+  }
+  return problem.layout == Layout::nchw ? fmt::format("[{}][{}]{}", outer, channels, spatial)
+                                        : fmt::format("[{}]{}[{}]", outer, spatial, channels);
+}
+
+Roles convolution_roles(const Problem& problem) {
+  const bool swapped = problem.operation == Operation::transposed;
+  const std::string inner = std::string(swapped ? "F" : "C") + (problem.groups == 1 ? "" : "/G");
+  const auto input = [](const std::string& letter) { return letter; };
+  const auto output = [](const std::string& letter) { return letter + "o"; };
+  const auto taps = [](const std::string& letter) { return "K" + lowercase(letter); };
+  const Role x = {"input", layer_axes(problem, "N", input, "C")};
+  const Role w = {"weight tensor", layer_axes(problem, swapped ? "C" : "F", taps, inner)};
+  const Role y = {"output", layer_axes(problem, "N", output, "F")};
+  const Role dy = {"output gradient", y.axes};
+  if (problem.operation == Operation::dgrad) return {dy, w, Role{"input gradient", x.axes}};
+  if (problem.operation == Operation::wgrad) return {x, dy, Role{"weight gradient", w.axes}};
+  return {x, w, y};
+}
+
+Roles gemm_roles(const Problem& problem) {
+  const std::string stack = problem.gemm_batch == 1 ? "" : "[batch]";
+  return {Role{"matrix A", stack + (problem.trans_a ? "[K][M]" : "[M][K]")},
+          Role{"matrix B", stack + (problem.trans_b ? "[N][K]" : "[K][N]")}, Role{"matrix C", stack + "[M][N]"}};
+}
+
+TensorInfo bias_of(const Problem& problem) {
+  const std::string axis = problem.is_gemm() ? "[N]" : problem.operation == Operation::dgrad ? "[C]" : "[F]";
+  if (problem.epilogue.scale && problem.epilogue.bias) {
+    return {"bias", "scales, then biases", "[2]" + axis, {2, problem.out_channels()}, problem.bias_dtype()};
+  }
+  return {"bias", problem.epilogue.scale ? "scales" : "biases", axis, {problem.out_channels()}, problem.bias_dtype()};
+}
+
+}  // namespace
+
+std::vector<TensorInfo> tensors_of(const Problem& problem) {
+  const auto [a, b, out] = problem.is_gemm() ? gemm_roles(problem) : convolution_roles(problem);
+  std::vector<TensorInfo> tensors = {{"a", a.meaning, a.axes, problem.a_shape(), problem.dtype},
+                                     {"b", b.meaning, b.axes, problem.b_shape(), problem.dtype}};
+  if (problem.bias_elements() > 0) tensors.push_back(bias_of(problem));
+  if (problem.epilogue.residual) {
+    tensors.push_back({"residual", "residual", out.axes, problem.out_shape(), problem.out_dtype});
+  }
+  tensors.push_back({"out", out.meaning, out.axes, problem.out_shape(), problem.out_dtype});
+  return tensors;
+}
+
+}  // namespace convtune

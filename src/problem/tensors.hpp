@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "problem/problem.hpp"
+
+namespace convtune {
+
+// One tensor of a problem's call, as users are told about it.
+struct TensorInfo {
+  std::string_view argument;  // "a", "b", "bias", "residual" or "out"
+  std::string meaning;        // "weight tensor"
+  std::string axes;           // "[F][Kh][Kw][C/G]"
+  Shape shape;
+  DataType dtype;
+};
+
+// Those that the problem uses, in the order of the call: a, b, bias, residual, out.
+std::vector<TensorInfo> tensors_of(const Problem& problem);
+
+}  // namespace convtune

@@ -1,0 +1,62 @@
+#include "problem/values.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace convtune {
+namespace {
+
+struct FloatFormat {
+  int exponent_bits, fraction_bits;
+  bool has_infinity = true;
+
+  int least_exponent() const { return 2 - (1 << (exponent_bits - 1)); }  // of normal numbers
+  std::uint32_t sign() const { return 1U << (exponent_bits + fraction_bits); }
+  std::uint32_t nan() const { return sign() - 1; }
+  std::uint32_t largest() const { return sign() - (has_infinity ? 1U << fraction_bits : 1) - 1; }
+};
+
+FloatFormat format_of(DataType type) {
+  if (type == DataType::f16) return {5, 10};
+  if (type == DataType::bf16) return {8, 7};
+  if (type == DataType::e4m3) return {4, 3, false};
+  if (type == DataType::e5m2) return {5, 2};
+  return {8, 23};
+}
+
+// As if the exponent had no upper limit. A fraction that rounds up to 2 carries into the exponent by itself.
+double magnitude_bits(const FloatFormat& format, double magnitude) {
+  if (magnitude == 0 || std::isinf(magnitude)) return magnitude;
+  const int exponent = std::max(std::ilogb(magnitude), format.least_exponent());
+  return std::ldexp(exponent - format.least_exponent(), format.fraction_bits) +
+         std::nearbyint(std::ldexp(magnitude, format.fraction_bits - exponent));
+}
+
+}  // namespace
+
+std::uint32_t encode(DataType type, double value) {
+  if (type == DataType::s8) {
+    if (std::isnan(value)) return 0;
+    return static_cast<std::uint8_t>(static_cast<int>(std::nearbyint(std::clamp(value, -128.0, 127.0))));
+  }
+  const FloatFormat format = format_of(type);
+  if (std::isnan(value)) return format.nan();
+  const double limit = format.largest() + (is_float8(type) ? 0 : 1);  // infinity follows the largest number
+  const auto bits = static_cast<std::uint32_t>(std::min(magnitude_bits(format, std::abs(value)), limit));
+  return std::signbit(value) ? bits | format.sign() : bits;
+}
+
+double decode(DataType type, std::uint32_t bits) {
+  if (type == DataType::s8) return static_cast<std::int8_t>(bits);
+  const FloatFormat format = format_of(type);
+  const std::uint32_t rest = bits & (format.sign() - 1);
+  const double sign = (bits & format.sign()) != 0 ? -1 : 1;
+  if (format.has_infinity && rest == format.largest() + 1) return sign * std::numeric_limits<double>::infinity();
+  if (rest > format.largest()) return std::numeric_limits<double>::quiet_NaN();
+  const std::uint32_t doublings = std::max(rest >> format.fraction_bits, 1U) - 1;  // from the least exponent
+  return sign * std::ldexp(rest - (doublings << format.fraction_bits),
+                           static_cast<int>(doublings) + format.least_exponent() - format.fraction_bits);
+}
+
+}  // namespace convtune
