@@ -26,15 +26,24 @@ set(CMAKE_INSTALL_RPATH /usr/local/cuda/lib64)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON) # otherwise an empty entry makes the loader search the working folder
 
-# cuDNN is only ever loaded at run time. Its headers come with the library, from the system or from pip.
+# The peers are only ever loaded at run time. cuDNN's headers come with the library, from the system or from pip.
 execute_process(COMMAND python3 -c "import nvidia.cudnn; print(*nvidia.cudnn.__path__, sep=';', end='')"
                 OUTPUT_VARIABLE PIP_CUDNN_ROOT ERROR_QUIET)
 find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATHS ${PIP_CUDNN_ROOT} PATH_SUFFIXES include)
-add_library(cudnn_headers INTERFACE)
+add_library(peer_headers INTERFACE)
 if(CUDNN_INCLUDE_DIR)
-  target_include_directories(cudnn_headers SYSTEM INTERFACE ${CUDNN_INCLUDE_DIR})
+  target_include_directories(peer_headers SYSTEM INTERFACE ${CUDNN_INCLUDE_DIR})
   set(UNUSED_CUDNN_SOURCES "/profiler/cudnn_absent\\.cpp$")
 else()
-  message(STATUS "No cuDNN 9 headers: `convtune bench` will have no peer")
+  message(STATUS "No cuDNN 9 headers: `convtune bench` will have no peer for convolutions")
   set(UNUSED_CUDNN_SOURCES "/profiler/cudnn/[^/]+$")
+endif()
+
+find_path(CUBLAS_INCLUDE_DIR cublasLt.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
+if(CUBLAS_INCLUDE_DIR)
+  target_include_directories(peer_headers SYSTEM INTERFACE ${CUBLAS_INCLUDE_DIR})
+  set(UNUSED_CUBLAS_SOURCES "/profiler/cublas_absent\\.cpp$")
+else()
+  message(STATUS "No cuBLASLt headers: `convtune bench` will have no peer for GEMM")
+  set(UNUSED_CUBLAS_SOURCES "/profiler/cublas/[^/]+$")
 endif()

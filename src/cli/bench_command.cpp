@@ -1,4 +1,4 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <cmath>
 #include <set>
@@ -27,31 +27,34 @@ std::optional<double> mean_speedup(const std::vector<BenchRow>& rows) {
 }
 
 void print_table(const std::vector<BenchRow>& rows) {
+  std::set<std::string> names;
+  for (const BenchRow& row : rows) names.insert(row.times.peer.name);
   constexpr auto kNumber = Table::Kind::number;
   Table table({{"layer"},
                {"problem"},
                {"family"},
                {"us", kNumber},
-               {"cuDNN us", kNumber},
+               {names.size() == 1 ? *names.begin() + " us" : "peer us", kNumber},
                {"speed-up", kNumber},
                {"floor us", kNumber},
                {"roofline", kNumber}});
-  std::string version;
+  std::set<std::string> titles;
   int compared = 0;
   for (const BenchRow& row : rows) {
     const std::optional<double> speedup = row.speedup();
     table.add({layer_names(row.winner.subject), problem_cell(row.winner.subject.problem), row.winner.trial.family,
-               microseconds(row.times.latency_ms), microseconds(row.cudnn_ms()),
+               microseconds(row.times.latency_ms), microseconds(row.peer_ms()),
                speedup ? fmt::format("{:.2f}x", *speedup) : "", microseconds(row.times.floor_ms),
                percent(row.times.floor_ms / row.times.latency_ms)});
     if (!speedup) continue;
-    version = row.times.cudnn.version;
+    titles.insert(row.times.peer.title());
     ++compared;
   }
   table.print();
   if (const std::optional<double> mean = mean_speedup(rows)) {
-    fmt::print("Geometric mean of {} on {}: {} cuDNN {}\n", compared, rows.front().winner.subject.device.name,
-               styled(fmt::format("{:.2f}x", *mean), *mean >= 1 ? Style::green : Style::red, stdout), version);
+    fmt::print("Geometric mean of {} on {}: {} {}\n", compared, rows.front().winner.subject.device.name,
+               styled(fmt::format("{:.2f}x", *mean), *mean >= 1 ? Style::green : Style::red, stdout),
+               fmt::join(titles, " and "));
   }
 }
 
@@ -63,7 +66,7 @@ void BenchCommand::run() const {
   std::vector<Subject> subjects = select_subjects(database, selection);
 
   catch_interrupt();
-  Bench bench({.executable = own_executable(), .device = device, .cudnn_path = cudnn, .interrupted = was_interrupted});
+  Bench bench({.executable = own_executable(), .device = device, .peers = peers, .interrupted = was_interrupted});
   std::erase_if(subjects, [&](const Subject& subject) { return subject.device.name != bench.device().name; });
   if (subjects.empty()) {
     throw BadInput(fmt::format("'{}' has none of these problems for {}. Run `convtune search` on this GPU first.",
@@ -80,8 +83,10 @@ void BenchCommand::run() const {
     show_progress(static_cast<double>(tried++) / static_cast<double>(winners.size()), label);
     try {
       rows.push_back({winner, bench.run(database, winner.subject.problem, winner.trial.id)});
-      const std::string& absence = rows.back().times.cudnn.absence;
-      if (!absence.empty() && absences.insert(absence).second) print_notice("No cuDNN time: " + absence);
+      const PeerTimes& peer = rows.back().times.peer;
+      if (!peer.absence.empty() && absences.insert(peer.absence).second) {
+        print_notice(fmt::format("No {} time: {}", peer.name, peer.absence));
+      }
     } catch (const Error& error) {  // the other layers' times are still worth having
       if (!was_interrupted()) print_error(fmt::format("{}: {}", label, error.what()));
     }

@@ -48,10 +48,18 @@ Json record(const std::optional<PeerTime>& time) {
   return time ? Json{{"engine", time->engine}, {"latency", time->latency_ms}} : Json();
 }
 
+Json record(const PeerTimes& peer) {
+  return {{"name", peer.name},
+          {"version", peer.version},
+          {"absence", peer.absence},
+          {"bare", record(peer.bare)},
+          {"fused", record(peer.fused)}};
+}
+
 Json record(const BenchRow& row) {
   const Subject& subject = row.winner.subject;
   const Trial& trial = row.winner.trial;
-  const PeerTimes& cudnn = row.times.cudnn;
+  const bool is_cudnn = row.times.peer.name == kCudnnName;
   return {{"layer", layer_names(subject)},
           {"problem", subject.problem},
           {"device", subject.device.name},
@@ -60,9 +68,11 @@ Json record(const BenchRow& row) {
           {"params", parameters_with_family(trial.family, trial.config)},
           {"latency", row.times.latency_ms},
           {"floor", row.times.floor_ms},
-          {"cudnn_latency", or_null(row.cudnn_ms())},
+          {"peer_latency", or_null(row.peer_ms())},
+          {"cudnn_latency", is_cudnn ? or_null(row.peer_ms()) : Json()},
           {"speedup", or_null(row.speedup())},
-          {"cudnn", {{"version", cudnn.version}, {"bare", record(cudnn.bare)}, {"fused", record(cudnn.fused)}}}};
+          {"peer", record(row.times.peer)},
+          {"cudnn", record(is_cudnn ? row.times.peer : PeerTimes{})}};
 }
 
 Json record(const DeviceRow& row) {
@@ -82,6 +92,18 @@ Json records(const std::vector<Row>& rows) {
 }
 
 }  // namespace
+
+void print_json(const RunReport& report) {
+  const ChosenKernel& kernel = report.kernel;
+  print({{"output", report.output},
+         {"shape", report.problem.out_shape()},
+         {"problem", report.problem},
+         {"device", report.device},
+         {"family", kernel.family},
+         {"params", parameters_with_family(kernel.family, kernel.config)},
+         {"trial", kernel.trial ? Json(kernel.trial->id) : Json()},
+         {"measured", kernel.trial && kernel.trial->latency_ms}});
+}
 
 void print_json(const std::vector<Result>& results) { print(records(results)); }
 void print_json(const std::vector<Candidate>& candidates) { print(records(candidates)); }

@@ -16,11 +16,11 @@ struct BenchRow {
   Result winner;
   BenchResult times;
 
-  std::optional<double> cudnn_ms() const {
-    return times.cudnn.fastest() ? std::optional(times.cudnn.fastest()->latency_ms) : std::nullopt;
+  std::optional<double> peer_ms() const {
+    return times.peer.fastest() ? std::optional(times.peer.fastest()->latency_ms) : std::nullopt;
   }
   std::optional<double> speedup() const {
-    return cudnn_ms() ? std::optional(*cudnn_ms() / times.latency_ms) : std::nullopt;
+    return peer_ms() ? std::optional(*peer_ms() / times.latency_ms) : std::nullopt;
   }
 };
 
@@ -30,6 +30,21 @@ struct DeviceRow {
   std::string target;        // of a built-in description
 };
 
+struct ChosenKernel {
+  std::string family;
+  Config config;
+  Program program;
+  std::optional<Trial> trial;  // nothing for the model's first choice
+};
+
+struct RunReport {
+  std::string output;
+  Problem problem;
+  std::string device;
+  ChosenKernel kernel;
+};
+
+void print_json(const RunReport& report);
 void print_json(const std::vector<Result>& results);
 void print_json(const std::vector<Candidate>& candidates);
 void print_json(const std::vector<BenchRow>& rows, std::optional<double> geometric_mean);

@@ -1,10 +1,10 @@
 // Takes the place of cudnn/ in a build without cuDNN's headers.
-#include "profiler/cudnn.hpp"
+#include "profiler/peer.hpp"
 #include "support/error.hpp"
 
 namespace convtune {
 
-std::unique_ptr<CudnnPeer> CudnnPeer::load(const std::string& /*path*/) {
+std::unique_ptr<Peer> load_cudnn(const std::string& /*path*/, int /*gpu*/) {
   throw Error(
       "convtune was built without cuDNN's headers; install cuDNN 9 (pip install nvidia-cudnn-cu13, or -cu12 for "
       "CUDA 12) and run scripts/quickstart again");

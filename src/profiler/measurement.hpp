@@ -35,13 +35,24 @@ struct PeerTime {
   double latency_ms = 0;
 };
 
-// cuDNN's fastest engines for a problem.
+inline constexpr std::string_view kCudnnName = "cuDNN";
+inline constexpr std::string_view kCublasName = "cuBLASLt";
+
+// Each is as load_cudnn takes it.
+struct PeerPaths {
+  std::string cudnn;
+  std::string cublas;
+};
+
+// A peer's fastest engines for a problem.
 struct PeerTimes {
+  std::string name;
   std::string version;  // empty if it could not be loaded
   std::string absence;  // why there is no time at all
   std::optional<PeerTime> bare;
   std::optional<PeerTime> fused;
 
+  std::string title() const { return name + " " + version; }
   const std::optional<PeerTime>& fastest() const {
     return fused && (!bare || fused->latency_ms < bare->latency_ms) ? fused : bare;
   }
@@ -49,7 +60,7 @@ struct PeerTimes {
 
 struct Comparison {
   Measurement ours;
-  PeerTimes cudnn;
+  PeerTimes peer;
 };
 
 }  // namespace convtune

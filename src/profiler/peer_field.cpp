@@ -1,5 +1,7 @@
 #include "profiler/peer_field.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <map>
 
@@ -11,43 +13,42 @@ namespace {
 constexpr i64 kMostWorkspaceBytes = i64{8} << 30;
 constexpr size_t kLeadersOfEachKind = 4;
 // An engine is not probed if one call takes this many times the best probe, plus what the host may need to launch it.
-constexpr double kHopelessRatio = 4;
+constexpr double kHopelessRatio = 2;
 constexpr double kLaunchMs = 0.5;
 
 }  // namespace
 
-PeerField::PeerField(const CudnnPeer& cudnn, const CheckKernels& kernels, const Tensors& tensors, const Timer& timer)
-    : stream_(kernels.stream()), timer_(timer) {
-  untimed_.version = cudnn.version();
-  std::vector<CudnnEngine> engines;
-  try {
-    engines = cudnn.engines(kernels.problem(), std::min(kMostWorkspaceBytes, free_memory_bytes() / 2));
-  } catch (const Error& error) {
-    untimed_.absence = error.what();
-    return;
-  }
+PeerField::PeerField(const PeerOffer& offer, const CheckKernels& kernels, const Tensors& tensors, const Timer& timer)
+    : stream_(kernels.stream()), timer_(timer), untimed_(offer.untimed) {
+  if (offer.engines.empty()) return;
+  const i64 limit = std::min(kMostWorkspaceBytes, free_memory_bytes() / 2);
+  std::vector<PeerEngine> engines = offer.engines;
+  std::erase_if(engines, [&](const PeerEngine& engine) { return engine.workspace_bytes > limit; });
   i64 workspace_bytes = 0;
-  for (const CudnnEngine& engine : engines) workspace_bytes = std::max(workspace_bytes, engine.workspace_bytes);
+  for (const PeerEngine& engine : engines) workspace_bytes = std::max(workspace_bytes, engine.workspace_bytes);
   workspace_ = DeviceMemory(workspace_bytes);
   for (i64 set = 0; set < tensors.sets(); ++set) stream_.fill(tensors.aligned(set).output, 0);
 
-  untimed_.absence = "cuDNN has no engine for this problem";
+  untimed_.absence =
+      fmt::format("every {} engine for this problem needs over {} MiB of workspace", untimed_.name, limit >> 20);
   enter_leaders(engines, false);
   enter_leaders(engines, true);
   if (!leaders_.empty()) untimed_.absence.clear();
 }
 
-void PeerField::enter_leaders(const std::vector<CudnnEngine>& engines, bool fused) {
-  std::multimap<double, const CudnnEngine*> by_time;
-  for (const CudnnEngine& engine : engines) {
+void PeerField::enter_leaders(const std::vector<PeerEngine>& engines, bool fused) {
+  std::multimap<double, const PeerEngine*> by_time;
+  for (const PeerEngine& engine : engines) {
     if (engine.fused != fused) continue;
     try {
       const double single_ms = timer_.single_call_ms(call_of(engine));
       if (!by_time.empty() && single_ms > kHopelessRatio * by_time.begin()->first + kLaunchMs) continue;
       by_time.emplace(timer_.probe_ms(call_of(engine)), &engine);
     } catch (const Error& refusal) {
-      if (const auto fault = stream_.fault()) throw GpuUnusable("cuDNN's " + engine.label + " faulted with " + *fault);
-      untimed_.absence = std::string("no cuDNN engine runs this problem: ") + refusal.what();
+      if (const auto fault = stream_.fault()) {
+        throw GpuUnusable(fmt::format("{}'s {} faulted with {}", untimed_.name, engine.label, *fault));
+      }
+      untimed_.absence = fmt::format("no {} engine runs this problem: {}", untimed_.name, refusal.what());
     }
   }
   auto leader = by_time.begin();
@@ -56,21 +57,17 @@ void PeerField::enter_leaders(const std::vector<CudnnEngine>& engines, bool fuse
   }
 }
 
-Call PeerField::call_of(const CudnnEngine& engine) const {
-  return [&](const Operands& operands) {
-    engine.launch({.input = operands.input.address,
-                   .weights = operands.weights.address,
-                   .bias = operands.bias.address,
-                   .output = operands.output.address,
-                   .workspace = workspace_.address()},
-                  stream_.get());
+Call PeerField::call_of(const PeerEngine& engine) const {
+  return [&](Operands operands) {
+    operands.workspace = workspace_.region();
+    engine.launch(operands, stream_.get());
   };
 }
 
 std::vector<Graph> PeerField::rotations() const {
   std::vector<Graph> rotations;
   rotations.reserve(leaders_.size());
-  for (const CudnnEngine& engine : leaders_) rotations.push_back(timer_.rotation(call_of(engine)));
+  for (const PeerEngine& engine : leaders_) rotations.push_back(timer_.rotation(call_of(engine)));
   return rotations;
 }
 

@@ -3,16 +3,16 @@
 #include <vector>
 
 #include "profiler/check_kernels.hpp"
-#include "profiler/cudnn.hpp"
 #include "profiler/measurement.hpp"
+#include "profiler/peer_shelf.hpp"
 #include "profiler/timer.hpp"
 
 namespace convtune {
 
-// The few bare and fused cuDNN engines that are worth racing, found by a quick time of every one.
+// The few bare and fused engines of a peer that are worth racing, found by a quick time of every one.
 class PeerField {
  public:
-  PeerField(const CudnnPeer& cudnn, const CheckKernels& kernels, const Tensors& tensors, const Timer& timer);
+  PeerField(const PeerOffer& offer, const CheckKernels& kernels, const Tensors& tensors, const Timer& timer);
 
   // One for each engine. They must not outlive this object.
   std::vector<Graph> rotations() const;
@@ -20,14 +20,14 @@ class PeerField {
   PeerTimes fastest(const std::vector<Measurement>& times) const;
 
  private:
-  void enter_leaders(const std::vector<CudnnEngine>& engines, bool fused);
-  Call call_of(const CudnnEngine& engine) const;
+  void enter_leaders(const std::vector<PeerEngine>& engines, bool fused);
+  Call call_of(const PeerEngine& engine) const;
 
   const Stream& stream_;
   const Timer& timer_;
   PeerTimes untimed_;
   DeviceMemory workspace_;
-  std::vector<CudnnEngine> leaders_;
+  std::vector<PeerEngine> leaders_;
 };
 
 }  // namespace convtune

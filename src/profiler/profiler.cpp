@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "codegen/compiler.hpp"
-#include "profiler/cudnn.hpp"
 #include "profiler/peer_field.hpp"
 
 namespace convtune {
@@ -113,16 +112,16 @@ std::vector<Measurement> Profiler::race(const std::vector<Executable>& executabl
   return results;
 }
 
-Comparison Profiler::compare(const Executable& executable, const CudnnPeer& cudnn) {
+Comparison Profiler::compare(const Executable& executable, const PeerOffer& offer) {
   Comparison comparison;
   comparison.ours = attempt([&] {
     const LoadedProgram program = load_checked(executable);
     Graph ours = checked_rotation(program);
-    const PeerField field(cudnn, kernels_, tensors_, timer_);
+    const PeerField field(offer, kernels_, tensors_, timer_);
     std::vector<Graph> rotations = field.rotations();
     rotations.push_back(std::move(ours));
     const std::vector<Measurement> times = timer_.race(rotations);
-    comparison.cudnn = field.fastest(times);
+    comparison.peer = field.fastest(times);
     return times.back();
   });
   return comparison;

@@ -14,7 +14,7 @@
 
 namespace convtune {
 
-class CudnnPeer;
+struct PeerOffer;
 
 struct ProfilerOptions {
   int gpu = 0;  // the driver's index
@@ -36,8 +36,8 @@ class Profiler {
   Measurement measure(const Executable& executable, std::optional<double> hopeless_ms = std::nullopt);
   // Checks each, then times the sound ones in turn. A crash is the verdict of them all.
   std::vector<Measurement> race(const std::vector<Executable>& executables);
-  // The same, for one executable and cuDNN's fastest engines.
-  Comparison compare(const Executable& executable, const CudnnPeer& cudnn);
+  // The same, for one executable and a peer's fastest engines.
+  Comparison compare(const Executable& executable, const PeerOffer& offer);
 
  private:
   Profiler(const Problem& problem, const Device& device, const ProfilerOptions& options,

@@ -20,12 +20,13 @@ std::optional<PeerTime> read_peer_time(const Json& json) {
 }  // namespace
 
 Message encode(const Request& request) {
-  Json json = {{"kind", request.kind}, {"plans", Json::array()}, {"cudnn_path", request.cudnn_path}};
+  Json json = {{"kind", request.kind}, {"plans", Json::array()}};
   if (const auto& assignment = request.assignment) {
     json["assignment"] = {{"problem", assignment->problem},
                           {"device", assignment->device},
                           {"gpu", assignment->gpu},
                           {"seed", assignment->seed}};
+    if (const auto& peers = assignment->peers) json["peers"] = {{"cudnn", peers->cudnn}, {"cublas", peers->cublas}};
   }
   if (request.hopeless_ms) json["hopeless_ms"] = *request.hopeless_ms;
   Message message(1);
@@ -39,9 +40,12 @@ Message encode(const Request& request) {
 
 Request decode_request(const Message& message) {
   const Json json = Json::parse(message.at(0));
-  Request request{.kind = json.at("kind"), .cudnn_path = json.at("cudnn_path")};
+  Request request{.kind = json.at("kind")};
   if (const auto found = json.find("assignment"); found != json.end()) {
     request.assignment = Assignment{found->at("problem"), found->at("device"), found->at("gpu"), found->at("seed")};
+    if (const auto peers = json.find("peers"); peers != json.end()) {
+      request.assignment->peers = PeerPaths{peers->at("cudnn"), peers->at("cublas")};
+    }
   }
   if (json.contains("hopeless_ms")) request.hopeless_ms = json.at("hopeless_ms").get<double>();
   for (const Json& plan : json.at("plans")) {
@@ -56,10 +60,11 @@ Message encode(const Reply& reply) {
                {"no_gpu", reply.gpus.absence},
                {"driver_version", reply.gpus.driver_version},
                {"measurements", Json::array()},
-               {"cudnn_version", reply.cudnn.version},
-               {"no_cudnn", reply.cudnn.absence},
-               {"bare", write_peer_time(reply.cudnn.bare)},
-               {"fused", write_peer_time(reply.cudnn.fused)}};
+               {"peer", reply.peer.name},
+               {"peer_version", reply.peer.version},
+               {"no_peer", reply.peer.absence},
+               {"bare", write_peer_time(reply.peer.bare)},
+               {"fused", write_peer_time(reply.peer.fused)}};
   for (const Measurement& measurement : reply.measurements) {
     json["measurements"].push_back({{"verdict", measurement.verdict},
                                     {"reason", measurement.reason},
@@ -74,8 +79,8 @@ Reply decode_reply(const Message& message) {
   const Json json = Json::parse(message.at(0));
   if (json.contains("error")) return {.error = Error(json.at("error"), json.at("code"))};
   Reply reply{.gpus = {json.at("devices"), json.at("no_gpu"), json.at("driver_version")},
-              .cudnn = {json.at("cudnn_version"), json.at("no_cudnn"), read_peer_time(json.at("bare")),
-                        read_peer_time(json.at("fused"))}};
+              .peer = {json.at("peer"), json.at("peer_version"), json.at("no_peer"), read_peer_time(json.at("bare")),
+                       read_peer_time(json.at("fused"))}};
   for (const Json& each : json.at("measurements")) {
     reply.measurements.push_back(
         {each.at("verdict"), each.at("reason"), each.at("latency_ms"), each.at("spread_ms"), each.at("probe_only")});

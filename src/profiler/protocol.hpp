@@ -20,6 +20,7 @@ struct Assignment {
   Device device{};
   int gpu = 0;
   std::uint64_t seed = 0;
+  std::optional<PeerPaths> peers{};  // given if `compare` is to follow
 };
 
 struct Request {
@@ -29,14 +30,13 @@ struct Request {
   std::optional<Assignment> assignment{};  // prepare
   std::vector<Executable> executables{};   // measure and compare take one
   std::optional<double> hopeless_ms{};     // measure
-  std::string cudnn_path{};                // compare
 };
 
 struct Reply {
   std::optional<Error> error{};  // the request could not be served, through no fault of an executable
   Gpus gpus{};
   std::vector<Measurement> measurements{};  // one for each executable
-  PeerTimes cudnn{};
+  PeerTimes peer{};
 };
 
 Message encode(const Request& request);

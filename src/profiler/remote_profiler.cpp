@@ -13,10 +13,11 @@ namespace {
 constexpr Seconds kSetupLimit{120};
 constexpr Seconds kBaseLimit{5};
 constexpr Seconds kDriverCompileLimit{60};
-constexpr Seconds kCudnnLimit{600};
+constexpr Seconds kPeerLimit{600};
 constexpr double kCallsAllowed =
     2000;  // a candidate makes far fewer, unless they are short, but predictions can be far out
 constexpr double kSlowestReferenceFlops = 1e11;
+constexpr double kSlowestCheckBytes = 1e9;  // a second, since a check passes over the tensors a dozen times
 
 bool is_ptx(const Executable& executable) { return !executable.image.starts_with("\177ELF"); }
 
@@ -45,6 +46,7 @@ Reply RemoteProfiler::receive_setup() {
   try {
     return receive(kSetupLimit + reference_limit());
   } catch (const WorkerLost& lost) {
+    worker_.reset();  // so that the next assignment gets another
     throw GpuUnusable(fmt::format("while setting up the GPU, {}\nCheck it with nvidia-smi.", lost.what()));
   }
 }
@@ -62,7 +64,8 @@ void RemoteProfiler::prepare(const Assignment& assignment) {
 }
 
 Seconds RemoteProfiler::reference_limit() const {
-  return Seconds(assignment_.problem.flops() / kSlowestReferenceFlops);
+  const Problem& problem = assignment_.problem;
+  return Seconds(problem.flops() / kSlowestReferenceFlops + static_cast<double>(problem.tensor_bytes()) / kSlowestCheckBytes);
 }
 
 Seconds RemoteProfiler::time_limit(const Executable& executable, double expected_ms) const {
@@ -110,10 +113,10 @@ std::vector<Measurement> RemoteProfiler::race(const std::vector<Executable>& exe
   return results;
 }
 
-Comparison RemoteProfiler::compare(const Executable& executable, double expected_ms, const std::string& cudnn_path) {
-  const Request request{.kind = Request::Kind::compare, .executables = {executable}, .cudnn_path = cudnn_path};
-  const Reply reply = run(request, kCudnnLimit + time_limit(executable, expected_ms));
-  return {reply.measurements.at(0), reply.cudnn};
+Comparison RemoteProfiler::compare(const Executable& executable, double expected_ms) {
+  const Request request{.kind = Request::Kind::compare, .executables = {executable}};
+  const Reply reply = run(request, kPeerLimit + time_limit(executable, expected_ms));
+  return {reply.measurements.at(0), reply.peer};
 }
 
 }  // namespace convtune

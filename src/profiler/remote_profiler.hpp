@@ -26,7 +26,8 @@ class RemoteProfiler {
   Measurement measure(const Executable& executable, double expected_ms, std::optional<double> hopeless_ms,
                       const std::function<void()>& meanwhile);
   std::vector<Measurement> race(const std::vector<Executable>& executables, double expected_ms);
-  Comparison compare(const Executable& executable, double expected_ms, const std::string& cudnn_path);
+  // The assignment must have `peers`.
+  Comparison compare(const Executable& executable, double expected_ms);
 
  private:
   void send(const Request& request);

@@ -1,9 +1,9 @@
 #include "profiler/worker.hpp"
 
-#include <memory>
+#include <future>
 #include <optional>
 
-#include "profiler/cudnn.hpp"
+#include "profiler/peer_shelf.hpp"
 #include "profiler/profiler.hpp"
 #include "profiler/protocol.hpp"
 
@@ -31,32 +31,34 @@ class GpuWorker {
 
  private:
   void prepare(const Assignment& assignment) {
+    offer_ = {};
     profiler_.reset();
+    if (assignment.peers) start_offer(assignment);
     profiler_.emplace(assignment.problem, assignment.device, ProfilerOptions{assignment.gpu, assignment.seed});
     if (!context_) context_.emplace(assignment.gpu);
   }
 
+  // Loading a peer and preparing its engines is slow, and so is compiling the checks and the winner, so they overlap.
+  void start_offer(const Assignment& assignment) {
+    if (!context_) context_.emplace(assignment.gpu);  // now, since the peers' handles live in it
+    if (!peers_) peers_.emplace(assignment.peers.value(), assignment.gpu);
+    offer_ = std::async(std::launch::async, [this, assignment] {
+      const Context on_this_thread(assignment.gpu);
+      return peers_->offer(assignment.problem);
+    });
+  }
+
   Reply compare(const Request& request) {
-    if (!cudnn_ && no_cudnn_.empty()) {
-      try {
-        cudnn_ = CudnnPeer::load(request.cudnn_path);
-      } catch (const Error& error) {
-        no_cudnn_ = error.what();
-      }
-    }
-    if (!cudnn_) {
-      Reply reply{.measurements = profiler_.value().race(request.executables)};
-      reply.cudnn.absence = no_cudnn_;
-      return reply;
-    }
-    const Comparison comparison = profiler_.value().compare(request.executables.at(0), *cudnn_);
-    return {.measurements = {comparison.ours}, .cudnn = comparison.cudnn};
+    if (!offer_.valid()) throw Error("the GPU worker was asked for a comparison without being given the peers");
+    const PeerOffer& offer = offer_.get();  // so that nothing is being prepared while anything is timed
+    const Comparison comparison = profiler_.value().compare(request.executables.at(0), offer);
+    return {.measurements = {comparison.ours}, .peer = comparison.peer};
   }
 
   std::optional<Context> context_;  // keeps the context from one problem to the next
   std::optional<Profiler> profiler_;
-  std::unique_ptr<CudnnPeer> cudnn_;
-  std::string no_cudnn_;
+  std::optional<PeerShelf> peers_;
+  std::shared_future<PeerOffer> offer_;  // last, because its thread uses the others
 };
 
 }  // namespace

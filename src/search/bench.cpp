@@ -20,19 +20,20 @@ Bench::~Bench() = default;
 BenchResult Bench::run(Database& database, const Problem& problem, i64 trial) {
   const std::optional<Program> program = database.kept_program(trial);
   if (!program) throw BadInput(fmt::format("trial {} never led its search, so its kernel was not kept", trial));
-  profiler_->prepare({.problem = problem, .device = device_, .gpu = options_.device.value_or(0)});
+  profiler_->prepare(
+      {.problem = problem, .device = device_, .gpu = options_.device.value_or(0), .peers = options_.peers});
 
   const double floor_ms = roofline_us(problem, device_) / 1e3;
-  const Comparison times = profiler_->compare(build_executable(*program, device_), floor_ms, options_.cudnn_path);
+  const Comparison times = profiler_->compare(build_executable(*program, device_), floor_ms);
   if (!times.ours.ok()) throw Error(fmt::format("timing trial {} failed: {}", trial, times.ours.reason));
 
   Benchmark record{.latency_ms = times.ours.latency_ms, .peer = "", .peer_latency_ms = std::nullopt};
-  if (const std::optional<PeerTime>& peer = times.cudnn.fastest()) {
-    record.peer = "cuDNN " + times.cudnn.version;
+  if (const std::optional<PeerTime>& peer = times.peer.fastest()) {
+    record.peer = times.peer.title();
     record.peer_latency_ms = peer->latency_ms;
   }
   database.record_benchmark(trial, record);
-  return {times.ours.latency_ms, floor_ms, times.cudnn};
+  return {times.ours.latency_ms, floor_ms, times.peer};
 }
 
 }  // namespace convtune

@@ -18,17 +18,17 @@ class RemoteProfiler;
 struct BenchOptions {
   std::string executable;  // run to start the worker; see search/workers.hpp
   std::optional<int> device;
-  std::string cudnn_path;  // as CudnnPeer::load takes it
+  PeerPaths peers;
   std::function<bool()> interrupted = [] { return false; };
 };
 
 struct BenchResult {
   double latency_ms = 0;
   double floor_ms = 0;  // the roofline
-  PeerTimes cudnn;
+  PeerTimes peer;
 };
 
-// Times stored programs beside cuDNN, in turn, in one worker.
+// Times stored programs beside cuDNN or cuBLASLt, in turn, in one worker.
 class Bench {
  public:
   explicit Bench(BenchOptions options);  // throws GpuUnusable if there is no GPU

@@ -13,6 +13,7 @@ namespace convtune::cudnn {
 constexpr cudnnBackendAttributeType_t tag_of(bool) { return CUDNN_TYPE_BOOLEAN; }
 constexpr cudnnBackendAttributeType_t tag_of(i64) { return CUDNN_TYPE_INT64; }
 constexpr cudnnBackendAttributeType_t tag_of(float) { return CUDNN_TYPE_FLOAT; }
+constexpr cudnnBackendAttributeType_t tag_of(double) { return CUDNN_TYPE_DOUBLE; }
 constexpr cudnnBackendAttributeType_t tag_of(void*) { return CUDNN_TYPE_VOID_PTR; }
 constexpr cudnnBackendAttributeType_t tag_of(cudnnHandle_t) { return CUDNN_TYPE_HANDLE; }
 constexpr cudnnBackendAttributeType_t tag_of(cudnnDataType_t) { return CUDNN_TYPE_DATA_TYPE; }
@@ -21,6 +22,7 @@ constexpr cudnnBackendAttributeType_t tag_of(cudnnPointwiseMode_t) { return CUDN
 constexpr cudnnBackendAttributeType_t tag_of(cudnnBackendHeurMode_t) { return CUDNN_TYPE_HEUR_MODE; }
 constexpr cudnnBackendAttributeType_t tag_of(cudnnBackendKnobType_t) { return CUDNN_TYPE_KNOB_TYPE; }
 constexpr cudnnBackendAttributeType_t tag_of(cudnnBackendBehaviorNote_t) { return CUDNN_TYPE_BEHAVIOR_NOTE; }
+constexpr cudnnBackendAttributeType_t tag_of(cudnnBackendNumericalNote_t) { return CUDNN_TYPE_NUMERICAL_NOTE; }
 
 // A backend descriptor. Copies share it, and it keeps alive those that it was made from. Failures throw Error.
 class Descriptor {

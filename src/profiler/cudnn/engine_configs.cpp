@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <map>
 
-#include "profiler/cudnn/refusals.hpp"
+#include "profiler/peer_refusals.hpp"
 
 namespace convtune::cudnn {
 namespace {
@@ -28,11 +28,24 @@ Descriptor with_default_knobs(i64 index, const std::shared_ptr<const Library>& l
   return Descriptor(library, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR).set(CUDNN_ATTR_ENGINECFG_ENGINE, engine).finalize();
 }
 
-EngineConfig described(const Descriptor& config, bool tried_by_pytorch) {
+// cuDNN has one type for f32 and tf32: its engines for that use tensor cores whenever they like.
+void check_precision(const Descriptor& engine, DataType dtype) {
+  if (dtype != DataType::f32 && dtype != DataType::tf32) return;
+  constexpr size_t kMostNotes = size_t{2} * CUDNN_NUMERICAL_NOTE_TYPE_COUNT;
+  for (const auto note : engine.values<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, kMostNotes)) {
+    if (note == CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS ||
+        (note == CUDNN_NUMERICAL_NOTE_TENSOR_CORE && dtype == DataType::f32)) {
+      throw Error("those that it offers would round the inputs to a narrower type");
+    }
+  }
+}
+
+EngineConfig described(const Descriptor& config, DataType dtype, bool tried_by_pytorch) {
   // A library newer than the header may know more knobs and notes.
   constexpr size_t kMostKnobs = size_t{2} * CUDNN_KNOB_TYPE_COUNTS;
   constexpr size_t kMostNotes = size_t{2} * CUDNN_BEHAVIOR_NOTE_TYPE_COUNT;
   const Descriptor engine = config.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+  check_precision(engine, dtype);
   std::map<int, i64> knobs;
   for (const Descriptor& knob :
        config.parts(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, CUDNN_BACKEND_KNOB_CHOICE_DESCRIPTOR, kMostKnobs)) {
@@ -50,7 +63,8 @@ EngineConfig described(const Descriptor& config, bool tried_by_pytorch) {
 
 }  // namespace
 
-std::vector<EngineConfig> engine_configs(const std::shared_ptr<const Library>& library, const Descriptor& graph) {
+std::vector<EngineConfig> engine_configs(const std::shared_ptr<const Library>& library, const Descriptor& graph,
+                                         DataType dtype) {
   std::vector<EngineConfig> configs;
   Refusals refusals;
   const auto add = [&](EngineConfig config) {
@@ -61,16 +75,17 @@ std::vector<EngineConfig> engine_configs(const std::shared_ptr<const Library>& l
     const bool tried_by_pytorch = mode == CUDNN_HEUR_MODE_INSTANT || mode == CUDNN_HEUR_MODE_FALLBACK;
     refusals.attempt([&] {
       for (const Descriptor& config : offered_by(mode, library, graph)) {
-        refusals.attempt([&] { add(described(config, tried_by_pytorch)); });
+        refusals.attempt([&] { add(described(config, dtype, tried_by_pytorch)); });
       }
     });
   }
   const i64 engine_count = graph.value<i64>(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT);
   for (i64 index = 0; index < engine_count; ++index) {
-    refusals.attempt([&] { add(described(with_default_knobs(index, library, graph), false)); });
+    refusals.attempt([&] { add(described(with_default_knobs(index, library, graph), dtype, false)); });
   }
-  if (configs.empty()) throw Error(refusals.first());
-  return configs;
+  if (!configs.empty()) return configs;
+  // Each engine has its own reason, and the first is only that the heuristic's placeholder is no engine.
+  throw Error("none takes these types, sizes and layout (CUDNN_LOGLEVEL_DBG=2 CUDNN_LOGDEST_DBG=FILE logs why)");
 }
 
 }  // namespace convtune::cudnn

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "problem/problem.hpp"
 #include "profiler/cudnn/descriptor.hpp"
 
 namespace convtune::cudnn {
@@ -16,7 +17,9 @@ struct EngineConfig {
 };
 
 // What every heuristic offers for a finalised operation graph, best guess first, and then every engine with its default
-// knobs. None is listed twice. Throws the first refusal if nothing is offered.
-std::vector<EngineConfig> engine_configs(const std::shared_ptr<const Library>& library, const Descriptor& graph);
+// knobs. None is listed twice, and none multiplies in less precision than `dtype`. Throws Error if nothing
+// is offered.
+std::vector<EngineConfig> engine_configs(const std::shared_ptr<const Library>& library, const Descriptor& graph,
+                                         DataType dtype);
 
 }  // namespace convtune::cudnn

@@ -14,7 +14,7 @@ class Library {
   SharedLibrary file_;  // first, because the members below are read from it
 
  public:
-  // See CudnnPeer::load for `path`.
+  // See load_cudnn for `path`.
   explicit Library(const std::string& path);
 
   std::string version() const;

@@ -1,22 +1,45 @@
 #include "profiler/cudnn/operations.hpp"
 
 #include <bit>
+#include <numeric>
 #include <optional>
-#include <stdexcept>
+
+#include "profiler/cudnn/tensor.hpp"
 
 namespace convtune::cudnn {
 namespace {
 
-enum TensorId : i64 { kInput = 1, kWeights, kOutput, kBias, kFirstVirtual };
+enum TensorId : i64 { kA = 1, kB, kOut, kScale, kBias, kResidual, kSixth, kHalf, kFirstVirtual };
 
 constexpr i64 kAlignment = 32;  // the most that any engine asks for
+// cuDNN has no hardswish, so it is spelled out as x * clamp(x / 6 + 1 / 2, 0, 1).
+constexpr float kSixthValue = 1.0F / 6;
+constexpr float kHalfValue = 0.5F;
 
-cudnnDataType_t data_type_of(DataType type) {
-  switch (type) {
-    case DataType::f16:
-      return CUDNN_DATA_HALF;
-  }
-  throw std::logic_error("a data type that cuDNN does not know");
+// What one kind of convolution calls its parts.
+struct Roles {
+  cudnnBackendDescriptorType_t kind;
+  Descriptor::Attribute a, b, out, geometry, alpha, beta;
+};
+
+#define CONVTUNE_ROLES(kind, prefix, a, b, out) \
+  { kind, prefix##a, prefix##b, prefix##out, prefix##CONV_DESC, prefix##ALPHA, prefix##BETA }
+constexpr Roles kForward = CONVTUNE_ROLES(CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR,
+                                          CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_, X, W, Y);
+constexpr Roles kBackwardData = CONVTUNE_ROLES(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR,
+                                               CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_, DY, W, DX);
+constexpr Roles kBackwardFilter = CONVTUNE_ROLES(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR,
+                                                 CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_, X, DY, DW);
+#undef CONVTUNE_ROLES
+
+// A transposed convolution is the backward data of the layer that would undo it, and has that layer's weights.
+const Roles& roles_of(Operation operation) {
+  if (operation == Operation::fprop) return kForward;
+  return operation == Operation::wgrad ? kBackwardFilter : kBackwardData;
+}
+
+i64 bias_offset(const Problem& problem) {
+  return problem.epilogue.scale ? problem.out_channels() * size_of(problem.bias_dtype()) : 0;
 }
 
 class GraphBuilder {
@@ -24,89 +47,152 @@ class GraphBuilder {
   GraphBuilder(std::shared_ptr<const Library> library, const Problem& problem)
       : library_(std::move(library)), problem_(problem) {}
 
-  std::vector<Descriptor> build() {
-    const bool has_bias = problem_.epilogue.bias;
-    const bool has_relu = problem_.epilogue.activation == Activation::relu;
-    Descriptor value = convolve(result(!has_bias && !has_relu));
-    if (has_bias) {
-      const Descriptor bias = tensor(kBias, data_type_of(problem_.out_dtype), 1, problem_.filters, 1, 1);
-      value = apply(CUDNN_POINTWISE_ADD, value, bias, result(!has_relu));
+  std::vector<Descriptor> build() const {
+    const std::vector<Step> steps = epilogue_steps();
+    const auto result = [&](size_t steps_done) {
+      return steps_done == steps.size() ? like_output(kOut) : like_output(virtual_id(steps_done));
+    };
+    std::vector<Descriptor> values{result(0)};
+    std::vector<Descriptor> operations{convolution(values.back())};
+    for (const Step& step : steps) {
+      values.push_back(result(values.size()));
+      operations.push_back(pointwise(step, values));
     }
-    if (has_relu) apply(CUDNN_POINTWISE_RELU_FWD, value, std::nullopt, result(true));
-    return operations_;
+    return operations;
   }
 
  private:
-  // cuDNN always lists axes as NCHW; the strides give the layout, and must be the dense ones even for a size of 1.
-  Descriptor tensor(i64 id, cudnnDataType_t type, i64 count, i64 channels, i64 height, i64 width) const {
-    return Descriptor(library_, CUDNN_BACKEND_TENSOR_DESCRIPTOR)
-        .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
-        .set(CUDNN_ATTR_TENSOR_DATA_TYPE, type)
-        .set(CUDNN_ATTR_TENSOR_DIMENSIONS, std::vector{count, channels, height, width})
-        .set(CUDNN_ATTR_TENSOR_STRIDES, std::vector<i64>{height * width * channels, 1, width * channels, channels})
-        .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, kAlignment)
+  // A function of the value so far and, if it is binary, of a tensor or of the value after fewer steps.
+  struct Step {
+    Descriptor function;
+    std::optional<Descriptor> tensor{};
+    std::optional<size_t> earlier{};
+  };
+
+  static i64 virtual_id(size_t steps_done) { return kFirstVirtual + static_cast<i64>(steps_done); }
+
+  Descriptor tensor(i64 id, DataType type, const Shape& shape, i64 alignment = kAlignment) const {
+    Descriptor made = dense_tensor(library_, id, type, shape, problem_.layout);
+    if (id == kSixth || id == kHalf) made.set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, true);
+    return made.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, alignment)
         .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, id >= kFirstVirtual)
         .finalize();
   }
 
-  Descriptor output_like(i64 id) const {
-    return tensor(id, id >= kFirstVirtual ? CUDNN_DATA_FLOAT : data_type_of(problem_.out_dtype), problem_.batch,
-                  problem_.filters, problem_.height().output(), problem_.width().output());
+  Descriptor like_output(i64 id) const {
+    return tensor(id, id >= kFirstVirtual ? DataType::f32 : problem_.out_dtype, problem_.out_shape());
   }
 
-  Descriptor result(bool last) { return output_like(last ? i64{kOutput} : next_virtual_++); }
+  Shape ones() const {
+    Shape shape(problem_.axes.size() + 2, 1);
+    return shape;
+  }
 
-  std::vector<i64> per_axis(i64 Axis::*field) const { return {problem_.height().*field, problem_.width().*field}; }
+  Descriptor per_channel(i64 id, i64 offset) const {
+    Shape shape = ones();
+    shape[problem_.layout == Layout::nhwc ? shape.size() - 1 : 1] = problem_.out_channels();
+    return tensor(id, problem_.bias_dtype(), shape, std::gcd(kAlignment, offset));
+  }
 
-  // cuDNN infers the groups from the channels of the input and of the weights.
-  Descriptor convolve(const Descriptor& result) {
+  Descriptor constant(i64 id) const { return tensor(id, DataType::f32, ones(), sizeof(float)); }
+
+  std::vector<i64> per_axis(i64 Axis::*field) const {
+    std::vector<i64> values;
+    if (problem_.axes.size() == 1) values.push_back(Axis{}.*field);
+    for (const Axis& axis : problem_.axes) values.push_back(axis.*field);
+    return values;
+  }
+
+  cudnnDataType_t sum_type() const {
+    if (problem_.dtype == DataType::s8) return CUDNN_DATA_INT32;
+    return problem_.half_sums ? CUDNN_DATA_HALF : CUDNN_DATA_FLOAT;
+  }
+
+  // cuDNN infers the groups, and a transposed convolution's output padding, from the tensors' sizes.
+  Descriptor convolution(const Descriptor& result) const {
+    const std::vector<i64> strides = per_axis(&Axis::stride);
     const Descriptor geometry = Descriptor(library_, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
-                                    .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_DATA_FLOAT)
+                                    .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, sum_type())
                                     .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_CROSS_CORRELATION)
-                                    .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, i64{2})
+                                    .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, static_cast<i64>(strides.size()))
                                     .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, per_axis(&Axis::pad_begin))
                                     .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, per_axis(&Axis::pad_end))
                                     .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, per_axis(&Axis::dilation))
-                                    .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, per_axis(&Axis::stride))
+                                    .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, strides)
                                     .finalize();
-    const cudnnDataType_t type = data_type_of(problem_.dtype);
-    const Axis& height = problem_.height();
-    const Axis& width = problem_.width();
-    const Descriptor input = tensor(kInput, type, problem_.batch, problem_.channels, height.size, width.size);
-    const Descriptor weights =
-        tensor(kWeights, type, problem_.filters, problem_.group_channels(), height.filter, width.filter);
-    operations_.push_back(Descriptor(library_, CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR)
-                              .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, input)
-                              .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, weights)
-                              .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, result)
-                              .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, geometry)
-                              .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, 1.0F)
-                              .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, 0.0F)
-                              .finalize());
-    return result;
+    const Roles& roles = roles_of(problem_.operation);
+    return Descriptor(library_, roles.kind)
+        .set(roles.a, tensor(kA, problem_.dtype, problem_.a_shape()))
+        .set(roles.b, tensor(kB, problem_.dtype, problem_.b_shape()))
+        .set(roles.out, result)
+        .set(roles.geometry, geometry)
+        .set(roles.alpha, 1.0F)
+        .set(roles.beta, 0.0F)
+        .finalize();
   }
 
-  Descriptor apply(cudnnPointwiseMode_t mode, const Descriptor& value, const std::optional<Descriptor>& other,
-                   const Descriptor& result) {
-    const Descriptor function = Descriptor(library_, CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-                                    .set(CUDNN_ATTR_POINTWISE_MODE, mode)
-                                    .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_DATA_FLOAT)
-                                    .finalize();
+  Descriptor function(cudnnPointwiseMode_t mode, std::optional<Descriptor::Attribute> parameter = std::nullopt,
+                      double value = 0) const {
+    Descriptor made(library_, CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+    made.set(CUDNN_ATTR_POINTWISE_MODE, mode).set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_DATA_FLOAT);
+    if (parameter) made.set(*parameter, value);
+    return made.finalize();
+  }
+
+  // The residual is added before the bias, which is the order that cuDNN's precompiled engines recognise.
+  std::vector<Step> epilogue_steps() const {
+    const Epilogue& epilogue = problem_.epilogue;
+    std::vector<Step> steps;
+    if (epilogue.scale) steps.push_back({function(CUDNN_POINTWISE_MUL), per_channel(kScale, 0)});
+    if (epilogue.residual) steps.push_back({function(CUDNN_POINTWISE_ADD), like_output(kResidual)});
+    if (epilogue.bias) steps.push_back({function(CUDNN_POINTWISE_ADD), per_channel(kBias, bias_offset(problem_))});
+    for (const Step& step : activation_steps(steps.size())) steps.push_back(step);
+    return steps;
+  }
+
+  std::vector<Step> activation_steps(size_t steps_before) const {
+    switch (problem_.epilogue.activation) {
+      case Activation::none:
+        break;
+      case Activation::relu:
+        return {{function(CUDNN_POINTWISE_RELU_FWD)}};
+      case Activation::relu6:
+        return {{function(CUDNN_POINTWISE_RELU_FWD, CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, 6)}};
+      case Activation::leaky_relu:
+        return {
+            {function(CUDNN_POINTWISE_RELU_FWD, CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, problem_.epilogue.slope)}};
+      case Activation::silu:
+        return {{function(CUDNN_POINTWISE_SWISH_FWD, CUDNN_ATTR_POINTWISE_SWISH_BETA, 1)}};
+      case Activation::gelu:
+        return {{function(CUDNN_POINTWISE_GELU_FWD)}};
+      case Activation::gelu_tanh:
+        return {{function(CUDNN_POINTWISE_GELU_APPROX_TANH_FWD)}};
+      case Activation::sigmoid:
+        return {{function(CUDNN_POINTWISE_SIGMOID_FWD)}};
+      case Activation::hardswish:
+        return {{function(CUDNN_POINTWISE_MUL), constant(kSixth)},
+                {function(CUDNN_POINTWISE_ADD), constant(kHalf)},
+                {function(CUDNN_POINTWISE_RELU_FWD, CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, 1)},
+                {.function = function(CUDNN_POINTWISE_MUL), .earlier = steps_before}};
+    }
+    return {};
+  }
+
+  // The last two of `values` are the step's input and its result.
+  Descriptor pointwise(const Step& step, const std::vector<Descriptor>& values) const {
     Descriptor operation(library_, CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
-    operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function)
-        .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, value)
-        .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result)
+    operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, step.function)
+        .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, values[values.size() - 2])
+        .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, values.back())
         .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, 1.0F)
         .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, 1.0F);
-    if (other) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *other);
-    operations_.push_back(operation.finalize());
-    return result;
+    if (step.tensor) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *step.tensor);
+    if (step.earlier) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, values[*step.earlier]);
+    return operation.finalize();
   }
 
   std::shared_ptr<const Library> library_;
   const Problem& problem_;
-  std::vector<Descriptor> operations_;
-  i64 next_virtual_ = kFirstVirtual;
 };
 
 }  // namespace
@@ -115,22 +201,29 @@ std::vector<Descriptor> operations_of(const std::shared_ptr<const Library>& libr
   return GraphBuilder(library, problem).build();
 }
 
-Descriptor bind_operands(const std::shared_ptr<const Library>& library, const Epilogue& epilogue,
-                         const CudnnOperands& operands) {
+Descriptor bind_operands(const std::shared_ptr<const Library>& library, const Problem& problem,
+                         const Operands& operands) {
   std::vector<i64> ids;
   std::vector<void*> pointers;
-  const auto bind = [&](TensorId id, CUdeviceptr address) {
+  const auto bind = [&](TensorId id, auto address) {
     ids.push_back(id);
     pointers.push_back(std::bit_cast<void*>(address));
   };
-  bind(kInput, operands.input);
-  bind(kWeights, operands.weights);
-  bind(kOutput, operands.output);
-  if (epilogue.bias) bind(kBias, operands.bias);
+  const Epilogue& epilogue = problem.epilogue;
+  bind(kA, operands.input.address);
+  bind(kB, operands.weights.address);
+  bind(kOut, operands.output.address);
+  if (epilogue.scale) bind(kScale, operands.bias.address);
+  if (epilogue.bias) bind(kBias, operands.bias.address + bias_offset(problem));
+  if (epilogue.residual) bind(kResidual, operands.residual.address);
+  if (epilogue.activation == Activation::hardswish) {
+    bind(kSixth, &kSixthValue);
+    bind(kHalf, &kHalfValue);
+  }
   return Descriptor(library, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
       .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
       .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, pointers)
-      .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, std::bit_cast<void*>(operands.workspace))
+      .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, std::bit_cast<void*>(operands.workspace.address))
       .finalize();
 }
 

@@ -1,103 +1,150 @@
-#include <fmt/core.h>
+#include "profiler/peer.hpp"
 
+#include <algorithm>
 #include <chrono>
+#include <future>
+#include <map>
+#include <mutex>
+#include <set>
 
-#include "profiler/cudnn.hpp"
 #include "profiler/cudnn/engine_configs.hpp"
 #include "profiler/cudnn/operations.hpp"
-#include "profiler/cudnn/refusals.hpp"
+#include "profiler/peer_refusals.hpp"
+#include "support/process.hpp"
 
 namespace convtune {
 namespace cudnn {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-// A graph may have hundreds of configurations that each take NVRTC a good part of a second. Those that PyTorch would
-// time are all prepared; the others, best guess first, until this much has been spent on a graph.
+// Nearly all the time goes to the configurations that cuDNN must compile, about a second each. Those that PyTorch would
+// time are all prepared; the others, best guess first, until each thread has spent this much.
 constexpr std::chrono::milliseconds kExtraCompileTime{700};
+constexpr size_t kMostThreads = 12;
 
-class Session {
+class Handle {
  public:
-  explicit Session(const std::string& path) : library(std::make_shared<Library>(path)) {
-    library->check(library->cudnnCreate(&handle), "cudnnCreate");
+  explicit Handle(std::shared_ptr<const Library> owner) : library(std::move(owner)) {
+    library->check(library->cudnnCreate(&raw), "cudnnCreate");
   }
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
-  ~Session() { library->cudnnDestroy(handle); }
+  Handle(const Handle&) = delete;
+  Handle& operator=(const Handle&) = delete;
+  ~Handle() { library->cudnnDestroy(raw); }
 
   std::shared_ptr<const Library> library;
-  cudnnHandle_t handle = nullptr;
+  cudnnHandle_t raw = nullptr;
 };
 
 struct Launcher {
-  std::shared_ptr<const Session> session;  // first, so that it outlives the plan
+  std::shared_ptr<const Handle> handle;  // first, so that it outlives the plan
   Descriptor plan;
-  Epilogue epilogue;
+  Problem form;
 
-  void operator()(const CudnnOperands& operands, CUstream stream) const {
-    const Library& library = *session->library;
-    const Descriptor memory = bind_operands(session->library, epilogue, operands);
-    library.check(library.cudnnSetStream(session->handle, stream), "cudnnSetStream");
-    library.check(library.cudnnBackendExecute(session->handle, plan.raw(), memory.raw()), "cudnnBackendExecute");
+  void operator()(const Operands& operands, CUstream stream) const {
+    const Library& library = *handle->library;
+    const Descriptor memory = bind_operands(handle->library, form, operands);
+    library.check(library.cudnnSetStream(handle->raw, stream), "cudnnSetStream");
+    library.check(library.cudnnBackendExecute(handle->raw, plan.raw(), memory.raw()), "cudnnBackendExecute");
   }
 };
 
-class Peer : public CudnnPeer {
+PeerEngine prepared(const std::shared_ptr<const Handle>& handle, const Problem& form, const EngineConfig& config) {
+  const Descriptor plan = Descriptor(handle->library, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+                              .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config.descriptor)
+                              .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle->raw)
+                              .finalize();
+  return peer_engine(form, config.label, plan.value<i64>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE),
+                     Launcher{handle, plan, form});
+}
+
+// The engines of one form, which several threads prepare. cuDNN is thread-safe only between handles, so each thread
+// makes its own graph and list of configurations with its own handle, and they share nothing but labels.
+class Preparation {
  public:
-  explicit Peer(const std::string& path) : session_(std::make_shared<Session>(path)) {}
+  explicit Preparation(Problem form) : form_(std::move(form)) {}
 
-  std::string version() const override { return session_->library->version(); }
-
-  std::vector<CudnnEngine> engines(const Problem& problem, i64 workspace_limit) const override {
-    std::vector<CudnnEngine> found;
+  // Prepares those that no other thread has taken.
+  Refusals take_part(const std::shared_ptr<const Handle>& handle) {
     Refusals refusals;
-    Problem bare = problem;
-    bare.epilogue = kBare;
-    refusals.attempt([&] { add_engines(bare, found, refusals); });
-    if (problem != bare) refusals.attempt([&] { add_engines(problem, found, refusals); });
-    if (found.empty()) throw Error("cuDNN has no engine for this problem: " + refusals.first());
-    std::erase_if(found, [&](const CudnnEngine& engine) { return engine.workspace_bytes > workspace_limit; });
-    if (found.empty()) {
-      throw Error(fmt::format("every cuDNN engine for this problem needs over {} bytes of workspace", workspace_limit));
-    }
-    return found;
+    refusals.attempt([&] { prepare_unclaimed(handle, refusals); });
+    return refusals;
+  }
+
+  void append_to(std::vector<PeerEngine>& engines) const {
+    for (const auto& ranked : by_rank_) engines.push_back(ranked.second);
   }
 
  private:
-  void add_engines(const Problem& problem, std::vector<CudnnEngine>& found, Refusals& refusals) const {
-    const Descriptor graph = Descriptor(session_->library, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
-                                 .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_of(session_->library, problem))
-                                 .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, session_->handle)
+  void prepare_unclaimed(const std::shared_ptr<const Handle>& handle, Refusals& refusals) {
+    const Descriptor graph = Descriptor(handle->library, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+                                 .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_of(handle->library, form_))
+                                 .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle->raw)
                                  .finalize();
-    const bool pytorch_has_graph = problem.epilogue.bias || problem.epilogue == kBare;
+    const bool pytorch_has_graph = form_.epilogue.bias || form_.epilogue == kNoEpilogue;
+    const std::vector<EngineConfig> configs = engine_configs(handle->library, graph, form_.dtype);
     Clock::duration extra_compile_time{};
-    for (const EngineConfig& config : engine_configs(session_->library, graph)) {
+    for (size_t rank = 0; rank < configs.size(); ++rank) {
+      const EngineConfig& config = configs[rank];
       const bool extra = config.compiled_at_run_time && !(pytorch_has_graph && config.tried_by_pytorch);
-      if (extra && extra_compile_time > kExtraCompileTime) continue;
+      if ((extra && extra_compile_time > kExtraCompileTime) || !claim(config.label)) continue;
       const Clock::time_point start = Clock::now();
-      refusals.attempt([&] { found.push_back(prepared(config, problem.epilogue)); });
+      refusals.attempt([&] { add(rank, prepared(handle, form_, config)); });
       if (extra) extra_compile_time += Clock::now() - start;
     }
   }
 
-  CudnnEngine prepared(const EngineConfig& config, const Epilogue& epilogue) const {
-    const Descriptor plan = Descriptor(session_->library, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
-                                .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config.descriptor)
-                                .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, session_->handle)
-                                .finalize();
-    return {.label = fmt::format("{} {}", epilogue == kBare ? "bare" : "fused", config.label),
-            .fused = epilogue != kBare,
-            .workspace_bytes = plan.value<i64>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE),
-            .launch = Launcher{session_, plan, epilogue}};
+  bool claim(const std::string& label) {
+    const std::lock_guard lock(mutex_);
+    return claimed_.insert(label).second;
   }
 
-  std::shared_ptr<const Session> session_;
+  void add(size_t rank, PeerEngine engine) {
+    const std::lock_guard lock(mutex_);
+    by_rank_.emplace(rank, std::move(engine));
+  }
+
+  Problem form_;
+  std::mutex mutex_;
+  std::set<std::string> claimed_;
+  std::multimap<size_t, PeerEngine> by_rank_;
+};
+
+class Cudnn : public Peer {
+ public:
+  Cudnn(const std::string& path, int gpu) : gpu_(gpu) {
+    const auto library = std::make_shared<const Library>(path);
+    const size_t threads = std::clamp<size_t>(usable_cores(), kMostPeerForms, kMostThreads);
+    while (handles_.size() < threads) handles_.push_back(std::make_shared<Handle>(library));
+  }
+
+  std::string version() const override { return handles_.front()->library->version(); }
+
+  std::vector<PeerEngine> engines(const Problem& problem) const override {
+    const std::vector<Problem> forms = peer_forms(problem);
+    std::vector<Preparation> preparations(forms.begin(), forms.end());
+    std::vector<std::future<Refusals>> threads;
+    for (size_t index = 0; index < handles_.size(); ++index) {
+      threads.push_back(std::async(std::launch::async, [&, index] {
+        const Context context(gpu_);
+        return preparations[index % preparations.size()].take_part(handles_[index]);
+      }));
+    }
+    Refusals refusals;
+    for (std::future<Refusals>& thread : threads) refusals.add(thread.get());
+
+    std::vector<PeerEngine> found;
+    for (const Preparation& preparation : preparations) preparation.append_to(found);
+    if (found.empty()) throw Error("cuDNN has no engine for this problem: " + refusals.first());
+    return found;
+  }
+
+ private:
+  int gpu_;
+  std::vector<std::shared_ptr<const Handle>> handles_;  // one for each thread
 };
 
 }  // namespace
 }  // namespace cudnn
 
-std::unique_ptr<CudnnPeer> CudnnPeer::load(const std::string& path) { return std::make_unique<cudnn::Peer>(path); }
+std::unique_ptr<Peer> load_cudnn(const std::string& path, int gpu) { return std::make_unique<cudnn::Cudnn>(path, gpu); }
 
 }  // namespace convtune

@@ -5,7 +5,7 @@
 
 #include "support/error.hpp"
 
-namespace convtune::cudnn {
+namespace convtune {
 
 // Most engines refuse most problems, so a refusal matters only when nothing is left.
 class Refusals {
@@ -19,10 +19,14 @@ class Refusals {
     }
   }
 
+  void add(const Refusals& later) {
+    if (!first_) first_ = later.first_;
+  }
+
   std::string first() const { return first_.value_or("it offers none"); }
 
  private:
   std::optional<std::string> first_;
 };
 
-}  // namespace convtune::cudnn
+}  // namespace convtune
