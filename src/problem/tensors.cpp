@@ -50,10 +50,18 @@ Roles gemm_roles(const Problem& problem) {
 TensorInfo bias_of(const Problem& problem) {
   const std::string axis = problem.is_gemm() ? "[N]" : problem.operation == Operation::dgrad ? "[C]" : "[F]";
   if (problem.epilogue.scale && problem.epilogue.bias) {
-    return {"bias", "scales, then biases", "[2]" + axis, {2, problem.out_channels()}, problem.bias_dtype()};
+    return {"bias", "scales and biases", "[2]" + axis, {2, problem.out_channels()}, problem.bias_dtype()};
   }
   return {"bias", problem.epilogue.scale ? "scales" : "biases", axis, {problem.out_channels()}, problem.bias_dtype()};
 }
+
+std::string product_of(const Problem& problem) {
+  if (problem.is_gemm()) return fmt::format("a{} @ b{}", problem.trans_a ? ".T" : "", problem.trans_b ? ".T" : "");
+  if (problem.operation == Operation::fprop) return "conv(a, b)";
+  return fmt::format("conv_{}(a, b)", to_string(problem.operation));
+}
+
+std::string times(float factor) { return factor == 1 ? "" : fmt::format("{} * ", factor); }
 
 }  // namespace
 
@@ -67,6 +75,25 @@ std::vector<TensorInfo> tensors_of(const Problem& problem) {
   }
   tensors.push_back({"out", out.meaning, out.axes, problem.out_shape(), problem.out_dtype});
   return tensors;
+}
+
+std::optional<TensorInfo> find_tensor(const Problem& problem, std::string_view argument) {
+  for (const TensorInfo& tensor : tensors_of(problem)) {
+    if (tensor.argument == argument) return tensor;
+  }
+  return std::nullopt;
+}
+
+std::string formula(const Problem& problem) {
+  const Epilogue& epilogue = problem.epilogue;
+  std::string value = times(epilogue.alpha) + product_of(problem);
+  if (epilogue.scale) value += " * scale";
+  if (epilogue.bias) value += " + bias";
+  if (epilogue.residual) value += fmt::format(" + {}residual", times(epilogue.beta));
+  if (epilogue.activation == Activation::leaky_relu) value += fmt::format(", {}", epilogue.slope);
+  if (epilogue.activation != Activation::none) value = fmt::format("{}({})", to_string(epilogue.activation), value);
+  const std::string_view sums = problem.half_sums ? "f16" : problem.dtype == DataType::s8 ? "s32" : "f32";
+  return fmt::format("out = {}, with {} sums", value, sums);
 }
 
 }  // namespace convtune

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,5 +20,9 @@ struct TensorInfo {
 
 // Those that the problem uses, in the order of the call: a, b, bias, residual, out.
 std::vector<TensorInfo> tensors_of(const Problem& problem);
+std::optional<TensorInfo> find_tensor(const Problem& problem, std::string_view argument);
+
+// What the call computes: "out = relu(conv(a, b) + bias), with f32 sums".
+std::string formula(const Problem& problem);
 
 }  // namespace convtune

@@ -16,8 +16,7 @@ namespace {
 using Flag = std::optional<std::string> ProblemFlags::*;
 
 struct FlagColumn {
-  std::string_view name;
-  std::string_view alias;
+  std::vector<std::string_view> names;
   Flag flag;
 };
 
@@ -28,30 +27,37 @@ struct TableKind {
   std::vector<FlagColumn> flag_columns;  // besides kCommonColumns
 };
 
-const std::vector<FlagColumn> kCommonColumns = {{"op", "operation", &ProblemFlags::op},
-                                                {"dtype", "dtype", &ProblemFlags::dtype},
-                                                {"out_dtype", "out-dtype", &ProblemFlags::out_dtype},
-                                                {"accumulate", "accumulate", &ProblemFlags::accumulate},
-                                                {"epilogue", "epilogue", &ProblemFlags::epilogue}};
+const std::vector<FlagColumn> kCommonColumns = {{{"op", "operation"}, &ProblemFlags::op},
+                                                {{"dtype"}, &ProblemFlags::dtype},
+                                                {{"out_dtype"}, &ProblemFlags::out_dtype},
+                                                {{"accumulate"}, &ProblemFlags::accumulate},
+                                                {{"epilogue"}, &ProblemFlags::epilogue}};
 
 const TableKind kConvolutions = {&ProblemFlags::shape,
                                  {"N", "C", "H", "W", "F", "K", "S", "P"},
-                                 {{"D", "dilation", &ProblemFlags::dilation},
-                                  {"G", "groups", &ProblemFlags::groups},
-                                  {"pads", "pads", &ProblemFlags::pads},
-                                  {"output_pad", "output-pad", &ProblemFlags::output_pad},
-                                  {"layout", "layout", &ProblemFlags::layout}}};
+                                 {{{"D", "dilation"}, &ProblemFlags::dilation},
+                                  {{"G", "groups"}, &ProblemFlags::groups},
+                                  {{"pads"}, &ProblemFlags::pads},
+                                  {{"output_pad"}, &ProblemFlags::output_pad},
+                                  {{"layout"}, &ProblemFlags::layout}}};
 
 const TableKind kGemms = {&ProblemFlags::gemm,
                           {"M", "N", "K"},
-                          {{"gemm_batch", "batch", &ProblemFlags::gemm_batch},
-                           {"alpha", "alpha", &ProblemFlags::alpha},
-                           {"beta", "beta", &ProblemFlags::beta}}};
+                          {{{"gemm_batch", "batch"}, &ProblemFlags::gemm_batch},
+                           {{"alpha"}, &ProblemFlags::alpha},
+                           {{"beta"}, &ProblemFlags::beta}}};
+
+// "Trans A", "trans-a" and "transA" all name the column trans_a.
+std::string bare_name(std::string_view column) {
+  std::string name = lowercase(column);
+  std::erase_if(name, [](char c) { return c == ' ' || c == '_' || c == '-'; });
+  return name;
+}
 
 std::vector<size_t> places_of(std::string_view column, const CsvRow& header) {
   std::vector<size_t> places;
   for (size_t i = 0; i < header.cells.size(); ++i) {
-    if (lowercase(header.cells[i]) == lowercase(column)) places.push_back(i);
+    if (bare_name(header.cells[i]) == bare_name(column)) places.push_back(i);
   }
   return places;
 }
@@ -123,8 +129,9 @@ bool is_set(std::string_view column, const CsvRow& header, const CsvRow& row) {
 void fill_flags(const std::vector<FlagColumn>& columns, const CsvRow& header, const CsvRow& row, ProblemFlags& flags) {
   for (const FlagColumn& column : columns) {
     std::optional<std::string>& flag = flags.*column.flag;
-    if (!flag) flag = value_of(column.name, header, row);
-    if (!flag) flag = value_of(column.alias, header, row);
+    for (const std::string_view name : column.names) {
+      if (!flag) flag = value_of(name, header, row);
+    }
   }
 }
 

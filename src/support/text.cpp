@@ -1,6 +1,7 @@
 #include "support/text.hpp"
 
 #include <algorithm>
+#include <cctype>
 #include <charconv>
 
 namespace convtune {
@@ -79,6 +80,14 @@ std::string replace_all(std::string_view text, std::string_view from, std::strin
     text.remove_prefix(at + from.size());
   }
   return result.append(text);
+}
+
+std::string shell_word(std::string_view text) {
+  const auto is_safe = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.' || c == '/';
+  };
+  if (!text.empty() && std::all_of(text.begin(), text.end(), is_safe)) return std::string(text);
+  return "'" + replace_all(text, "'", R"('"'"')") + "'";
 }
 
 std::optional<std::string> closest_word(std::string_view word, const std::vector<std::string>& choices) {

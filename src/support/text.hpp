@@ -25,6 +25,9 @@ std::optional<i64> parse_integer(std::string_view text);
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
+// The text as one word of a shell command, in quotes if it needs them.
+std::string shell_word(std::string_view text);
+
 // The choice that `word` is most likely a misspelling of, or nothing if none is near. Letter case is ignored.
 std::optional<std::string> closest_word(std::string_view word, const std::vector<std::string>& choices);
 

@@ -3,11 +3,15 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <map>
 #include <nlohmann/json.hpp>
+#include <random>
 #include <set>
 
 #include "problem/parse.hpp"
+#include "problem/tensors.hpp"
 #include "support/scratch.hpp"
+#include "support/text.hpp"
 
 namespace convtune {
 namespace {
@@ -16,10 +20,61 @@ using ::testing::HasSubstr;
 
 constexpr const char* kStem = "128,3,224,224,64,7,2,3";
 
+Problem from_flags(const std::string& line) {
+  const std::map<std::string, std::optional<std::string> ProblemFlags::*> members = {
+      {"--shape", &ProblemFlags::shape},
+      {"--shape1d", &ProblemFlags::shape1d},
+      {"--shape3d", &ProblemFlags::shape3d},
+      {"--gemm", &ProblemFlags::gemm},
+      {"--gemm-batch", &ProblemFlags::gemm_batch},
+      {"--alpha", &ProblemFlags::alpha},
+      {"--beta", &ProblemFlags::beta},
+      {"--output-pad", &ProblemFlags::output_pad},
+      {"--accumulate", &ProblemFlags::accumulate},
+      {"--dilation", &ProblemFlags::dilation},
+      {"--groups", &ProblemFlags::groups},
+      {"--pads", &ProblemFlags::pads},
+      {"--epilogue", &ProblemFlags::epilogue},
+      {"--dtype", &ProblemFlags::dtype},
+      {"--out-dtype", &ProblemFlags::out_dtype},
+      {"--op", &ProblemFlags::op},
+      {"--layout", &ProblemFlags::layout}};
+  ProblemFlags flags;
+  const std::vector<std::string> items = words(line);
+  for (size_t i = 0; i < items.size(); ++i) {
+    const std::string& flag = items[i];
+    if (flag == "--trans-a" || flag == "--trans-b") {
+      (flag == "--trans-a" ? flags.trans_a : flags.trans_b) = true;
+    } else {
+      flags.*members.at(flag) = items.at(++i);
+    }
+  }
+  return parse_problem(flags);
+}
+
+std::string tensor_list(const std::string& line) {
+  std::string text;
+  for (const TensorInfo& tensor : tensors_of(from_flags(line))) {
+    text += tensor.axes + "=" + testing::PrintToString(tensor.shape) + " ";
+  }
+  return replace_all(replace_all(replace_all(text, "{ ", ""), " }", ""), ", ", "x");
+}
+
+TEST(Problem, NamesTheTensorsOfEachOperation) {
+  EXPECT_EQ(tensor_list("--shape1d 2,6,9,4,3,2,0 --op dgrad --epilogue scale,bias"),
+            "[N][Lo][F]=2x4x4 [F][Kl][C]=4x3x6 [2][C]=2x6 [N][L][C]=2x9x6 ");
+  EXPECT_EQ(tensor_list("--shape3d 2,6,5,7,9,4,1x2x3,1,0 --op wgrad --groups 2 --layout nchw"),
+            "[N][C][D][H][W]=2x6x5x7x9 [N][F][Do][Ho][Wo]=2x4x5x6x7 [F][C/G][Kd][Kh][Kw]=4x3x1x2x3 ");
+  EXPECT_EQ(tensor_list("--shape 1,6,5,7,4,3,2,1 --op transposed --output-pad 1x0 --groups 2"),
+            "[N][H][W][C]=1x5x7x6 [C][Kh][Kw][F/G]=6x3x3x2 [F]=4 [N][Ho][Wo][F]=1x10x13x4 ");
+  EXPECT_EQ(tensor_list("--gemm 3,4,5 --trans-a --gemm-batch 2 --beta 1"),
+            "[batch][K][M]=2x5x3 [batch][K][N]=2x5x4 [batch][M][N]=2x3x4 [batch][M][N]=2x3x4 ");
+}
+
 TEST(Problem, CountsItsWork) {
   const Problem stem = parse_problem({.shape = kStem});
-  EXPECT_EQ(stem.height().output(), 112);
-  EXPECT_EQ(stem.depth(), 147);
+  EXPECT_EQ(stem.axes[0].output(), 112);
+  EXPECT_EQ(stem.mean_depth(), 147);
   EXPECT_EQ(stem.flops(), 2.0 * 128 * 112 * 112 * 64 * 147);
   EXPECT_EQ(stem.tensor_bytes(), 2 * (128 * 3 * 224 * 224 + 64 * 147 + 64 + 128 * 112 * 112 * 64));
   EXPECT_EQ(stem.least_traffic_bytes(), stem.tensor_bytes());
@@ -30,8 +85,8 @@ TEST(Problem, CountsItsWork) {
 
 TEST(ParseProblem, ReadsEachAxis) {
   const Problem problem = parse_problem({.shape = "2,6,17,19,8,1x7,2x1,0x3", .dilation = "3x2", .groups = "2"});
-  EXPECT_EQ(problem.height(), (Axis{17, 1, 2, 3, 0, 0}));
-  EXPECT_EQ(problem.width(), (Axis{19, 7, 1, 2, 3, 3}));
+  EXPECT_EQ(problem.axes[0], (Axis{17, 1, 2, 3, 0, 0}));
+  EXPECT_EQ(problem.axes[1], (Axis{19, 7, 1, 2, 3, 3}));
   EXPECT_EQ(problem.group_channels(), 3);
   EXPECT_EQ(parse_problem({.shape = "2,6,17,19,8,1X7,2×1,3x2,0 x 3,2,9,13"}), problem);
 }
@@ -53,13 +108,65 @@ TEST(ParseProblem, ToleratesUsualSpellings) {
 
 TEST(ParseProblem, PadsOverrideTheShape) {
   const Problem uneven = parse_problem({.shape = kStem, .pads = "1,2,3,4"});
-  EXPECT_EQ(uneven.height(), (Axis{224, 7, 2, 1, 1, 3}));
-  EXPECT_EQ(uneven.width(), (Axis{224, 7, 2, 1, 2, 4}));
+  EXPECT_EQ(uneven.axes[0], (Axis{224, 7, 2, 1, 1, 3}));
+  EXPECT_EQ(uneven.axes[1], (Axis{224, 7, 2, 1, 2, 4}));
 
   const Problem same = parse_problem({.shape = "1,1,28,9,1,3x2,2x1,9", .dilation = "1x3", .pads = "SAME"});
-  EXPECT_EQ(same.height(), (Axis{28, 3, 2, 1, 0, 1}));
-  EXPECT_EQ(same.width(), (Axis{9, 2, 1, 3, 1, 2}));
-  EXPECT_EQ(parse_problem({.shape = "1,1,8,8,1,1,4,0", .pads = "same"}).width().pad_end, 0);
+  EXPECT_EQ(same.axes[0], (Axis{28, 3, 2, 1, 0, 1}));
+  EXPECT_EQ(same.axes[1], (Axis{9, 2, 1, 3, 1, 2}));
+  EXPECT_EQ(parse_problem({.shape = "1,1,8,8,1,1,4,0", .pads = "same"}).axes[1].pad_end, 0);
+}
+
+TEST(ParseProblem, SameMultipliesATransposedInputByTheStride) {
+  const Problem problem = from_flags("--shape 1,1,5,5,1,3x1,2x3,0 --op transposed --pads same");
+  EXPECT_EQ(problem.axes[0], (Axis{5, 3, 2, 1, 0, 1, 0}));
+  EXPECT_EQ(problem.out_shape(), (Shape{1, 10, 15, 1}));
+}
+
+TEST(ParseProblem, FillsInDefaults) {
+  const auto same = [](const std::string& one, const std::string& other) {
+    EXPECT_EQ(canonical_key(from_flags("--gemm 3,4,5 " + one)), canonical_key(from_flags("--gemm 3,4,5 " + other)));
+  };
+  same("", "--epilogue none --alpha 1.0 --beta -0 --accumulate fp32 --op gemm");
+  same("", "--epilogue residual --beta 0");
+  same("--epilogue residual", "--beta +1");
+  same("--dtype tf32 --out-dtype tf32", "--dtype tf32 --out-dtype float32");
+  same("--dtype e5m2", "--dtype e5m2 --out-dtype half");
+  same("--dtype int8 --accumulate s32", "--dtype s8 --out-dtype s8");
+  same("--epilogue scale+LeakyReLU", "--epilogue scale,leaky_relu:1e-2");
+}
+
+TEST(ParseProblem, RefusesWhatDoesNotApply) {
+  const std::string conv = "--shape 1,4,8,8,4,3,2,1 ";
+  const std::string gemm = "--gemm 3,4,5 ";
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {conv + gemm, "--shape and --gemm"},
+      {conv + "--trans-b", "--trans-b does not apply"},
+      {conv + "--beta 0", "--beta does not apply"},
+      {conv + "--op gemm", "give --gemm"},
+      {conv + "--output-pad 1", "--output-pad applies only"},
+      {conv + "--op transposed --output-pad 2", "below the stride 2"},
+      {conv + "--op transposed --pads 9,0,8,0", "whole output height of 17"},
+      {conv + "--op wgrad --epilogue bias", "leave scale and bias out"},
+      {conv + "--dtype bf16 --accumulate f16", "needs f16 inputs"},
+      {conv + "--dtype s8 --accumulate f32", "use s32"},
+      {conv + "--epilogue relu,silu", "two activations"},
+      {conv + "--epilogue relu:2", "'relu:2' is not supported"},
+      {conv + "--epilogue leaky_relu:nan", "finite"},
+      {"--shape1d 1,4,8,8,4,3,2,1", "N,C,L,F,K,S,P"},
+      {"--shape1d 1,1,2000000000,1,1,2000000000,0 --op transposed", "output length"},
+      {"--shape3d 1,4,2,8,8,4,3,1,0", "filter depth 3"},
+      {"--shape3d 1,4,8,8,8,4,3x3,1,0", "DxHxW"},
+      {"--shape3d 1,1,1,1,1,1,2000000000,1,1000000000", "weight tensor is too large"},
+      {"--gemm 3,4", "M,N,K"},
+      {"--gemm 2000000000,1,2000000 --gemm-batch 2000000000", "matrix A is too large"},
+      {gemm + "--layout nchw", "--layout does not apply"},
+      {gemm + "--op dgrad", "--op does not apply"},
+      {gemm + "--alpha 1e39", "--alpha is '1e39'"},
+  };
+  for (const auto& refused : cases) {
+    EXPECT_THAT(error_of([&] { from_flags(refused.first); }), HasSubstr(refused.second));
+  }
 }
 
 TEST(ParseProblem, ReadsEpilogues) {
@@ -95,14 +202,13 @@ TEST(ParseProblem, RefusesBadInputWithItsCause) {
       {{.shape = "1,3,8,8,4,3,1,1,1,1,8,7"}, "make them 8,8"},
       {{.shape = "1,4,8,8,4,3,1,1,1,1,8,8", .groups = "2"}, "disagrees"},
       {{.shape = kStem, .pads = "1,2"}, "top,left,bottom,right"},
-      {{.shape = kStem, .epilogue = "bias,silu"}, "'silu' is not supported"},
+      {{.shape = kStem, .epilogue = "bias,mish"}, "'mish' is not supported"},
       {{.shape = kStem, .epilogue = "none,relu"}, "none beside"},
       {{.shape = kStem, .epilogue = "bias,bias"}, "twice"},
       {{.shape = kStem, .epilogue = ""}, "empty"},
-      {{.shape = kStem, .dtype = "bf16"}, "'bf16' is not supported; use f16"},
-      {{.shape = kStem, .out_dtype = "f32"}, "'f32' is not supported"},
-      {{.shape = kStem, .op = "dgrad"}, "'dgrad' is not supported"},
-      {{.shape = kStem, .layout = "nchw"}, "'nchw' is not supported"},
+      {{.shape = kStem, .dtype = "f64"}, "'f64' is not supported; use f16, bf16"},
+      {{.shape = kStem, .op = "pool"}, "'pool' is not supported"},
+      {{.shape = kStem, .layout = "chwn"}, "'chwn' is not supported; use nhwc or nchw"},
   };
   for (const auto& refused : cases) {
     EXPECT_THAT(error_of([&] { parse_problem(refused.first); }), HasSubstr(refused.second));
@@ -139,6 +245,65 @@ TEST(ProblemText, FlagsLeaveDefaultsOut) {
       "--shape 1,4,9,9,8,1x3,2,0 --pads 0,1,2,3 --dilation 1x2 --groups 2 --epilogue none");
 }
 
+// It may fail check().
+Problem random_problem(std::mt19937& random) {
+  const auto below = [&](i64 limit) { return static_cast<i64>(random() % limit); };
+  const auto factor = [&] { return std::array{1.0F, 0.1F, -2.5F, 1e20F, 3e-9F}.at(below(5)); };
+  Problem problem;
+  problem.operation = static_cast<Operation>(below(5));
+  problem.dtype = static_cast<DataType>(below(7));
+  problem.out_dtype = static_cast<DataType>(below(7));
+  problem.half_sums = problem.dtype == DataType::f16 && below(2) == 0;
+  Epilogue& epilogue = problem.epilogue;
+  epilogue = {below(2) == 0, static_cast<Activation>(below(9)), below(2) == 0, below(2) == 0};
+  if (below(3) == 0) epilogue = default_epilogue(problem.operation);
+  if (epilogue.activation == Activation::leaky_relu) epilogue.slope = factor();
+  problem.batch = 1 + below(2);
+  problem.channels = 2 + 2 * below(2);
+  problem.filters = 2 + 2 * below(2);
+  problem.axes.resize(problem.is_gemm() ? 0 : 1 + below(3));
+  const i64 output_pads = problem.operation == Operation::transposed ? 2 : 1;
+  for (Axis& axis : problem.axes) {
+    axis = {3 + below(2), 1 + below(2), 1 + below(2), 1 + below(2), below(2), below(2), below(output_pads)};
+  }
+  if (problem.is_gemm()) {
+    problem.trans_a = below(2) == 0;
+    problem.trans_b = below(2) == 0;
+    problem.gemm_batch = 1 + below(2);
+    epilogue.alpha = factor();
+    if (epilogue.residual) epilogue.beta = factor();
+  } else {
+    problem.groups = 1 + below(2);
+    problem.layout = static_cast<Layout>(below(2));
+  }
+  return problem;
+}
+
+TEST(ProblemText, FlagsJsonAndKeysStateEveryProblem) {
+  std::mt19937 random(1);
+  std::map<std::string, Problem> by_key;
+  while (by_key.size() < 3000) {
+    const Problem problem = random_problem(random);
+    if (!error_of([&] { check(problem); }).empty()) continue;
+    const std::string flags = to_flags(problem);
+    ASSERT_EQ(from_flags(flags), problem) << flags;
+    ASSERT_EQ(Json::parse(Json(problem).dump()).get<Problem>(), problem) << flags;
+    ASSERT_EQ(by_key.emplace(canonical_key(problem), problem).first->second, problem) << flags;
+  }
+}
+
+TEST(ProblemText, StoredFormsAreFixed) {
+  EXPECT_EQ(Json(from_flags("--shape 2,4,9,8,6,3,1,1")).dump(),
+            R"({"op":"fprop","dtype":"f16","out_dtype":"f16","layout":"nhwc","epilogue":"bias,relu","batch":2,)"
+            R"("channels":4,"filters":6,"groups":1,"size":[9,8],"filter_size":[3,3],"stride":[1,1],"dilation":[1,1],)"
+            R"("pads":[1,1,1,1],"output_size":[9,8]})");
+  EXPECT_EQ(canonical_key(from_flags("--gemm 3,4,5 --trans-b --beta 0.1 --accumulate f16")),
+            "gemm f16>f16 nt b1 m3 n4 k5 alpha1 beta0.1 residual sums:f16");
+  EXPECT_EQ(
+      canonical_key(from_flags("--shape1d 1,2,3,4,5,2,0 --op transposed --output-pad 1 --epilogue leaky_relu:.2")),
+      "transposed f16>f16 nhwc n1 c2 f4 g1 i3 k5 s2 d1 p0,0 o1 leaky_relu:0.2");
+}
+
 TEST(ProblemText, JsonIsChecked) {
   const auto error_with = [](const char* key, const Json& value) {
     Json json = parse_problem({.shape = kStem});
@@ -147,6 +312,7 @@ TEST(ProblemText, JsonIsChecked) {
   };
   EXPECT_THAT(error_with("batch", 0), HasSubstr("batch is 0"));
   EXPECT_THAT(error_with("batch", 1.5), HasSubstr("whole numbers"));
+  EXPECT_THAT(error_with("alpha", 2), HasSubstr("only to a GEMM"));
   EXPECT_THAT(error_with("pads", Json::array()), HasSubstr("does not describe a problem"));
 }
 

@@ -50,6 +50,17 @@ TEST(Workload, ReadsWhatSpreadsheetsSave) {
   for (const std::string& text : files) EXPECT_EQ(layers_from(text), expected) << text;
 }
 
+TEST(Workload, ReadsGemms) {
+  const std::string text = "name;M;N;K;trans_a;transB;Out Dtype;beta\nfc;3;4;5;0;TRUE;f32;0.5\n;6;7;8\n";
+  const std::vector<Layer> expected = {
+      {"fc", parse_problem({.gemm = "3,4,5", .beta = "0.5", .dtype = "bf16", .out_dtype = "f32", .trans_b = true})},
+      {"layer2", parse_problem({.gemm = "6,7,8", .dtype = "bf16"})}};
+  EXPECT_EQ(layers_from(text, {.dtype = "bf16"}), expected);
+  EXPECT_THAT(error_of([&] { layers_from(text, {.groups = "2"}); }), HasSubstr("line 2: --groups does not apply"));
+  EXPECT_THAT(error_of([&] { layers_from("M,N,K,trans_a\n1,2,3,2"); }), HasSubstr("column trans_a is '2'"));
+  EXPECT_THAT(error_of([&] { layers_from("M,N\n1,2"); }), HasSubstr("names the column K"));
+}
+
 TEST(Workload, FlagsOverrideTheFile) {
   const std::string text = "N,C,H,W,F,K,S,P,dtype,epilogue\n1,3,8,8,4,3,1,1,bf16,relu\n";
   EXPECT_EQ(layers_from(text, {.epilogue = "none", .dtype = "f16"}).at(0).problem,

@@ -1,0 +1,121 @@
+#include "problem/npy.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <bit>
+#include <cstring>
+
+#include "problem/npy_header.hpp"
+#include "problem/values.hpp"
+#include "support/error.hpp"
+#include "support/files.hpp"
+#include "support/text.hpp"
+
+namespace convtune {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "values are copied to and from a GPU as they are");
+
+struct StoredType {
+  char kind = 'f';  // f, i, u or b
+  size_t bytes = 4;
+  bool big_endian = false;
+};
+
+StoredType stored_type(const std::string& descr) {
+  const std::string name = descr.substr(descr.find_first_of("<>|=") == 0 ? 1 : 0);
+  const std::vector<std::string> known = words("f2 f4 f8 i1 i2 i4 i8 u1 u2 u4 u8 b1");
+  if (std::find(known.begin(), known.end(), name) == known.end()) {
+    throw BadInput(
+        fmt::format("its type '{}' is not float16, float32, float64 or an integer; convert it with "
+                    ".astype('float32')",
+                    descr));
+  }
+  return {name[0], static_cast<size_t>(name[1] - '0'), descr.starts_with('>')};
+}
+
+// Bits that a double cannot hold leave a mark in the last one kept, so that rounding again is still correct.
+double without_rounding(std::uint64_t value) {
+  constexpr std::uint64_t kLost = 0x7FF;
+  const bool fits = value >> 53 == 0 || (value & kLost) == 0;
+  return static_cast<double>(fits ? value : (value & ~kLost) | (kLost + 1));
+}
+
+double value_at(const char* place, const StoredType& type) {
+  std::uint64_t bits = 0;
+  for (size_t i = 0; i < type.bytes; ++i) {
+    bits = bits << 8 | static_cast<unsigned char>(place[type.big_endian ? i : type.bytes - 1 - i]);
+  }
+  if (type.kind == 'f') {
+    if (type.bytes == 8) return std::bit_cast<double>(bits);
+    return decode(type.bytes == 4 ? DataType::f32 : DataType::f16, static_cast<std::uint32_t>(bits));
+  }
+  const std::uint64_t sign = std::uint64_t{1} << (8 * type.bytes - 1);
+  return type.kind == 'i' && (bits & sign) != 0 ? -without_rounding(2 * sign - bits) : without_rounding(bits);
+}
+
+// Throws unless the values fill the rest of the file exactly.
+size_t count_values(const Shape& shape, const StoredType& type, size_t bytes) {
+  double needed = static_cast<double>(type.bytes);  // cannot wrap around, and is exact for any file that exists
+  for (const i64 size : shape) needed *= static_cast<double>(size);
+  if (needed != static_cast<double>(bytes)) {
+    throw BadInput(
+        fmt::format("its shape {} needs {:.0f} bytes of values, and it has {}; write it again with numpy.save",
+                    shape_text(shape), needed, bytes));
+  }
+  return bytes / type.bytes;
+}
+
+// Where Fortran order keeps the value that C order has at `index`.
+size_t fortran_index(size_t index, const Shape& shape) {
+  size_t place = 0;
+  for (auto size = shape.rbegin(); size != shape.rend(); ++size) {
+    place = place * *size + index % *size;
+    index /= *size;
+  }
+  return place;
+}
+
+HostTensor tensor_in(std::string_view bytes, DataType dtype) {
+  const NpyHeader header = take_npy_header(bytes);
+  const StoredType type = stored_type(header.descr);
+  const size_t count = count_values(header.shape, type, bytes.size());
+  const size_t width = size_of(dtype);
+  HostTensor tensor{header.shape, dtype, std::string(count * width, '\0')};
+  for (size_t i = 0; i < count; ++i) {
+    const size_t place = header.fortran_order ? fortran_index(i, header.shape) : i;
+    const std::uint32_t bits = encode(dtype, value_at(&bytes[place * type.bytes], type));
+    std::memcpy(&tensor.bytes[i * width], &bits, width);
+  }
+  return tensor;
+}
+
+}  // namespace
+
+HostTensor read_npy(const std::filesystem::path& path, DataType dtype) {
+  const std::string bytes = read_file(path);
+  try {
+    return tensor_in(bytes, dtype);
+  } catch (const BadInput& error) {
+    throw BadInput(fmt::format("{}: {}", path.string(), error.what()));
+  }
+}
+
+std::string npy_bytes(const HostTensor& tensor) {
+  const auto header = [&](const char* descr) { return npy_header_bytes({descr, false, tensor.shape}); };
+  if (tensor.dtype == DataType::f16) return header("<f2") + tensor.bytes;
+  if (tensor.dtype == DataType::s8) return header("|i1") + tensor.bytes;
+  std::string file = header("<f4");
+  const size_t width = size_of(tensor.dtype);
+  file.reserve(file.size() + tensor.bytes.size() / width * sizeof(float));
+  for (size_t place = 0; place < tensor.bytes.size(); place += width) {
+    std::uint32_t bits = 0;
+    std::memcpy(&bits, &tensor.bytes[place], width);
+    const auto value = static_cast<float>(decode(tensor.dtype, bits));
+    file.append(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+  return file;
+}
+
+}  // namespace convtune
