@@ -3,11 +3,12 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cctype>
 
 #include "export/fill.hpp"
 #include "export/formats.hpp"
 #include "export/launcher.hpp"
+#include "problem/names.hpp"
+#include "problem/tensors.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 
@@ -32,10 +33,7 @@ std::string default_file(const ExportedKernel& kernel) { return kernel.name + ".
 
 // The file as nvcc's argument in a shell, whatever it is called.
 std::string source_argument(const std::string& file) {
-  const auto is_safe = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '-' || c == '.'; };
-  const std::string path = file.starts_with('-') ? "./" + file : file;
-  const bool is_bare = std::all_of(file.begin(), file.end(), is_safe);
-  return (file.ends_with(".cu") ? "" : "-x cu ") + (is_bare ? path : "'" + replace_all(path, "'", R"('"'"')") + "'");
+  return (file.ends_with(".cu") ? "" : "-x cu ") + shell_word(file.starts_with('-') ? "./" + file : file);
 }
 
 std::string first_comment(const ExportedKernel& kernel, const std::string& file) {
@@ -44,44 +42,21 @@ std::string first_comment(const ExportedKernel& kernel, const std::string& file)
     flags.push_back(fmt::format("-gencode=arch=compute_{0},code=compute_{0}", kernel.device.arch));
   }
   return comment_line(fmt::format("{}, exported by convtune {}", kernel.name, CONVTUNE_VERSION)) +
-         comment_line("Problem: " + to_flags(kernel.problem)) +
+         comment_line("Problem: " + to_flags(kernel.problem)) + comment_line("Computes: " + formula(kernel.problem)) +
          comment_line("Kernel: " + to_string(parameters_with_family(kernel.trial.family, kernel.trial.config))) +
          comment_line(measurement(kernel)) +
          comment_line(fmt::format("Build: nvcc {} -shared -Xcompiler -fPIC {} -lcuda -o lib{}.so",
                                   fmt::join(flags, " "), source_argument(file), kernel.name));
 }
 
-std::string extents(const Problem& problem, i64 (*extent)(const Axis&)) {
-  std::string text;
-  for (const Axis& axis : problem.axes) text += fmt::format("[{}]", extent(axis));
-  return text;
-}
-
-std::string describe(Buffer buffer, const Problem& problem) {
-  switch (buffer) {
-    case Buffer::a:
-      return fmt::format("input [{}]{}[{}]", problem.batch,
-                         extents(problem, [](const Axis& axis) { return axis.size; }), problem.channels);
-    case Buffer::b:
-      return fmt::format("weights [{}]{}[{}]", problem.filters,
-                         extents(problem, [](const Axis& axis) { return axis.filter; }), problem.group_channels());
-    case Buffer::bias:
-      return fmt::format("[{}]", problem.filters);
-    case Buffer::residual:
-    case Buffer::out:
-      return fmt::format("[{}]{}[{}]", problem.batch, extents(problem, [](const Axis& axis) { return axis.output(); }),
-                         problem.filters);
-    case Buffer::workspace:
-      break;
-  }
-  return "scratch memory, not shared with a call that may run at the same time";
-}
-
 std::string tensor_table(const ExportedKernel& kernel) {
   std::vector<std::string> lines;
-  for (const Buffer buffer : buffers_used(kernel.program.plan)) {
-    lines.push_back(
-        fmt::format(" *   {:<10} {}", kBufferNames.at(static_cast<size_t>(buffer)), describe(buffer, kernel.problem)));
+  for (const TensorInfo& tensor : tensors_of(kernel.problem)) {
+    lines.push_back(fmt::format(" *   {:<10} {:<4} [{}], the {} as {}", tensor.argument, to_string(tensor.dtype),
+                                fmt::join(tensor.shape, "]["), tensor.meaning, tensor.axes));
+  }
+  if (buffers_used(kernel.program.plan).contains(Buffer::workspace)) {
+    lines.emplace_back(" *   workspace  scratch memory, not shared with a call that may run at the same time");
   }
   return fmt::format("{}", fmt::join(lines, "\n"));
 }

@@ -4,6 +4,8 @@
 
 #include "export/formats.hpp"
 #include "export/launcher.hpp"
+#include "problem/names.hpp"
+#include "problem/tensors.hpp"
 
 namespace convtune {
 namespace {
@@ -26,6 +28,18 @@ Json describe_launches(const LaunchPlan& plan, const std::string& prefix) {
     launches.push_back(std::move(entry));
   }
   return launches;
+}
+
+Json describe_tensors(const Problem& problem) {
+  Json tensors = Json::array();
+  for (const TensorInfo& tensor : tensors_of(problem)) {
+    tensors.push_back({{"buffer", tensor.argument},
+                       {"meaning", tensor.meaning},
+                       {"dtype", to_string(tensor.dtype)},
+                       {"shape", tensor.shape},
+                       {"axes", tensor.axes}});
+  }
+  return tensors;
 }
 
 std::vector<OutputFile> render(const ExportedKernel& kernel, const std::filesystem::path& path) {
@@ -52,6 +66,8 @@ std::vector<OutputFile> render(const ExportedKernel& kernel, const std::filesyst
       {"workspace_bytes", plan.workspace_bytes.at(plan.batch)},
       {"kernel_offset", code.find("extern \"C\" __global__")},
       {"trial", kernel.trial.id},
+      {"computes", formula(kernel.problem)},
+      {"tensors", describe_tensors(kernel.problem)},
   };
   if (!plan.is_plain()) info["launcher"] = render_launcher(plan, kernel.name);
   return {{path, info.dump(2) + "\n"}};

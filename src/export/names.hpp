@@ -11,7 +11,8 @@ namespace convtune {
 void check_name(const std::string& name);
 
 // PREFIX_LAYER_HASH: the same in every search, and different for each problem and layer. `layer` may be empty.
-std::string default_name(const Problem& problem, std::string_view layer, std::string_view prefix = "conv");
+// An empty prefix means conv or gemm.
+std::string default_name(const Problem& problem, std::string_view layer, std::string_view prefix = "");
 
 // A layer's name as one harmless component of a path.
 std::string folder_name(std::string_view layer);

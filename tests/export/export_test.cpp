@@ -26,10 +26,11 @@ Json info_of(const ExportedKernel& kernel) { return Json::parse(kInfoFormat.rend
 // Uses everything that a plan can say.
 LaunchPlan two_step_plan() {
   const TensorMap input{.base = {Buffer::a},
-                        .dims = {Size{64}, Size{9}, Size{8}, Size{.per_batch = 1}},
-                        .byte_strides = {128, 1152, 9216},
-                        .element_strides = {1, 2, 3, 1},
-                        .im2col = TensorMap::Im2col{{-1, -2}, {0, 1}, 32, 96},
+                        .element_bytes = 1,
+                        .dims = {Size{64}, Size{9}, Size{8}, Size{500000}, Size{.per_batch = 1}},
+                        .byte_strides = {128, 1152, 9216, 4608000000},
+                        .element_strides = {1, 2, 3, 4, 1},
+                        .im2col = TensorMap::Im2col{{-1, -2, -3}, {0, 1, 2}, 32, 96},
                         .swizzle_bytes = 64};
   const TensorMap weights{.base = {Buffer::b, Size{16}},
                           .element_bytes = 4,
@@ -49,8 +50,9 @@ LaunchPlan two_step_plan() {
   reduce.suffix = "_reduce";
   reduce.shared_bytes = 512;
   reduce.arguments = {{"workspace", Pointer{Buffer::workspace, {.per_batch = 16}}},
-                      {"out", Pointer{Buffer::out}},
-                      {"count", Scalar{{-2}}}};
+                      {"residual", Pointer{Buffer::residual, {i64{1} << 32}}},
+                      {"count", Scalar{{-2}}},
+                      {"out", Pointer{Buffer::out}}};
   return {5, {core, reduce}, {.constant = 16, .per_batch = i64{1} << 30}};
 }
 
@@ -64,12 +66,12 @@ TEST(Launcher, AsksCudaForExactlyWhatThePlanSays) {
   EXPECT_EQ(run.out,
             "workspace 5368709136\n"
             "device 3\n"
-            "im2col type=1 swizzle=2 promotion=2 dims=64,9,8,5 strides=128,1152,9216 steps=1,2,3,1 "
-            "lower=-1,-2 upper=0,1 channels=32 pixels=96\n"
+            "im2col type=0 swizzle=2 promotion=2 dims=64,9,8,500000,5 strides=128,1152,9216,4608000000 steps=1,2,3,4,1 "
+            "lower=-1,-2,-3 upper=0,1,2 channels=32 pixels=96\n"
             "tiled type=2 swizzle=0 promotion=0 dims=32,48 strides=128 steps=1,1 box=8,16\n"
             "allow 70000\n"
             "core grid=132,19,3 block=128,3,1 shared=70000 dependent=1 stream=0x50 (0x1000, 0x2010, 5)\n"
-            "reduce grid=1,1,1 block=1,1,1 shared=0 dependent=0 stream=0x50 (0x4050, 0x3000, -2)\n"
+            "reduce grid=1,1,1 block=1,1,1 shared=0 dependent=0 stream=0x50 (0x4050, 0x100006000, -2)\n"
             "returned 0\n"
             "misaligned 1\n"
             "null 1\n");
@@ -110,9 +112,28 @@ TEST(Cuda, OpensWithTheProblemTheMeasurementAndTheBuildCommand) {
     EXPECT_THAT(comment, HasSubstr(fact));
   }
   EXPECT_EQ(files.at(1).path, "out/layer.h");
-  EXPECT_THAT(files[1].text, HasSubstr("weights [16][3][3][16]"));
+  EXPECT_THAT(files[1].text, HasSubstr("f16  [16][3][3][16], the weight tensor as [F][Kh][Kw][C]"));
   EXPECT_THAT(kCudaFormat.render(sample_kernel(std::nullopt, true), "a.cu")[0].text, HasSubstr("UNMEASURED"));
   EXPECT_THROW(kCudaFormat.render(kernel, "layer.h"), BadInput);
+}
+
+TEST(Formats, DescribeEveryTensorAndTheEpilogue) {
+  ExportedKernel kernel = sample_kernel(0.125, true);
+  kernel.problem = parse_problem({.gemm = "3,4,5",
+                                  .alpha = "2",
+                                  .beta = "0.5",
+                                  .epilogue = "scale,bias,leaky_relu:0.1",
+                                  .dtype = "s8",
+                                  .trans_b = true});
+  const std::string formula = "out = leaky_relu(2 * a @ b.T * scale + bias + 0.5 * residual, 0.1), with s32 sums";
+  const std::string header = kCudaFormat.render(kernel, "a.cu").at(1).text;
+  EXPECT_THAT(header, HasSubstr(formula));
+  EXPECT_THAT(header, HasSubstr("residual   s8   [3][4]"));
+  const Json info = info_of(kernel);
+  EXPECT_EQ(info["computes"].get<std::string>(), formula);
+  EXPECT_EQ(info["tensors"][2].dump(),
+            R"({"buffer":"bias","meaning":"scales and biases","dtype":"f32","shape":[2,4],"axes":"[2][N]"})");
+  EXPECT_THAT(default_name(kernel.problem, ""), StartsWith("gemm_"));
 }
 
 TEST(Names, MustBeUsableInC) {

@@ -63,7 +63,7 @@ cudaError_t cudaFuncSetAttribute(const void*, cudaFuncAttribute, int bytes) {
   return cudaSuccess;
 }
 
-// Both kernels take two addresses, bare or in tensor maps, and then an int.
+// Both kernels first take two addresses, bare or in tensor maps, and then an int.
 cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* kernel, void** arguments) {
   std::printf("%s grid=%u,%u,%u block=%u,%u,%u shared=%zu dependent=%u stream=%p (%p, %p, %d)\n",
               kernel == reinterpret_cast<const void*>(demo_kernel) ? "core" : "reduce", config->gridDim.x,
@@ -76,7 +76,7 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* config, const void* ke
 int main() {
   const auto at = [](uintptr_t address) { return reinterpret_cast<void*>(address); };
   std::printf("workspace %zu\n", demo_workspace_size());
-  std::printf("returned %d\n", demo(at(0x1000), at(0x2000), at(1), nullptr, at(0x3000), at(0x4000), at(0x50)));
-  std::printf("misaligned %d\n", demo(at(0x1000), at(0x2008), nullptr, nullptr, at(0x3000), at(0x4000), nullptr));
-  std::printf("null %d\n", demo(at(0x1000), at(0x2000), nullptr, nullptr, at(0x3000), nullptr, nullptr));
+  std::printf("returned %d\n", demo(at(0x1000), at(0x2000), at(1), at(0x6000), at(0x3000), at(0x4000), at(0x50)));
+  std::printf("misaligned %d\n", demo(at(0x1000), at(0x2000), nullptr, at(0x6008), at(0x3000), at(0x4000), nullptr));
+  std::printf("null %d\n", demo(at(0x1000), at(0x2000), nullptr, at(0x6000), at(0x3000), nullptr, nullptr));
 }
