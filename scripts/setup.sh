@@ -36,6 +36,16 @@ install_missing() {
     fail "could not install ${missing[*]}. On Ubuntu, some are in the universe repository."
 }
 
+# Makes the folder a virtual environment with the packages of a requirements file, unless it is one already.
+install_python_packages() {
+  ! cmp --silent "$2" "$1/requirements.txt" || return 0
+  python3 -c 'import ensurepip' 2>/dev/null || install_missing python3-venv
+  say "Installing $2 into $1"
+  python3 -m venv --clear "$1"
+  "$1/bin/pip" install --quiet --disable-pip-version-check --requirement "$2"
+  cp "$2" "$1/requirements.txt"
+}
+
 # Puts the toolkit's programs on PATH, where CMake and the tests look for them.
 find_toolkit() {
   local root

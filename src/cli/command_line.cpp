@@ -76,21 +76,35 @@ void add_problem(Flags& flags, ProblemFlags& problem) {
   flags.start_group("Problem");
   flags.text("--shape", "N,C,H,W,F,K,S,P", problem.shape,
              "Batch, channels, height, width, filters, filter size, stride, padding; K, S and P may be HxW");
-  flags.text("--dilation", "D", problem.dilation, "One number or HxW (default 1)");
+  flags.text("--shape1d", "N,C,L,F,K,S,P", problem.shape1d, "A 1D convolution");
+  flags.text("--shape3d", "N,C,D,H,W,F,K,S,P", problem.shape3d, "A 3D convolution; K, S and P may be DxHxW");
+  flags.text("--op", "OP", problem.op,
+             "fprop (default); dgrad or wgrad, of the layer that the shape gives; transposed");
+  flags.text("--dilation", "D", problem.dilation, "One number, or one for each axis (default 1)");
   flags.text("--groups", "G", problem.groups, "Groups of channels (default 1)");
-  flags.text("--pads", "T,L,B,R", problem.pads, "Uneven padding, or 'same', in place of P");
-  flags.text("--epilogue", "LIST", problem.epilogue, "bias,relu (default), bias, relu or none");
-  flags.text("--dtype", "TYPE", problem.dtype, "Of the input and weights: f16");
-  flags.text("--out-dtype", "TYPE", problem.out_dtype, "Of the output and bias: f16");
-  flags.text("--op", "OP", problem.op, "fprop");
-  flags.text("--layout", "LAYOUT", problem.layout, "nhwc");
+  flags.text("--pads", "T,L,B,R", problem.pads, "In place of P: all beginnings, then all ends, or 'same'");
+  flags.text("--output-pad", "N", problem.output_pad, "Cells added at the end of a transposed convolution's output");
+  flags.text("--layout", "LAYOUT", problem.layout, "nhwc (default) or nchw");
+  flags.text("--gemm", "M,N,K", problem.gemm, "The row-major product C[M,N] = A[M,K] B[K,N]");
+  flags.flag("--trans-a", problem.trans_a, "A is stored [K,M]");
+  flags.flag("--trans-b", problem.trans_b, "B is stored [N,K]");
+  flags.text("--gemm-batch", "N", problem.gemm_batch, "How many products are stacked (default 1)");
+  flags.text("--alpha", "X", problem.alpha, "The factor of AB (default 1)");
+  flags.text("--beta", "X", problem.beta, "The factor of C, which is passed as the residual (default 0)");
+  flags.text("--dtype", "TYPE", problem.dtype, "Of both operands: f16 (default), bf16, tf32, f32, e4m3, e5m2 or s8");
+  flags.text("--out-dtype", "TYPE", problem.out_dtype,
+             "Of the output, bias and residual (default: the operands'; f16 for 8-bit floats)");
+  flags.text("--accumulate", "TYPE", problem.accumulate, "f16 lets f16 products be summed in f16 (default f32)");
+  flags.text("--epilogue", "LIST", problem.epilogue,
+             "scale, bias, residual, and one of relu, relu6, leaky_relu:A, silu, gelu, gelu_tanh, hardswish, sigmoid; "
+             "or none (default bias,relu for fprop and transposed, otherwise none)");
 }
 
 void add_selection(Flags& flags, Selection& selection) {
   flags.text("--db", "FILE", selection.database, fmt::format("The database (default {})", selection.database));
   add_problem(flags, selection.problem);
-  flags.text("--workload", "FILE", selection.workload, "A CSV file of layers; problem flags override it");
-  flags.text("--layer", "NAME", selection.layer, "Only the layer of this name; with --shape, its name");
+  flags.text("--workload", "FILE", selection.workload, "A CSV file of layers or GEMMs; problem flags override it");
+  flags.text("--layer", "NAME", selection.layer, "Only the layer of this name; with a shape, its name");
 }
 
 void add_stored(Flags& flags, Selection& selection, TrialFilter& filter) {
@@ -168,10 +182,25 @@ void add_command(CLI::App& app, ExportCommand& command) {
   flags.exclude("--trial", "--family");
 }
 
-void add_command(CLI::App& app, BenchCommand& command) {
-  Flags flags(app, "bench", "Time winners beside cuDNN", "--workload layers.csv", command);
+void add_command(CLI::App& app, RunCommand& command) {
+  Flags flags(app, "run", "Run the winner, or the model's first choice, on .npy files",
+              "--shape 1,3,224,224,64,7,2,3 --input x.npy --weight w.npy --bias b.npy -o y.npy", command);
+  TensorFiles& files = command.files;
+  flags.text("--input", "FILE", files.input, "The first operand: x; dy for dgrad; A for a GEMM");
+  flags.text("--weight", "FILE", files.weight, "The second operand: w; dy for wgrad; B for a GEMM");
+  flags.text("--bias", "FILE", files.bias, "The biases; with scale in the epilogue, the scales and then any biases");
+  flags.text("--residual", "FILE", files.residual, "What the epilogue adds; C for a GEMM with --beta");
+  flags.text("-o,--output", "FILE", command.output,
+             fmt::format("The result (default {}), or - for stdout", command.output));
   add_device(flags, command.device);
-  flags.text("--cudnn", "PATH", command.cudnn, "libcudnn.so.9 or its folder, if it is not found");
+  add_stored(flags, command.selection, command.filter);
+}
+
+void add_command(CLI::App& app, BenchCommand& command) {
+  Flags flags(app, "bench", "Time winners beside cuDNN or cuBLASLt", "--workload layers.csv", command);
+  add_device(flags, command.device);
+  flags.text("--cudnn", "PATH", command.peers.cudnn, "libcudnn.so.9 or its folder, if it is not found");
+  flags.text("--cublaslt", "PATH", command.peers.cublas, "libcublasLt or its folder, if it is not found");
   add_stored(flags, command.selection, command.filter);
 }
 
@@ -198,13 +227,14 @@ void add_command(CLI::App& app, DevicesCommand& command) {
 }  // namespace
 
 void run_command_line(int argc, const char* const* argv) {
-  CLI::App app("Finds the fastest CUDA kernel for a convolution, checks it, and exports it.", "convtune");
+  CLI::App app("Finds the fastest CUDA kernel for a convolution or a GEMM, checks it, and exports it.", "convtune");
   app.set_version_flag("--version",
                        [] { return fmt::format("convtune {} ({})", CONVTUNE_VERSION, compiler_version()); });
   app.footer(
       "Example:\n  convtune search --shape 128,3,224,224,64,7,2,3\n  convtune best\n  convtune export -o info.json");
   app.require_subcommand(0, 1);
-  std::tuple<SearchCommand, BestCommand, ExportCommand, BenchCommand, SpaceCommand, TrialsCommand, DevicesCommand>
+  std::tuple<SearchCommand, BestCommand, ExportCommand, RunCommand, BenchCommand, SpaceCommand, TrialsCommand,
+             DevicesCommand>
       commands;
   std::apply([&](auto&... command) { (add_command(app, command), ...); }, commands);
   try {

@@ -6,6 +6,8 @@
 
 #include "cli/selection.hpp"
 #include "cli/space_flags.hpp"
+#include "cli/tensor_files.hpp"
+#include "profiler/measurement.hpp"
 #include "search/search.hpp"
 #include "store/trial.hpp"
 
@@ -61,11 +63,22 @@ struct ExportCommand {
   void run() const;
 };
 
+struct RunCommand {
+  Selection selection;
+  TrialFilter filter;
+  TensorFiles files;
+  std::string output = "output.npy";
+  std::optional<int> device;
+  bool json = false;
+
+  void run() const;
+};
+
 struct BenchCommand {
   Selection selection;
   TrialFilter filter;
   std::optional<int> device;
-  std::string cudnn;
+  PeerPaths peers;
   bool json = false;
 
   void run() const;

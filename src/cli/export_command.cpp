@@ -6,12 +6,12 @@
 #include "cli/commands.hpp"
 #include "cli/json_output.hpp"
 #include "cli/leaders.hpp"
+#include "cli/output_file.hpp"
 #include "cli/table.hpp"
 #include "cli/terminal.hpp"
 #include "export/formats.hpp"
 #include "export/names.hpp"
 #include "support/error.hpp"
-#include "support/files.hpp"
 
 namespace convtune {
 namespace {
@@ -50,7 +50,7 @@ class Exporter {
       }
       const Result chosen = winner_of(subject);
       for (const std::string& layer : subject.layers.empty() ? std::vector<std::string>{""} : subject.layers) {
-        const std::string name = default_name(subject.problem, layer, command_.name.value_or("conv"));
+        const std::string name = default_name(subject.problem, layer, command_.name.value_or(""));
         if (!names.insert(name).second) continue;
         const ExportedKernel kernel = load_kernel(database_, subject, chosen.trial, name);
         // Layers of different workloads may share a name.
@@ -63,16 +63,12 @@ class Exporter {
   void write() const {
     std::vector<fs::path> written;
     for (const OutputFile& file : files_) {
-      if (file.path == kStandardOutput) {
-        fmt::print("{}", file.text);
-        continue;
-      }
       std::error_code failure;
       if (command_.all) fs::create_directories(file.path.parent_path(), failure);
       if (failure)
         throw BadInput(
             fmt::format("cannot make the folder '{}': {}", file.path.parent_path().string(), failure.message()));
-      write_file_atomically(file.path, file.text);
+      write_output(file.path, file.text);
       written.push_back(file.path);
     }
     for (const std::string& notice : notices_) print_notice(notice);
@@ -92,14 +88,14 @@ class Exporter {
       print_notice(
           fmt::format("  {} on {}", describe(subject.problem, layer_names(subject)), printable(subject.device.name)));
     }
-    throw BadInput(fmt::format("these {} results fit. Choose one with --shape, --layer or --target, or take --all.",
-                               subjects.size()));
+    throw BadInput(fmt::format(
+        "these {} results fit. Choose one with problem flags, --layer or --target, or take --all.", subjects.size()));
   }
 
   Result winner_of(const Subject& subject) const {
     if (std::optional<Trial> winner = database_.winner(subject.id, filter_)) return {subject, std::move(*winner)};
     const bool has_extended = database_.winner(subject.id, command_.filter).has_value();
-    throw Error(no_winner_message(subject, filter_) +
+    throw Error(no_winner_message(database_, subject, filter_) +
                 (has_extended ? " (or export with --extended or --format cuda)" : ""));
   }
 
@@ -121,10 +117,7 @@ class Exporter {
 
   void add(const Result& chosen, const ExportedKernel& kernel, const fs::path& path) {
     for (OutputFile& file : format_.render(kernel, path)) {
-      std::error_code absent;
-      if (fs::equivalent(file.path, command_.selection.database, absent)) {
-        throw BadInput(fmt::format("'{}' is the database itself. Give -o another file.", file.path.string()));
-      }
+      check_output_path(file.path, command_.selection);
       files_.push_back(std::move(file));
     }
     const Trial& trial = kernel.trial;
@@ -162,7 +155,7 @@ class Exporter {
 }  // namespace
 
 void ExportCommand::run() const {
-  if (output && output->empty()) throw BadInput("-o is empty. Give it a path.");
+  if (output) check_output_path(*output, selection);
   if (all && !output) throw BadInput("--all writes a folder for each layer. Say where with -o DIR.");
   if (output == kStandardOutput && (all || json)) {
     throw BadInput("-o - prints one file, so it cannot go with --all or --json. Give -o a path.");

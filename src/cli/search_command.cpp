@@ -105,7 +105,7 @@ std::vector<Result> stored_winners(const Database& database, const std::vector<S
 
 void SearchCommand::run() const {
   std::vector<Subject> subjects = distinct_subjects(stated_layers(selection));
-  if (subjects.empty()) throw BadInput("no problem is given. Use --shape N,C,H,W,F,K,S,P or --workload FILE.csv.");
+  if (subjects.empty()) throw no_problem_error();
   std::vector<Problem> problems;
   problems.reserve(subjects.size());
   for (const Subject& subject : subjects) problems.push_back(subject.problem);

@@ -63,6 +63,11 @@ void narrow_to_layer(std::vector<Subject>& subjects, const std::string& layer, c
   throw BadInput(fmt::format("'{}' has no layer '{}'. {}", database, layer, advice(layer, names)));
 }
 
+std::string search_command(const Problem& problem, const std::string& database) {
+  return "convtune search " + to_flags(problem) +
+         (database == Selection().database ? "" : " --db " + shell_word(database));
+}
+
 std::vector<Subject> subjects_of(const std::vector<Layer>& layers, const std::vector<Subject>& stored,
                                  const std::string& database) {
   std::vector<Subject> subjects;
@@ -75,8 +80,8 @@ std::vector<Subject> subjects_of(const std::vector<Layer>& layers, const std::ve
       if (!layer.name.empty()) subjects.back().layers = {layer.name};
     }
     if (subjects.size() == before) {
-      missing.push_back(fmt::format("'{}' has no trials of {}. Run `convtune search` on it first.", database,
-                                    describe(layer.problem, layer.name)));
+      missing.push_back(fmt::format("'{}' has no trials of {}. First run: {}", database,
+                                    describe(layer.problem, layer.name), search_command(layer.problem, database)));
     }
   }
   if (subjects.empty()) throw BadInput(missing.front());
@@ -112,6 +117,10 @@ std::vector<Layer> stated_layers(const Selection& selection) {
   return layers;
 }
 
+BadInput no_problem_error() {
+  return BadInput("no problem is given. Use --shape N,C,H,W,F,K,S,P, --shape1d, --shape3d, --gemm or --workload FILE.");
+}
+
 std::vector<Subject> select_subjects(const Database& database, const Selection& selection) {
   const std::vector<Layer> layers = stated_layers(selection);
   std::vector<Subject> subjects = database.subjects();
@@ -142,12 +151,12 @@ std::vector<Subject> prefer_one_gpu(const Database& database, std::vector<Subjec
   return subjects;
 }
 
-std::string no_winner_message(const Subject& subject, const TrialFilter& filter) {
+std::string no_winner_message(const Database& database, const Subject& subject, const TrialFilter& filter) {
   const bool any_family = filter.family.empty();
-  return fmt::format("no working {}{}kernel is stored for {} on {}.\nTo look for one, run: convtune search {}{}{}",
+  return fmt::format("no working {}{}kernel is stored for {} on {}.\nTo look for one, run: {}{}{}",
                      filter.plain_only ? "plain " : "", any_family ? "" : filter.family + " ",
                      describe(subject.problem, layer_names(subject)), printable(subject.device.name),
-                     to_flags(subject.problem), filter.plain_only ? " --plain" : "",
+                     search_command(subject.problem, database.path()), filter.plain_only ? " --plain" : "",
                      any_family ? "" : " --family " + filter.family);
 }
 
@@ -160,7 +169,7 @@ std::vector<Result> winners_of(const Database& database, const std::vector<Subje
     if (std::optional<Trial> winner = database.winner(subject.id, filter)) {
       winners.push_back({subject, std::move(*winner)});
     } else {
-      missing.push_back(no_winner_message(subject, filter));
+      missing.push_back(no_winner_message(database, subject, filter));
     }
   }
   if (winners.empty()) throw Error(missing.at(0));

@@ -7,6 +7,7 @@
 #include "problem/parse.hpp"
 #include "problem/workload.hpp"
 #include "store/database.hpp"
+#include "support/error.hpp"
 
 namespace convtune {
 
@@ -19,8 +20,10 @@ struct Selection {
   std::optional<std::string> target;
 };
 
-// The problems that the flags state, or none. A --shape takes its name from --layer; a workload is narrowed by it.
+// The problems that the flags state, or none. A shape takes its name from --layer; a workload is narrowed by it.
 std::vector<Layer> stated_layers(const Selection& selection);
+
+BadInput no_problem_error();
 
 // The stored subjects that fit, in the workload's order and under its names if there is one. Stated layers that are
 // not stored get a notice. Throws BadInput if nothing fits.
@@ -36,7 +39,7 @@ struct Result {
 };
 
 // Explains why the subject has no winner under the filter, and which search would give it one.
-std::string no_winner_message(const Subject& subject, const TrialFilter& filter);
+std::string no_winner_message(const Database& database, const Subject& subject, const TrialFilter& filter);
 
 // Subjects without a winner get a notice. Throws Error if none has one.
 std::vector<Result> winners_of(const Database& database, const std::vector<Subject>& subjects,

@@ -81,6 +81,11 @@ void Stream::fill(const Region& region, unsigned char byte) const {
   if (region.bytes > 0) driver().cuMemsetD8Async(region.address, byte, static_cast<size_t>(region.bytes), get());
 }
 
+void Stream::upload(const void* source, const Region& region) const {
+  driver().cuMemcpyHtoDAsync(region.address, source, static_cast<size_t>(region.bytes), get());
+  synchronize();
+}
+
 void Stream::download(const Region& region, void* destination) const {
   driver().cuMemcpyDtoHAsync(destination, region.address, static_cast<size_t>(region.bytes), get());
   synchronize();

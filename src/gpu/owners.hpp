@@ -56,6 +56,7 @@ class Stream {
 
   CUstream get() const { return stream_.get(); }
   void fill(const Region& region, unsigned char byte) const;
+  void upload(const void* source, const Region& region) const;   // waits for the stream
   void download(const Region& region, void* destination) const;  // waits for the stream
   void synchronize() const;
   // Waits, and gives the driver's words if a kernel has faulted. That ruins the context for the rest of the process.

@@ -35,6 +35,8 @@ std::string commonest_reasons(std::vector<Rejection> rejections) {
   return text;
 }
 
+}  // namespace
+
 std::vector<Candidate> list_candidates(const Problem& problem, const Device& device, const SpaceOptions& options) {
   Space space = list_space(problem, device, options);
   if (!space.candidates.empty()) return std::move(space.candidates);
@@ -42,8 +44,6 @@ std::vector<Candidate> list_candidates(const Problem& problem, const Device& dev
       fmt::format("no configuration fits {} on {} ({})\nWiden the search; `convtune space` gives every reason.",
                   to_flags(problem), device.name, commonest_reasons(std::move(space.rejections))));
 }
-
-}  // namespace
 
 void require_fit(const Problem& problem, const Device& device) {
   if (problem.tensor_bytes() <= device.memory_bytes) return;

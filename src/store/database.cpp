@@ -35,7 +35,7 @@ bool leads_its_class(const Connection& connection, i64 search, const Trial& tria
 
 }  // namespace
 
-Database::Database(const std::filesystem::path& path, Access access) {
+Database::Database(const std::filesystem::path& path, Access access) : path_(path) {
   const auto nothing_there = [&] {
     return BadInput(
         fmt::format("there is no database at '{}'. Run `convtune search` first, or give --db.", path.string()));

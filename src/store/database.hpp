@@ -61,6 +61,8 @@ class Database {
   Database& operator=(Database&&) noexcept;
   ~Database();
 
+  const std::filesystem::path& path() const { return path_; }
+
   // A problem may have several names, and a name several problems.
   void name_layer(const Problem& problem, const std::string& name);
   // Returns the search's id.
@@ -91,6 +93,7 @@ class Database {
   std::optional<Trial> derive_winner(i64 subject, const TrialFilter& filter) const;
   void refresh_winner(i64 search);
 
+  std::filesystem::path path_;
   std::unique_ptr<Connection> connection_;
 };
 

@@ -44,6 +44,8 @@ TEST_F(Cli, BadInputCreatesNothing) {
       {"space --offline --shape 100000,512,512,512,512,1,1,0", "GiB"},
       {"search --offline --workload absent.csv", "absent.csv"},
       {search + "--groups 3", "groups"},
+      {search + "--alpha -1", "--alpha does not apply"},
+      {"search --offline --gemm 8,8,8 --trans-a --pads same", "--pads does not apply"},
       {search + "--family nonesuch", "nonesuch"},
       {search + "--config nonesuch=1", "nonesuch"},
       {search + "--config block_row_warps=64", "mma: needs more than 1024 threads"},
@@ -74,7 +76,7 @@ TEST_F(Cli, TopkSaysHowManyAnOfflineSearchCompiles) {
 }
 
 TEST_F(Cli, EveryHelpHasAnExample) {
-  for (const std::string command : {"", "search", "best", "export", "bench", "space", "trials", "devices"}) {
+  for (const std::string command : {"", "search", "best", "export", "run", "bench", "space", "trials", "devices"}) {
     EXPECT_THAT(succeed(command + " --help").out, HasSubstr("Example:\n  convtune " + command));
   }
   EXPECT_THAT(succeed("--version").out, StartsWith("convtune " CONVTUNE_VERSION));
@@ -184,6 +186,9 @@ TEST_F(Measured, OddFileNamesMisleadNobody) {
 TEST_F(Measured, ARefusedExportWritesNothing) {
   const std::string stored = read_file(folder / "nni.sqlite");
   expect_refusal("export --family wgmma", "convtune search --shape 2,16,8,8,16,3,1,1 --plain --family wgmma", 1);
+  std::filesystem::copy_file(folder / "nni.sqlite", folder / "my runs");
+  expect_refusal("export --family wgmma --db 'my runs'", ",3,1,1 --db 'my runs' --plain", 1);
+  std::filesystem::remove(folder / "my runs");
   expect_refusal("export --family wgma", "'wgmma'");
   expect_refusal("export --trial 1", "--extended");
   expect_refusal("export --trial 5", "wrong_result");

@@ -1,0 +1,127 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cli/commands.hpp"
+#include "cli/json_output.hpp"
+#include "cli/output_file.hpp"
+#include "cli/table.hpp"
+#include "cli/terminal.hpp"
+#include "export/formats.hpp"
+#include "gpu/devices.hpp"
+#include "gpu/loaded_program.hpp"
+#include "problem/npy_header.hpp"
+#include "profiler/profiler.hpp"
+#include "support/error.hpp"
+
+namespace convtune {
+namespace {
+
+namespace fs = std::filesystem;
+
+void check_output(const RunCommand& command) {
+  if (command.output == kStandardOutput) {
+    if (command.json) throw BadInput("-o - prints the array, so it cannot go with --json. Give -o a path.");
+    return;
+  }
+  check_output_path(command.output, command.selection);
+  std::error_code absent;
+  if (fs::is_directory(command.output, absent) ||
+      !fs::is_directory(fs::absolute(command.output).parent_path(), absent)) {
+    throw BadInput(fmt::format("cannot write '{}'. Give -o a file in a folder that exists.", command.output));
+  }
+}
+
+Problem only_problem(const Selection& selection, const std::optional<Database>& database) {
+  std::vector<Problem> problems;
+  for (const Layer& layer : stated_layers(selection)) problems.push_back(layer.problem);
+  if (problems.empty() && selection.layer && database) {
+    for (const Subject& subject : select_subjects(*database, selection)) problems.push_back(subject.problem);
+  }
+  if (problems.empty()) throw no_problem_error();
+  if (std::any_of(problems.begin(), problems.end(), [&](const Problem& each) { return each != problems.front(); })) {
+    throw BadInput("several problems fit, and `run` takes one. Choose it with --layer, or state it with flags.");
+  }
+  return problems.front();
+}
+
+std::optional<ChosenKernel> stored_winner(const Database& database, const Problem& problem, const Device& device,
+                                          const TrialFilter& filter) {
+  for (const Subject& subject : database.subjects()) {
+    if (subject.problem != problem || subject.device.name != device.name) continue;
+    if (const std::optional<Trial> winner = database.winner(subject.id, filter)) {
+      return ChosenKernel{winner->family, winner->config, database.kept_program(winner->id).value(), winner};
+    }
+  }
+  return std::nullopt;
+}
+
+ChosenKernel first_choice(const Problem& problem, const Device& device, const TrialFilter& filter) {
+  SpaceOptions options;
+  if (!filter.family.empty()) options.families = {filter.family};
+  options.plain_only = filter.plain_only;
+  const Candidate first = list_candidates(problem, device, options).front();
+  return {first.family, first.config, render_program(problem, device, first), std::nullopt};
+}
+
+std::string origin(const ChosenKernel& kernel, const std::string& database) {
+  const std::string parameters = to_string(parameters_with_family(kernel.family, kernel.config));
+  if (!kernel.trial) {
+    return fmt::format("the model's first choice ({}), unmeasured and unverified: no winner is stored in '{}'",
+                       parameters, database);
+  }
+  const std::optional<double> ms = kernel.trial->latency_ms;
+  return fmt::format("the winner in '{}', trial {} ({}), {}", database, kernel.trial->id, parameters,
+                     ms ? microseconds(ms) + " us" : "unmeasured and unverified");
+}
+
+HostTensor compute(const Problem& problem, const Executable& executable, const Inputs& inputs, int gpu) {
+  const Context context(gpu);
+  const Stream stream;
+  const LoadedProgram program(executable.image, executable.plan);
+  std::vector<DeviceMemory> memory;
+  Buffers buffers{};
+  const auto allocate = [&](Buffer buffer, i64 bytes) {
+    const Region region = memory.emplace_back(bytes).region();
+    buffers.at(static_cast<size_t>(buffer)) = region.address;
+    return region;
+  };
+  for (const auto& [buffer, tensor] : inputs) {
+    stream.upload(tensor.bytes.data(), allocate(buffer, static_cast<i64>(tensor.bytes.size())));
+  }
+  if (program.workspace_bytes() > 0) allocate(Buffer::workspace, program.workspace_bytes());
+  const Region out = allocate(Buffer::out, problem.out_elements() * size_of(problem.out_dtype));
+  stream.fill(out, 0xFF);  // NaN, so that a value that the kernel fails to write shows
+  program.launch(buffers, stream.get());
+  if (const std::optional<std::string> fault = stream.fault()) throw Error("the kernel failed: " + *fault);
+  HostTensor result{problem.out_shape(), problem.out_dtype, std::string(out.bytes, '\0')};
+  stream.download(out, result.bytes.data());
+  return result;
+}
+
+}  // namespace
+
+void RunCommand::run() const {
+  check_filter(filter);
+  check_output(*this);
+  std::optional<Database> database;
+  if (std::error_code absent; fs::exists(selection.database, absent)) {
+    database.emplace(selection.database, Database::Access::read);
+  }
+  const Problem problem = only_problem(selection, database);
+  const Inputs inputs = read_inputs(problem, files);
+
+  const Gpus gpus = find_gpus();
+  const Device& gpu = choose_gpu(gpus, device);
+  require_fit(problem, gpu);
+  std::optional<ChosenKernel> kernel = database ? stored_winner(*database, problem, gpu, filter) : std::nullopt;
+  if (!kernel) kernel = first_choice(problem, gpu, filter);
+  print_notice(printable(fmt::format("Running {}.", origin(*kernel, selection.database))));
+
+  const HostTensor result = compute(problem, build_executable(kernel->program, gpu), inputs, device.value_or(0));
+  write_output(output, npy_bytes(result));
+  print_notice(printable(fmt::format("Wrote {}, of shape {}.", output, shape_text(result.shape))));
+  if (json) print_json(RunReport{output, problem, gpu.name, *kernel});
+}
+
+}  // namespace convtune

@@ -1,0 +1,74 @@
+#include "cli/tensor_files.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "cli/terminal.hpp"
+#include "problem/names.hpp"
+#include "problem/npy_header.hpp"
+#include "problem/tensors.hpp"
+#include "support/error.hpp"
+
+namespace convtune {
+namespace {
+
+struct FileFlag {
+  Buffer buffer;
+  std::string_view name;
+  std::optional<std::string> TensorFiles::*path;
+};
+
+constexpr std::array<FileFlag, 4> kFileFlags = {{{Buffer::a, "--input", &TensorFiles::input},
+                                                 {Buffer::b, "--weight", &TensorFiles::weight},
+                                                 {Buffer::bias, "--bias", &TensorFiles::bias},
+                                                 {Buffer::residual, "--residual", &TensorFiles::residual}}};
+
+std::optional<TensorInfo> tensor_for(const FileFlag& flag, const Problem& problem) {
+  return find_tensor(problem, kBufferNames.at(static_cast<size_t>(flag.buffer)));
+}
+
+std::string expectation(const TensorInfo& tensor) {
+  return fmt::format("the {} as {}, of shape {}", tensor.meaning, tensor.axes, shape_text(tensor.shape));
+}
+
+void check_presence(const FileFlag& flag, const Problem& problem, bool given) {
+  const std::optional<TensorInfo> tensor = tensor_for(flag, problem);
+  if (tensor && !given) {
+    throw BadInput(
+        fmt::format("{} is missing. Give it a .npy file with {}{}.", flag.name, expectation(*tensor),
+                    flag.buffer < Buffer::bias ? "" : ", or change --epilogue " + to_string(problem.epilogue)));
+  }
+  if (!tensor && given) {
+    throw BadInput(fmt::format("{} has no use with --epilogue {}. Leave it out, or add {} to the epilogue.", flag.name,
+                               to_string(problem.epilogue), flag.name.substr(2)));
+  }
+}
+
+HostTensor read_tensor(const FileFlag& flag, const Problem& problem, const std::string& path) {
+  const TensorInfo wanted = tensor_for(flag, problem).value();
+  HostTensor tensor = read_npy(path, wanted.dtype);
+  const bool is_flat_bias = flag.buffer == Buffer::bias && tensor.shape == Shape{problem.bias_elements()};
+  if (tensor.shape == wanted.shape || is_flat_bias) return tensor;
+
+  Problem other = problem;
+  other.layout = problem.layout == Layout::nhwc ? Layout::nchw : Layout::nhwc;
+  const bool fits_other = tensor_for(flag, other).value().shape == tensor.shape;
+  throw BadInput(printable(fmt::format(
+      "{} '{}' has shape {}, but must hold {}.{}", flag.name, path, shape_text(tensor.shape), expectation(wanted),
+      fits_other ? fmt::format(" It fits --layout {}.", to_string(other.layout)) : "")));
+}
+
+}  // namespace
+
+Inputs read_inputs(const Problem& problem, const TensorFiles& files) {
+  Inputs inputs;
+  for (const FileFlag& flag : kFileFlags) {
+    const std::optional<std::string>& path = files.*flag.path;
+    check_presence(flag, problem, path.has_value());
+    if (path) inputs[flag.buffer] = read_tensor(flag, problem, *path);
+  }
+  return inputs;
+}
+
+}  // namespace convtune

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "problem/npy.hpp"
+#include "space/launch_plan.hpp"
+
+namespace convtune {
+
+// The flags that name a call's .npy files.
+struct TensorFiles {
+  std::optional<std::string> input;
+  std::optional<std::string> weight;
+  std::optional<std::string> bias;
+  std::optional<std::string> residual;
+};
+
+using Inputs = std::map<Buffer, HostTensor>;
+
+// Every tensor that the problem reads, in its type. Throws BadInput for a file that is missing, has no use, cannot be
+// read or has the wrong shape.
+Inputs read_inputs(const Problem& problem, const TensorFiles& files);
+
+}  // namespace convtune
