@@ -4,52 +4,19 @@
 
 #include <algorithm>
 #include <array>
-#include <numeric>
 #include <utility>
 
 #include "codegen/compiler.hpp"
 #include "gpu/driver.hpp"
+#include "profiler/check/source.hpp"
 #include "support/resources.hpp"
 
 namespace convtune {
 namespace {
 
-constexpr i64 kThreadPixels = 8;
-constexpr i64 kReferenceThreads = 128;
 constexpr i64 kWideThreads = 1024;
 constexpr i64 kThreads = 256;
 constexpr double kLateNanoseconds = 150e3;
-
-i64 thread_filters(const Problem& problem) { return std::gcd(problem.group_filters(), i64{4}); }
-
-std::string shape_struct(const Problem& problem) {
-  std::string text = "struct Shape {\n";
-  const auto field = [&](const std::string& name, i64 value) {
-    text += fmt::format("  static constexpr long long {} = {};\n", name, value);
-  };
-  const auto axis_fields = [&](const std::string& suffix, const Axis& axis) {
-    field("in" + suffix, axis.size);
-    field("out" + suffix, axis.output());
-    field("filter" + suffix, axis.filter);
-    field("stride" + suffix, axis.stride);
-    field("dilation" + suffix, axis.dilation);
-    field("pad" + suffix, axis.pad_begin);
-  };
-  axis_fields("_h", problem.height());
-  axis_fields("_w", problem.width());
-  field("channels", problem.channels);
-  field("filters", problem.filters);
-  field("group_channels", problem.group_channels());
-  field("group_filters", problem.group_filters());
-  field("depth", problem.depth());
-  field("input_elements", problem.input_elements());
-  field("bias", problem.epilogue.bias ? 1 : 0);
-  field("relu", problem.epilogue.activation == Activation::relu ? 1 : 0);
-  field("thread_pixels", kThreadPixels);
-  field("thread_filters", thread_filters(problem));
-  field("load_channels", std::gcd(problem.group_channels(), i64{8}));
-  return text + "};\n";
-}
 
 // The arguments' types must have the sizes of the kernel's parameters.
 template <typename... Arguments>
@@ -66,10 +33,7 @@ void launch(CUfunction kernel, i64 blocks, i64 threads, const Stream& stream, Ar
 }  // namespace
 
 std::string compile_check_kernels(const Problem& problem, const Device& device) {
-  std::string source = shape_struct(problem);
-  for (const char* file : {"values", "inputs", "reference", "compare"}) {
-    source += resource(fmt::format("templates/check/{}.cuh", file));
-  }
+  const std::string source = std::string(resource("templates/check/hardware.cuh")) + portable_check_source(problem);
   Compilation compilation = compile(source, {.arch_name = fmt::format("sm_{}", device.hardware_arch)});
   if (!compilation.ok()) {
     throw GpuUnusable(fmt::format("{} cannot compile for {}: {}\nInstall a CUDA Toolkit that supports this GPU.",
@@ -80,21 +44,24 @@ std::string compile_check_kernels(const Problem& problem, const Device& device) 
 
 CheckKernels::CheckKernels(const std::string& image, Problem problem, Device device, std::uint64_t seed)
     : problem_(std::move(problem)),
+      tiling_(tiling_of(reference::layer_of(problem_))),
       device_(std::move(device)),
       seed_(seed),
       module_(image),
       visit_inputs_(module_.function("visit_inputs")),
-      reference_(module_.function("reference")),
+      add_products_(module_.function("add_products")),
+      apply_epilogue_(module_.function("apply_epilogue")),
       compare_(module_.function("compare")),
       inspect_guards_(module_.function("inspect_guards")) {}
 
 void CheckKernels::visit_inputs(const Operands& operands, TestData data, i64 delay_cycles, CUdeviceptr tally) const {
   // A late writer leaves most multiprocessors empty, so that the kernel behind it can start whatever its size.
   const i64 most_blocks = delay_cycles > 0 ? ceil_div(device_.multiprocessors, 4) : i64{2} * device_.multiprocessors;
-  const i64 elements = std::max(problem_.input_elements(), problem_.weight_elements());
+  const i64 elements =
+      std::max({operands.input.bytes, operands.weights.bytes, operands.residual.bytes}) / size_of(problem_.dtype);
   launch(visit_inputs_, std::min(most_blocks, ceil_div(elements, 4 * kWideThreads)), kWideThreads, stream_,
-         operands.input.address, operands.weights.address, operands.bias.address, seed_,
-         static_cast<int>(data == TestData::integers), delay_cycles, tally);
+         operands.input.address, operands.weights.address, operands.bias.address, operands.residual.address, seed_,
+         static_cast<int>(data == TestData::integers), spread_of(problem_, data), delay_cycles, tally);
 }
 
 void CheckKernels::write_inputs(const Operands& operands, TestData data) const { visit_inputs(operands, data, 0, 0); }
@@ -107,20 +74,21 @@ void CheckKernels::find_changed_inputs(const Operands& operands, TestData data, 
   visit_inputs(operands, data, 0, tally);
 }
 
-void CheckKernels::compute_reference(const Operands& operands, const Wanted& wanted) const {
-  const i64 threads =
-      ceil_div(wanted.end - wanted.begin, kThreadPixels) * (problem_.filters / thread_filters(problem_));
-  stream_.fill({wanted.sum_of_squares, sizeof(double)}, 0);
-  launch(reference_, ceil_div(threads, kReferenceThreads), kReferenceThreads, stream_, operands.input.address,
-         operands.weights.address, operands.bias.address, wanted.begin, wanted.end, wanted.values,
-         wanted.sum_of_squares);
+i64 CheckKernels::blocks_over(i64 outputs) const {
+  return std::min(i64{8} * device_.multiprocessors, ceil_div(outputs, kThreads));
 }
 
-void CheckKernels::compare(const Region& output, const Wanted& wanted, TestData data, CUdeviceptr tally) const {
-  const i64 count = (wanted.end - wanted.begin) * problem_.filters;
-  launch(compare_, std::min(i64{8} * device_.multiprocessors, ceil_div(count, kThreads)), kThreads, stream_,
-         output.address, wanted.values, wanted.begin * problem_.filters, count,
-         static_cast<int>(data == TestData::integers), wanted.sum_of_squares, tally);
+void CheckKernels::compute_reference(const Operands& operands, const Wanted& wanted) const {
+  launch(add_products_, tiling_.blocks, reference::Tiling::kThreads, stream_, operands.input.address,
+         operands.weights.address, wanted.begin, wanted.count, wanted.values);
+  launch(apply_epilogue_, blocks_over(wanted.count), kThreads, stream_, operands.bias.address,
+         operands.residual.address, wanted.begin, wanted.count, wanted.values);
+}
+
+void CheckKernels::compare(const Region& output, const Wanted& wanted, TestData data, unsigned char poison,
+                           CUdeviceptr tally) const {
+  launch(compare_, blocks_over(wanted.count), kThreads, stream_, output.address, wanted.values, wanted.begin,
+         wanted.count, tolerance_of(problem_, data), int{poison}, tally);
 }
 
 void CheckKernels::write_guards(const Region& buffer) const {

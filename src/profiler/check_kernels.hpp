@@ -5,19 +5,18 @@
 
 #include "gpu/owners.hpp"
 #include "problem/problem.hpp"
+#include "profiler/check/test_data.hpp"
+#include "profiler/check/tiling.hpp"
 #include "profiler/tensors.hpp"
 #include "space/device.hpp"
 
 namespace convtune {
 
-enum class TestData { normal, integers };
-
-// Reference outputs for the pixels from `begin` to `end`, on the device.
+// Unrounded reference values of `count` outputs from index `begin`, on the device.
 struct Wanted {
   i64 begin = 0;
-  i64 end = 0;
-  CUdeviceptr values = 0;          // f32
-  CUdeviceptr sum_of_squares = 0;  // f64
+  i64 count = 0;
+  CUdeviceptr values = 0;  // f32, at the start of CheckKernels::reference_bytes(count)
 };
 
 // templates/check for one problem, as a cubin for the GPU's own architecture. Throws GpuUnusable if NVRTC cannot.
@@ -34,25 +33,31 @@ class CheckKernels {
   void write_inputs(const Operands& operands, TestData data) const;
   // Releases a dependent kernel at once, and writes only after it has had time to read.
   void write_inputs_late(const Operands& operands, TestData data) const;
-  // Fills three tallies: input, weights, bias.
+  // Fills four tallies: input, weights, bias, residual.
   void find_changed_inputs(const Operands& operands, TestData data, CUdeviceptr tally) const;
 
+  i64 reference_bytes(i64 outputs) const { return tiling_.slices * outputs * i64{sizeof(float)}; }
   void compute_reference(const Operands& operands, const Wanted& wanted) const;
-  void compare(const Region& output, const Wanted& wanted, TestData data, CUdeviceptr tally) const;
+  // `poison` is the byte that the output held before it was written.
+  void compare(const Region& output, const Wanted& wanted, TestData data, unsigned char poison,
+               CUdeviceptr tally) const;
 
   void write_guards(const Region& buffer) const;
   void inspect_guards(const Region& buffer, CUdeviceptr tally) const;
 
  private:
   void visit_inputs(const Operands& operands, TestData data, i64 delay_cycles, CUdeviceptr tally) const;
+  i64 blocks_over(i64 outputs) const;
 
   Problem problem_;
+  reference::Tiling tiling_;
   Device device_;
   std::uint64_t seed_;
   Stream stream_;
   Module module_;
   CUfunction visit_inputs_;
-  CUfunction reference_;
+  CUfunction add_products_;
+  CUfunction apply_epilogue_;
   CUfunction compare_;
   CUfunction inspect_guards_;
 };

@@ -9,18 +9,24 @@ namespace convtune {
 namespace {
 
 constexpr unsigned char kOtherGarbage = 0x5A;
-constexpr std::array<const char*, 5> kNames = {"input", "weights", "bias", "output", "workspace"};
+constexpr std::array<const char*, 6> kNames = {"input", "weights", "bias", "residual", "output", "workspace"};
 
 struct Findings {
   Tally integers;
   Tally late;
   Tally normal;
-  std::array<Tally, 3> changed;
+  std::array<Tally, 4> changed;
   std::array<Tally, kNames.size()> guards;
 };
 
 std::array<Region, kNames.size()> regions(const Operands& operands) {
-  return {operands.input, operands.weights, operands.bias, operands.output, operands.workspace};
+  return {operands.input, operands.weights, operands.bias, operands.residual, operands.output, operands.workspace};
+}
+
+// s8 has no NaN, but no output can be right as both of two values that lie far apart.
+std::array<unsigned char, 2> output_poisons(const Problem& problem) {
+  if (problem.out_dtype == DataType::s8) return {0x99, 0x66};
+  return {kPoison, kPoison};
 }
 
 // The most telling fault, or nothing. Stray writes come first, since they may be the cause of wrong values.
@@ -66,29 +72,30 @@ void Checker::check(const LoadedProgram& program) {
   const Operands operands = tensors_.barely_aligned();
   const Stream& stream = kernels_.stream();
   const CUdeviceptr findings = findings_.address();
-  const auto spoil = [&](unsigned char workspace_byte) {
-    stream.fill(operands.output, kPoison);
+  const std::array<unsigned char, 2> poisons = output_poisons(kernels_.problem());
+  const auto spoil = [&](unsigned char poison, unsigned char workspace_byte) {
+    stream.fill(operands.output, poison);
     stream.fill(operands.workspace, workspace_byte);
   };
-  const auto run = [&](const Reference& reference, size_t tally_offset) {
+  const auto run = [&](const Reference& reference, unsigned char poison, size_t tally_offset) {
     program.launch(operands.buffers(), stream.get());
-    reference.compare(operands, findings + tally_offset);
+    reference.compare(operands, poison, findings + tally_offset);
   };
 
   stream.fill(findings_.region(), 0);
   for (const Region& region : regions(operands)) kernels_.write_guards(region);
 
   kernels_.write_inputs(operands, TestData::integers);
-  spoil(kPoison);
-  run(integers_, offsetof(Findings, integers));
+  spoil(poisons[0], kPoison);
+  run(integers_, poisons[0], offsetof(Findings, integers));
 
   // Nothing may come between the late writer and the program. Until it writes, the inputs are still the integers.
-  spoil(kPoison);
+  spoil(poisons[0], kPoison);
   kernels_.write_inputs_late(operands, TestData::normal);
-  run(normal_, offsetof(Findings, late));
+  run(normal_, poisons[0], offsetof(Findings, late));
 
-  spoil(kOtherGarbage);
-  run(normal_, offsetof(Findings, normal));
+  spoil(poisons[1], kOtherGarbage);
+  run(normal_, poisons[1], offsetof(Findings, normal));
 
   kernels_.find_changed_inputs(operands, TestData::normal, findings + offsetof(Findings, changed));
   CUdeviceptr tally = findings + offsetof(Findings, guards);
@@ -106,9 +113,10 @@ void Checker::check_timed_output(const Operands& operands, const std::function<v
   const Stream& stream = kernels_.stream();
   const Region tally{findings_.address(), sizeof(Tally)};
   stream.fill(tally, 0);
-  stream.fill(operands.output, kPoison);
+  const unsigned char poison = output_poisons(kernels_.problem())[0];
+  stream.fill(operands.output, poison);
   enqueue();
-  normal_.compare(operands, tally.address);
+  normal_.compare(operands, poison, tally.address);
 
   Tally found;
   stream.download(tally, &found);

@@ -14,17 +14,17 @@ class Reference {
   // Starts on the work that does not need a candidate. Overwrites the operands' inputs.
   void prepare(const Operands& operands);
   // Enqueues a comparison of the operands' output. Their inputs must hold this reference's data.
-  void compare(const Operands& operands, CUdeviceptr tally) const;
+  void compare(const Operands& operands, unsigned char poison, CUdeviceptr tally) const;
 
  private:
-  bool fits() const { return chunk_pixels_ == kernels_.problem().pixels(); }
+  bool fits() const { return chunk_outputs_ == outputs_; }
   Wanted chunk(i64 begin) const;
 
   const CheckKernels& kernels_;
   TestData data_;
-  i64 chunk_pixels_;
+  i64 outputs_;
+  i64 chunk_outputs_;
   DeviceMemory values_;
-  DeviceMemory sum_of_squares_{sizeof(double)};
 };
 
 }  // namespace convtune

@@ -65,7 +65,8 @@ void RemoteProfiler::prepare(const Assignment& assignment) {
 
 Seconds RemoteProfiler::reference_limit() const {
   const Problem& problem = assignment_.problem;
-  return Seconds(problem.flops() / kSlowestReferenceFlops + static_cast<double>(problem.tensor_bytes()) / kSlowestCheckBytes);
+  return Seconds(problem.flops() / kSlowestReferenceFlops +
+                 static_cast<double>(problem.tensor_bytes()) / kSlowestCheckBytes);
 }
 
 Seconds RemoteProfiler::time_limit(const Executable& executable, double expected_ms) const {

@@ -2,52 +2,56 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
-#include <limits>
+#include <bit>
 
+#include "problem/tensors.hpp"
 #include "profiler/tensors.hpp"
 
 namespace convtune {
 namespace {
 
-i64 index_of(std::uint64_t sample) { return static_cast<i64>(sample >> 16); }
+struct Fault {
+  i64 index;
+  float got, wanted;
+};
 
-double value_of(std::uint64_t sample) { return half_to_double(static_cast<std::uint16_t>(sample)); }
+Fault unpacked(const std::array<std::uint64_t, 4>& pieces, std::uint64_t inversion) {
+  const auto value = [&](size_t low) {
+    const std::uint64_t bits = (pieces.at(low) & 0xFFFF) | pieces.at(low + 1) << 16;
+    return std::bit_cast<float>(static_cast<std::uint32_t>(bits ^ inversion));
+  };
+  return {static_cast<i64>((pieces[0] ^ inversion) >> 16), value(0), value(2)};
+}
 
-std::string describe_output(const Problem& problem, std::uint64_t got, std::uint64_t wanted) {
-  const i64 pixel = index_of(got) / problem.filters;
-  const i64 width = problem.width().output();
-  return fmt::format("({},{},{},{}) got {:.5g}, wanted {:.5g}", pixel / problem.image_pixels(),
-                     pixel % problem.image_pixels() / width, pixel % width, index_of(got) % problem.filters,
-                     value_of(got), value_of(wanted));
+Fault first_of(const Tally& tally) { return unpacked(tally.first, ~std::uint64_t{0}); }
+Fault last_of(const Tally& tally) { return unpacked(tally.last, 0); }
+
+std::string describe_output(const Shape& shape, const Fault& fault) {
+  std::string place;
+  i64 rest = fault.index;
+  for (auto size = shape.rbegin(); size != shape.rend(); rest /= *size++) {
+    place.insert(0, fmt::format("[{}]", rest % *size));
+  }
+  return fmt::format("{} got {:.8g}, wanted {:.8g}", place, fault.got, fault.wanted);
 }
 
 }  // namespace
 
-double half_to_double(std::uint16_t bits) {
-  const int exponent = bits >> 10 & 0x1F;
-  const int fraction = bits & 0x3FF;
-  if (exponent == 0x1F && fraction != 0) return std::numeric_limits<double>::quiet_NaN();
-  double magnitude = exponent == 0 ? std::ldexp(fraction, -24) : std::ldexp(fraction + 0x400, exponent - 25);
-  if (exponent == 0x1F) magnitude = std::numeric_limits<double>::infinity();
-  return (bits & 0x8000) != 0 ? -magnitude : magnitude;
-}
-
 std::string describe_wrong_outputs(const Tally& tally, const Problem& problem, std::string_view when) {
-  return fmt::format("wrong values {}: {} of {}, of which {} NaN or unwritten; first (n,y,x,f) {}; last {}", when,
-                     tally.faults, problem.output_elements(), tally.nans,
-                     describe_output(problem, ~tally.first_got, ~tally.first_wanted),
-                     describe_output(problem, tally.last_got, tally.last_wanted));
+  const TensorInfo out = tensors_of(problem).back();
+  return fmt::format("wrong values {}: {} of {}, of which {} NaN or unwritten; first {} = {}; last {}", when,
+                     tally.faults, problem.out_elements(), tally.unwritten, out.axes,
+                     describe_output(out.shape, first_of(tally)), describe_output(out.shape, last_of(tally)));
 }
 
 std::string describe_changed_input(const Tally& tally, std::string_view name) {
-  return fmt::format("changed the {}: {} values, from element {} to {}", name, tally.faults, index_of(~tally.first_got),
-                     index_of(tally.last_got));
+  return fmt::format("changed the {}: {} values, from element {} to {}", name, tally.faults, first_of(tally).index,
+                     last_of(tally).index);
 }
 
 std::string describe_damaged_guards(const Tally& tally, std::string_view name, i64 buffer_bytes) {
   return fmt::format("wrote outside the {}: {} bytes, from offset {} to {} of a buffer of {} bytes", name, tally.faults,
-                     index_of(~tally.first_got) - kGuardBytes, index_of(tally.last_got) - kGuardBytes, buffer_bytes);
+                     first_of(tally).index - kGuardBytes, last_of(tally).index - kGuardBytes, buffer_bytes);
 }
 
 }  // namespace convtune

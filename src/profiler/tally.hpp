@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -8,14 +9,12 @@
 
 namespace convtune {
 
-// The faults that a checking kernel found in one buffer. templates/check/values.cuh writes it and explains its fields.
+// The faults that a checking kernel found in one buffer. templates/check/tally.cuh writes it and explains its fields.
 struct Tally {
   std::uint64_t faults = 0;
-  std::uint64_t nans = 0;
-  std::uint64_t first_got = 0;
-  std::uint64_t first_wanted = 0;
-  std::uint64_t last_got = 0;
-  std::uint64_t last_wanted = 0;
+  std::uint64_t unwritten = 0;
+  std::array<std::uint64_t, 4> first{};
+  std::array<std::uint64_t, 4> last{};
   std::uint64_t checksum = 0;
 };
 
@@ -23,7 +22,5 @@ struct Tally {
 std::string describe_wrong_outputs(const Tally& tally, const Problem& problem, std::string_view when);
 std::string describe_changed_input(const Tally& tally, std::string_view name);
 std::string describe_damaged_guards(const Tally& tally, std::string_view name, i64 buffer_bytes);
-
-double half_to_double(std::uint16_t bits);
 
 }  // namespace convtune

@@ -1,5 +1,10 @@
 // Test data is a function of its index and a seed, so it can be written again, or verified, without a copy.
 
+// What the random numbers of each tensor are multiplied by; as in src/profiler/check/test_data.hpp.
+struct Spread {
+  float operands, scales, biases, residual;
+};
+
 // The finaliser of SplitMix64.
 __device__ inline u64 scramble(u64 bits) {
   bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
@@ -7,61 +12,81 @@ __device__ inline u64 scramble(u64 bits) {
   return bits ^ bits >> 31;
 }
 
-__device__ inline Halves<4> four_values(u64 random, bool integers, float deviation) {
-  Halves<4> values;
+__device__ inline Vector<float, 4> four_numbers(u64 random, bool integers) {
+  Vector<float, 4> numbers;
 #pragma unroll
   for (int i = 0; i < 4; i += 2) {
     const unsigned low = random >> 16 * i & 0xFFFF, high = random >> 16 * (i + 1) & 0xFFFF;
     if (integers) {
       // -2, -1, 1 or 2: sums stay exact, and no product hides behind a zero.
-      values.at[i] = to_half((low & 1 ? 1.0f : -1.0f) * (low & 2 ? 1.0f : 2.0f));
-      values.at[i + 1] = to_half((high & 1 ? 1.0f : -1.0f) * (high & 2 ? 1.0f : 2.0f));
+      numbers.at[i] = (low & 1 ? 1.0f : -1.0f) * (low & 2 ? 1.0f : 2.0f);
+      numbers.at[i + 1] = (high & 1 ? 1.0f : -1.0f) * (high & 2 ? 1.0f : 2.0f);
     } else {
       // Box-Muller. The logarithm is approximate, and may stray above zero near one.
-      const float radius = deviation * sqrtf(fabsf(2 * __logf((low + 0.5f) / 65536)));
+      const float radius = sqrtf(fabsf(2 * __logf((low + 0.5f) / 65536)));
       const float angle = (high + 0.5f) * (6.2831853f / 65536);
-      values.at[i] = to_half(radius * __cosf(angle));
-      values.at[i + 1] = to_half(radius * __sinf(angle));
+      numbers.at[i] = radius * __cosf(angle);
+      numbers.at[i + 1] = radius * __sinf(angle);
     }
   }
-  return values;
+  return numbers;
 }
 
-// Writes the three inputs or, given a tally for each, counts the values that differ from what it would write.
+// From a half to one, with either sign: no channel's faults are scaled out of sight. Integers give powers of two.
+__device__ inline float as_scale(float number, bool integers) {
+  return integers ? number / 2 : copysignf(1 - __fdividef(0.5f, 1 + fabsf(number)), number);
+}
+
+template <typename Bits>
+__device__ void store_values(void* tensor, i64 first, i64 size, const unsigned (&bits)[4]) {
+  Bits* const place = static_cast<Bits*>(tensor) + first;
+  if (first + 4 <= size) {
+    *reinterpret_cast<Vector<Bits, 4>*>(place) = {{Bits(bits[0]), Bits(bits[1]), Bits(bits[2]), Bits(bits[3])}};
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < 3; ++i) {
+    if (first + i < size) place[i] = bits[i];
+  }
+}
+
+// Writes the four inputs or, given a tally for each, counts the values that differ from what it would write.
 // With a delay, it lets a dependent kernel start at once and writes late: one that does not wait reads stale data.
 extern "C" __global__ void __launch_bounds__(1024)
-    visit_inputs(Half* input, Half* weights, Half* bias, u64 seed, int integers, i64 delay_cycles, Tally* changed) {
-  if (delay_cycles > 0) {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
-    for (const i64 start = clock64(); clock64() - start < delay_cycles;) {
-    }
-  }
+    visit_inputs(void* a, void* b, void* bias, void* residual, u64 seed, int integers, Spread spread, i64 delay_cycles,
+                 Tally* changed) {
+  using namespace tensors;
+  if (delay_cycles > 0) release_dependents_and_idle(delay_cycles);
 #pragma unroll 1
-  for (int which = 0; which < 3; ++which) {
-    Half* tensor = which == 0 ? input : which == 1 ? weights : bias;
-    const i64 size = which == 0 ? Shape::input_elements : which == 1 ? Shape::filters * Shape::depth : Shape::filters;
-    const float deviation = which == 1 ? rsqrtf(float(Shape::depth)) : 1.0f;  // so that outputs are near 1
+  for (int which = 0; which < 4; ++which) {
+    void* const tensor = which == 0 ? a : which == 1 ? b : which == 2 ? bias : residual;
+    const i64 size = which == 0 ? a_elements : which == 1 ? b_elements : which == 2 ? bias_elements : residual_elements;
+    const Type type = which < 2 ? operand_type : which == 2 ? bias_type : out_type;
+    const float factor = which < 2 ? spread.operands : which == 2 ? spread.biases : spread.residual;
     const u64 start = scramble(seed * 8 + which * 2 + integers + 1);
-    Tally tally = {};
+    Faults faults = {};
 #pragma unroll 1
     for (i64 first = 4 * thread_index(); first < size; first += 4 * thread_count()) {
-      const Halves<4> values = four_values(scramble(start + u64(first) * 0x9E3779B97F4A7C15), integers, deviation);
-      if (changed == nullptr && first + 4 <= size) {
-        *reinterpret_cast<Halves<4>*>(tensor + first) = values;
-        continue;
-      }
+      const Vector<float, 4> numbers = four_numbers(scramble(start + u64(first) * 0x9E3779B97F4A7C15), integers);
+      unsigned bits[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        if (first + i >= size) continue;
-        if (changed == nullptr) {
-          tensor[first + i] = values.at[i];
-        } else if (tensor[first + i] != values.at[i]) {
-          tally.note(first + i, tensor[first + i], values.at[i]);
+        const bool is_scale = epilogue::scale && which == 2 && first + i < epilogue::channels;
+        bits[i] = encode(type, is_scale ? spread.scales * as_scale(numbers.at[i], integers) : factor * numbers.at[i]);
+      }
+      if (changed != nullptr) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          if (first + i < size && load_bits(type, tensor, first + i) != bits[i]) faults.note(first + i, 0, 0);
         }
+      } else if (size_of(type) == 1) {
+        store_values<unsigned char>(tensor, first, size, bits);
+      } else if (size_of(type) == 2) {
+        store_values<unsigned short>(tensor, first, size, bits);
+      } else {
+        store_values<unsigned>(tensor, first, size, bits);
       }
     }
-    if (changed != nullptr) tally.add_faults_to(changed + which);
+    if (changed != nullptr) faults.add_to(changed + which);
   }
 }

@@ -1,61 +1,54 @@
-// What the checking kernels share. The host puts `struct Shape` first, then these files. Nothing here is used by a
-// kernel family, so that no mistake can be made on both sides of a comparison.
+// Values of every type, as bits in the low end of an unsigned. The 8-bit floats are converted by arithmetic, since
+// older GPUs have no instruction for them.
 
-using i64 = long long;
-using u64 = unsigned long long;
-using Half = unsigned short;
-
-template <int kCount>
-struct alignas(sizeof(Half) * kCount) Halves {
-  Half at[kCount];
-};
-
-__device__ inline float to_float(Half bits) {
-  float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
-  return value;
+__device__ inline int size_of(Type type) {
+  if (type == Type::f16 || type == Type::bf16) return 2;
+  return type == Type::tf32 || type == Type::f32 ? 4 : 1;
 }
 
-__device__ inline Half to_half(float value) {
-  Half bits;
-  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
-  return bits;
+__device__ inline unsigned load_bits(Type type, const void* tensor, i64 index) {
+  if (size_of(type) == 1) return static_cast<const unsigned char*>(tensor)[index];
+  if (size_of(type) == 2) return static_cast<const unsigned short*>(tensor)[index];
+  return static_cast<const unsigned*>(tensor)[index];
 }
 
-__device__ inline i64 thread_index() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
-__device__ inline i64 thread_count() { return i64(gridDim.x) * blockDim.x; }
-
-// The faults found in one buffer; src/profiler/tally.hpp reads it. A sample is an index above 16 bits of value,
-// so that one atomicMax keeps the two together. The first samples are inverted, so that zero is where all fields start.
-struct Tally {
-  u64 faults;
-  u64 nans;
-  u64 first_got, first_wanted;
-  u64 last_got, last_wanted;
-  u64 checksum;
-
-  // A thread notes its own faults in rising order.
-  __device__ void note(i64 index, Half got, Half wanted) {
-    last_got = u64(index) << 16 | got;
-    last_wanted = u64(index) << 16 | wanted;
-    if (faults++ == 0) first_got = ~last_got, first_wanted = ~last_wanted;
-    nans += (got & 0x7FFF) > 0x7C00;
-  }
-
-  __device__ void add_faults_to(Tally* total) const {
-    if (faults == 0) return;
-    atomicAdd(&total->faults, faults);
-    atomicAdd(&total->nans, nans);
-    atomicMax(&total->first_got, first_got);
-    atomicMax(&total->first_wanted, first_wanted);
-    atomicMax(&total->last_got, last_got);
-    atomicMax(&total->last_wanted, last_wanted);
-  }
-};
-
-// Every thread of the warp must call this.
-template <typename Number>
-__device__ void add_over_warp(Number* total, Number value) {
-  for (int distance = 16; distance > 0; distance /= 2) value += __shfl_xor_sync(~0u, value, distance);
-  if (threadIdx.x % 32 == 0) atomicAdd(total, value);
+__device__ inline float decode(Type type, unsigned bits) {
+  if (type == Type::f16) return from_half(bits);
+  if (type == Type::bf16) return __uint_as_float(bits << 16);
+  if (type == Type::e5m2) return from_half(bits << 8);
+  if (type == Type::e4m3)
+    return 256 * from_half((bits & 0x7F) == 0x7F ? 0x7FFF : (bits & 0x80) << 8 | (bits & 0x7F) << 7);
+  if (type == Type::s8) return static_cast<signed char>(bits);
+  return __uint_as_float(bits);
 }
+
+__device__ inline float load(Type type, const void* tensor, i64 index) {
+  return decode(type, load_bits(type, tensor, index));
+}
+
+__device__ inline unsigned without_low_bits(float value, int count) {
+  const unsigned bits = __float_as_uint(value);
+  return (bits + (1u << (count - 1)) - 1 + (bits >> count & 1)) >> count;
+}
+
+__device__ inline unsigned to_float8(float value, int fraction_bits, int least_exponent, float largest) {
+  const float magnitude = fminf(fabsf(value), largest);
+  const int own_exponent = int(__float_as_uint(magnitude) >> 23) - 127;
+  const int exponent = own_exponent < least_exponent ? least_exponent : own_exponent;
+  // A count of steps includes the leading one, and carries into the exponent when it is rounded up.
+  const int steps = int(rintf(magnitude * __uint_as_float((127 + fraction_bits - exponent) << 23)));
+  return (__float_as_uint(value) >> 31 << 7) + ((exponent - least_exponent) << fraction_bits) + steps;
+}
+
+// Rounds a number to the nearest, ties to even. The 8-bit types saturate, and the others overflow to infinity.
+__device__ inline unsigned encode(Type type, float value) {
+  if (type == Type::f16) return to_half(value);
+  if (type == Type::bf16) return without_low_bits(value, 16);
+  if (type == Type::tf32) return without_low_bits(value, 13) << 13;
+  if (type == Type::e4m3) return to_float8(value, 3, -6, 448);
+  if (type == Type::e5m2) return to_float8(value, 2, -14, 57344);
+  if (type == Type::s8) return int(rintf(fminf(fmaxf(value, -128), 127))) & 0xFF;
+  return __float_as_uint(value);
+}
+
+__device__ inline float rounded(Type type, float value) { return decode(type, encode(type, value)); }

@@ -1,102 +1,15 @@
 #include <fmt/format.h>
 #include <gmock/gmock.h>
 
-#include <cmath>
-#include <numeric>
-
 #include "gpu_test.hpp"
+#include "problem/parse.hpp"
 #include "profiler/profiler.hpp"
 #include "profiler/remote_profiler.hpp"
-#include "profiler/tally.hpp"
 
 namespace convtune {
 namespace {
 
 using testing::HasSubstr;
-
-std::vector<double> download_halves(const Stream& stream, const Region& region) {
-  std::vector<std::uint16_t> bits(region.bytes / 2);
-  stream.download(region, bits.data());
-  std::vector<double> values(bits.size());
-  std::transform(bits.begin(), bits.end(), values.begin(), half_to_double);
-  return values;
-}
-
-struct HostInputs {
-  std::vector<double> input;
-  std::vector<double> weights;
-  std::vector<double> bias;
-};
-
-double output_by_definition(const Problem& problem, const HostInputs& data, i64 pixel, i64 filter) {
-  const Axis& h = problem.height();
-  const Axis& w = problem.width();
-  const i64 image = pixel / problem.image_pixels();
-  double sum = problem.epilogue.bias ? data.bias[filter] : 0;
-  for (i64 k = 0; k < problem.depth(); ++k) {
-    const i64 tap = k / problem.group_channels();
-    const i64 y = pixel % problem.image_pixels() / w.output() * h.stride + tap / w.filter * h.dilation - h.pad_begin;
-    const i64 x = pixel % w.output() * w.stride + tap % w.filter * w.dilation - w.pad_begin;
-    if (y < 0 || y >= h.size || x < 0 || x >= w.size) continue;
-    const i64 channel = filter / problem.group_filters() * problem.group_channels() + k % problem.group_channels();
-    sum += data.input[((image * h.size + y) * w.size + x) * problem.channels + channel] *
-           data.weights[filter * problem.depth() + k];
-  }
-  return problem.epilogue.activation == Activation::relu ? std::max(sum, 0.0) : sum;
-}
-
-class ReferenceTest : public GpuTest {
- protected:
-  static void expect_float64_agrees(const Problem& problem) {
-    const CheckKernels kernels(compile_check_kernels(problem, device()), problem, device(), 7);
-    const Stream& stream = kernels.stream();
-    const Tensors tensors(problem, 1);
-    const Operands operands = tensors.barely_aligned();
-    const DeviceMemory values(problem.output_elements() * 4);
-    const DeviceMemory squares(8);
-    kernels.write_inputs(operands, TestData::normal);
-    kernels.compute_reference(operands, {0, problem.pixels(), values.address(), squares.address()});
-
-    const HostInputs data{download_halves(stream, operands.input), download_halves(stream, operands.weights),
-                          download_halves(stream, operands.bias)};
-    std::vector<float> got(problem.output_elements());
-    stream.download(values.region(), got.data());
-    double got_squares = 0;
-    stream.download(squares.region(), &got_squares);
-
-    double wanted_squares = 0;
-    for (i64 i = 0; i < problem.output_elements(); ++i) {
-      const double wanted = output_by_definition(problem, data, i / problem.filters, i % problem.filters);
-      ASSERT_NEAR(got[i], wanted, 2e-5) << "output " << i << " of " << to_flags(problem);
-      wanted_squares += wanted * wanted;
-    }
-    EXPECT_NEAR(got_squares / wanted_squares, 1, 1e-4);
-
-    const auto count = static_cast<double>(data.input.size());
-    EXPECT_NEAR(std::accumulate(data.input.begin(), data.input.end(), 0.0) / count, 0, 0.1);
-    EXPECT_NEAR(std::inner_product(data.input.begin(), data.input.end(), data.input.begin(), 0.0) / count, 1, 0.15);
-  }
-};
-
-TEST_F(ReferenceTest, AgreesWithAFloat64Loop) {
-  expect_float64_agrees({.epilogue = {},
-                         .batch = 3,
-                         .channels = 32,
-                         .filters = 24,
-                         .groups = 2,
-                         .axes = {{9, 3, 1, 1, 1, 1}, {7, 3, 1, 1, 1, 1}}});
-  expect_float64_agrees({.epilogue = {false, Activation::none},
-                         .batch = 2,
-                         .channels = 3,
-                         .filters = 5,
-                         .axes = {{23, 3, 2, 2, 4, 1}, {19, 5, 3, 1, 0, 2}}});
-  expect_float64_agrees({.epilogue = {},
-                         .batch = 70,
-                         .channels = 6,
-                         .filters = 12,
-                         .groups = 6,
-                         .axes = {{3, 3, 1, 1, 0, 0}, {2, 2, 1, 1, 0, 0}}});
-}
 
 // A plain 1x1 convolution of 150 pixels, 40 channels and 12 filters, with places to plant a fault.
 class CheckerTest : public GpuTest {
@@ -152,8 +65,8 @@ class CheckerTest : public GpuTest {
 TEST_F(CheckerTest, RejectsPlantedFaultsAndThenStillAcceptsASoundKernel) {
   Profiler profiler(problem(), device());
   expect_rejected(profiler, {"if (i == 1000) sum += 1"},
-                  "1 of 1800, of which 0 NaN or unwritten; first (n,y,x,f) (2,4,3,4)");
-  expect_rejected(profiler, {"if (i == 1799) return"}, "last (4,5,4,11) got nan");
+                  "1 of 1800, of which 0 NaN or unwritten; first [N][Ho][Wo][F] = [2][4][3][4]");
+  expect_rejected(profiler, {"if (i == 1799) return"}, "last [4][5][4][11] got ");
   expect_rejected(profiler, {"sum -= product"}, "on small integers: 1800 of 1800");
   expect_rejected(profiler, {"if (sum != float(int(sum))) sum *= 1.01f"}, "on random data");
   expect_rejected(profiler, {"if (i == 0) sum += 0 * to_float(x[-1])"}, "1 NaN");
@@ -174,7 +87,37 @@ TEST_F(CheckerTest, RejectsADependentKernelThatDoesNotWait) {
 TEST_F(CheckerTest, ChecksEveryChunkWhenTheReferenceDoesNotFit) {
   Profiler profiler(problem(), device(), {.reference_bytes = 2000});
   EXPECT_EQ(profiler.check(build({})).reason, "");
-  expect_rejected(profiler, {"if (i == 1799) sum += 1"}, "first (n,y,x,f) (4,5,4,11)");
+  expect_rejected(profiler, {"if (i == 1799) sum += 1"}, "first [N][Ho][Wo][F] = [4][5][4][11]");
+}
+
+// An s8 GEMM of 10 x 12 x 40 with a residual.
+TEST_F(CheckerTest, RejectsAnUnwrittenIntegerAndAnAbusedResidual) {
+  Profiler profiler(parse_problem({.gemm = "10,12,40", .beta = "1", .dtype = "s8"}), device());
+  const auto reason_for = [&](const std::string& fault) {
+    Program program;
+    program.arch = device().arch;
+    program.source = fmt::format(
+        R"(using s8 = signed char;
+        extern "C" __global__ void convtune_kernel(s8* a, s8* b, s8* residual, s8* c) {{
+          const int i = threadIdx.x;
+          int sum = residual[i];
+          for (int k = 0; k < 40; ++k) sum += a[i / 12 * 40 + k] * b[k * 12 + i % 12];
+          {};
+          c[i] = max(-128, min(sum, 127));
+        }})",
+        fault);
+    Launch& launch = program.plan.launches.emplace_back();
+    launch.block[0] = 120;
+    for (const Buffer buffer : {Buffer::a, Buffer::b, Buffer::residual, Buffer::out}) {
+      launch.arguments.push_back({"", Pointer{buffer}});
+    }
+    return profiler.check(build_executable(program, device())).reason;
+  };
+  EXPECT_THAT(reason_for("if (i == 13) return"), HasSubstr("1 NaN or unwritten; first [M][N] = [1][1]"));
+  EXPECT_THAT(reason_for("sum -= residual[i]"), HasSubstr("on small integers"));
+  EXPECT_THAT(reason_for("if (i == 0) residual[0] = 127"), HasSubstr("changed the residual"));
+  EXPECT_THAT(reason_for("if (i == 0) residual[120] = 0"), HasSubstr("outside the residual"));
+  EXPECT_EQ(reason_for(""), "");
 }
 
 TEST_F(CheckerTest, ARefusedLaunchIsNotACrash) {

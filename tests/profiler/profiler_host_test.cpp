@@ -1,11 +1,10 @@
 #include <gmock/gmock.h>
 
-#include <cmath>
-
 #include "gpu/devices.hpp"
+#include "problem/parse.hpp"
 #include "profiler/check_kernels.hpp"
+#include "profiler/float64_loop.hpp"
 #include "profiler/statistics.hpp"
-#include "profiler/tally.hpp"
 #include "support/scratch.hpp"
 
 namespace convtune {
@@ -45,27 +44,46 @@ TEST(Rotation, FillsL2ThreeTimesWithinItsBounds) {
   EXPECT_EQ(rotation_sets(pointwise(16384), kL2, kFree), 1);
 }
 
-TEST(Tally, DecodesHalves) {
-  EXPECT_EQ(half_to_double(0x3C00), 1);
-  EXPECT_EQ(half_to_double(0xC100), -2.5);
-  EXPECT_EQ(half_to_double(0x0001), std::ldexp(1, -24));
-  EXPECT_TRUE(std::isinf(half_to_double(0x7C00)));
-  EXPECT_TRUE(std::isnan(half_to_double(0xFFFF)));
+TEST(TestData, OperandsAndOutputsStayWellInsideTheirTypes) {
+  const auto operands = [](const ProblemFlags& flags) {
+    return spread_of(parse_problem(flags), TestData::normal).operands;
+  };
+  const auto outputs = [](const ProblemFlags& flags) {
+    return tolerance_of(parse_problem(flags), TestData::normal).typical;
+  };
+  const ProblemFlags deep{.shape = "128,3,224,224,64,7,2,3", .op = "wgrad"};
+  EXPECT_GT(operands(deep), 256 * 0x1p-14);
+  EXPECT_NEAR(outputs(deep), 1, 1e-3);
+  EXPECT_GE(operands({.gemm = "8,8,4096", .dtype = "e4m3"}), 16 * 0x1p-6);
+  EXPECT_GT(operands({.gemm = "8,8,4096", .epilogue = "scale", .dtype = "s8"}), 30);
+  EXPECT_LT(outputs({.gemm = "8,8,4096", .epilogue = "scale", .dtype = "s8"}), 127 / 4);
+  EXPECT_GT(operands({.gemm = "8,8,4096", .dtype = "s8", .out_dtype = "f32"}), 30);
+  EXPECT_LT(outputs({.gemm = "8,8,4096", .dtype = "s8", .out_dtype = "f16"}), 65504 / 8);
+  EXPECT_LT(outputs({.gemm = "8,8,4096", .dtype = "s8"}), 127 / 3);
 }
 
-TEST(Tally, NamesTheFirstAndLastWrongOutput) {
-  const std::uint64_t first = std::uint64_t{(33 * 64) + 5} << 16;
-  const std::uint64_t last = std::uint64_t{(2 * 1024 * 64) - 1} << 16;
-  const Tally tally{9, 1, ~(first | 0x3C00), ~(first | 0x4000), last | 0xFFFF, last | 0xC100};
-  EXPECT_EQ(describe_wrong_outputs(tally, pointwise(2), "on random data"),
-            "wrong values on random data: 9 of 131072, of which 1 NaN or unwritten; first (n,y,x,f) (0,1,1,5) got 1, "
-            "wanted 2; last (1,31,31,63) got nan, wanted -2.5");
+TEST(TestData, TolerancesFollowTheArithmetic) {
+  const auto relative = [](const ProblemFlags& flags, TestData data = TestData::normal) {
+    return tolerance_of(parse_problem(flags), data).relative;
+  };
+  EXPECT_LT(relative({.gemm = "8,8,4096", .dtype = "f32"}), 0x1p-11 / 16);  // far below tf32's rounding
+  EXPECT_LT(relative({.gemm = "8,8,4096", .out_dtype = "f32"}), 2e-4);
+  EXPECT_GT(relative({.gemm = "8,8,4096", .accumulate = "f16"}), 16 * relative({.gemm = "8,8,4096"}));
+  EXPECT_EQ(relative({.gemm = "8,8,4096", .alpha = "0.5", .beta = "-2", .epilogue = "scale,bias,residual,relu6"},
+                     TestData::integers),
+            0);
+  EXPECT_GT(relative({.gemm = "8,8,4096", .alpha = "0.3"}, TestData::integers), 0);
+  EXPECT_GT(relative({.gemm = "8,8,4096", .epilogue = "silu"}, TestData::integers), 0);
+  EXPECT_EQ(relative({.gemm = "8,8,4096", .accumulate = "f16"}, TestData::integers), 0);
+  EXPECT_GT(relative({.gemm = "8,8,100000", .accumulate = "f16"}, TestData::integers), 0);
 }
 
 TEST(CheckKernels, CompileForOldAndNewGpus) {
-  const Problem odd{.epilogue = {false, Activation::none}, .channels = 6, .filters = 18, .groups = 6};
-  EXPECT_THAT(compile_check_kernels(odd, target_device("t4")), StartsWith("\177ELF"));
-  EXPECT_THAT(compile_check_kernels(pointwise(70000), target_device("h100")), StartsWith("\177ELF"));
+  const std::vector<Problem> problems = awkward_problems();
+  for (size_t index = 0; index < problems.size(); ++index) {
+    EXPECT_THAT(compile_check_kernels(problems[index], target_device(index % 2 == 0 ? "t4" : "h100")),
+                StartsWith("\177ELF"));
+  }
 }
 
 TEST(Devices, AKnownCardTakesItsTargetsRatesAndAnotherIsEstimatedNearThem) {

@@ -1,0 +1,97 @@
+#include "profiler/check/source.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "profiler/check/tiling.hpp"
+#include "support/resources.hpp"
+
+namespace convtune {
+namespace {
+
+using reference::Layer;
+using reference::Tiling;
+
+std::string constant(std::string_view name, i64 value) { return fmt::format("constexpr i64 {} = {};\n", name, value); }
+
+std::string flag(std::string_view name, bool value) { return fmt::format("constexpr bool {} = {};\n", name, value); }
+
+std::string real(std::string_view name, float value) {
+  return fmt::format("constexpr float {} = {:.9e}f;\n", name, value);
+}
+
+template <typename Enum>
+std::string choice(std::string_view type, std::string_view name, Enum value) {
+  return fmt::format("constexpr {0} {1} = {0}({2});\n", type, name, static_cast<int>(value));
+}
+
+std::string strides(std::string_view name, const reference::Strides& of) {
+  return fmt::format("__device__ constexpr Strides {} = {{{}, {}, {}, {{{}}}}};\n", name, of.outer, of.group,
+                     of.channel, fmt::join(of.cell, ", "));
+}
+
+std::string in_namespace(std::string_view name, std::initializer_list<std::string> lines) {
+  return fmt::format("namespace {} {{\n{}}}\n", name, fmt::join(lines, ""));
+}
+
+std::string layer_constants(const Layer& layer) {
+  std::string axes = "__device__ constexpr Axis axes[3] = {";
+  for (const reference::LayerAxis& axis : layer.axes) {
+    axes += fmt::format("{{{}, {}, {}, {}, {}, {}, {}}}, ", axis.size, axis.outputs, axis.filter, axis.stride,
+                        axis.dilation, axis.pad, axis.tap_step);
+  }
+  return in_namespace(
+      "layer", {choice("Unknown", "unknown", layer.unknown), flag("channels_last", layer.channels_last),
+                constant("batch", layer.batch), constant("groups", layer.groups), constant("channels", layer.channels),
+                constant("filters", layer.filters), constant("depth", layer.depth()), axes + "};\n",
+                strides("x", layer.x), strides("w", layer.w), strides("y", layer.y)});
+}
+
+std::string tile_constants(const Tiling& tiling) {
+  // Those that index shared memory are narrow, which keeps that arithmetic in 32 bits.
+  const auto narrow = [](std::string_view name, i64 value) {
+    return fmt::format("constexpr int {} = {};\n", name, value);
+  };
+  return in_namespace(
+      "tile", {narrow("threads", Tiling::kThreads), narrow("groups", tiling.groups), narrow("rows", tiling.rows),
+               narrow("columns", tiling.columns), narrow("thread_rows", tiling.thread_rows),
+               narrow("thread_columns", tiling.thread_columns), narrow("step", tiling.step),
+               flag("a_depth_first", tiling.a_depth_first), flag("b_depth_first", tiling.b_depth_first),
+               constant("group_tiles", tiling.group_tiles), constant("row_tiles", tiling.row_tiles),
+               constant("column_tiles", tiling.column_tiles), narrow("slices", tiling.slices),
+               constant("slice_depth", tiling.slice_depth)});
+}
+
+std::string tensor_constants(const Problem& problem) {
+  return in_namespace("tensors",
+                      {choice("Type", "operand_type", problem.dtype), choice("Type", "bias_type", problem.bias_dtype()),
+                       choice("Type", "out_type", problem.out_dtype), constant("a_elements", problem.a_elements()),
+                       constant("b_elements", problem.b_elements()), constant("bias_elements", problem.bias_elements()),
+                       constant("residual_elements", problem.epilogue.residual ? problem.out_elements() : 0),
+                       constant("out_elements", problem.out_elements())});
+}
+
+std::string epilogue_constants(const Problem& problem, const Layer& layer) {
+  const Epilogue& epilogue = problem.epilogue;
+  return in_namespace(
+      "epilogue",
+      {flag("scale", epilogue.scale), flag("bias", epilogue.bias), flag("residual", epilogue.residual),
+       choice("Activation", "activation", epilogue.activation), real("slope", epilogue.slope),
+       real("alpha", epilogue.alpha), real("beta", epilogue.beta), constant("channels", problem.out_channels()),
+       constant("channel_stride", layer.out_channel_stride())});
+}
+
+}  // namespace
+
+std::string portable_check_source(const Problem& problem) {
+  const Layer layer = reference::layer_of(problem);
+  std::string source(resource("templates/check/types.cuh"));
+  source += layer_constants(layer) + tile_constants(tiling_of(layer)) + tensor_constants(problem) +
+            epilogue_constants(problem, layer);
+  for (const char* file : {"values", "tally", "inputs", "terms", "sums", "epilogue", "compare"}) {
+    source += resource(fmt::format("templates/check/{}.cuh", file));
+  }
+  return source;
+}
+
+}  // namespace convtune

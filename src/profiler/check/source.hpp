@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "problem/problem.hpp"
+
+namespace convtune {
+
+// templates/check with the problem's constants. It needs templates/check/hardware.cuh in front.
+std::string portable_check_source(const Problem& problem);
+
+}  // namespace convtune

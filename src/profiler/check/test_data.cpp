@@ -1,0 +1,125 @@
+#include "profiler/check/test_data.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "profiler/check/layer.hpp"
+
+namespace convtune {
+namespace {
+
+constexpr double kIntegerMeanSquare = 2.5;  // of -2, -1, 1 and 2
+constexpr double kS8Outputs = 24;           // with a bias and a residual, one in 500 saturates
+constexpr double kEpilogueError = 0x1p-18;  // f32 in any order, and fast exponentials
+constexpr double kLargestHalfSums = 1024;   // in deviation, so that none overflows before a small alpha shrinks it
+// Sums of this many small integers stay within 2048, which f16 holds exactly, by nine deviations.
+constexpr double kLongestExactHalfSum = 8192;
+
+// The deviations at which a type's values are seldom subnormal or zero, and seldom saturate.
+struct Deviations {
+  double least, most;
+
+  double nearest(double wanted) const { return std::clamp(wanted, least, most); }
+};
+
+Deviations deviations_of(DataType type) {
+  if (type == DataType::s8) return {0.75, 40};
+  if (type == DataType::e4m3) return {0.25, 64};
+  if (type == DataType::f16 || type == DataType::e5m2) return {0x1p-8, 4096};
+  return {0x1p-40, 0x1p40};
+}
+
+double longest_sum(const Problem& problem) { return static_cast<double>(reference::layer_of(problem).longest_sum()); }
+
+double gain_of(float factor) { return factor == 0 ? 1 : std::abs(factor); }
+
+double mean_square(TestData data) { return data == TestData::integers ? kIntegerMeanSquare : 1; }
+
+// The deviation of alpha times the longest sums.
+double sum_size(const Problem& problem, TestData data, double operands) {
+  return gain_of(problem.epilogue.alpha) * operands * operands * mean_square(data) * std::sqrt(longest_sum(problem));
+}
+
+// Near 1, where activations bend, unless that would starve integers of their range.
+double wanted_output_size(const Problem& problem) {
+  if (problem.out_dtype == DataType::s8) return kS8Outputs;
+  const Activation activation = problem.epilogue.activation;
+  const bool any_size_will_do =
+      activation == Activation::none || activation == Activation::relu || activation == Activation::leaky_relu;
+  const bool needs_room = problem.dtype == DataType::s8 && !problem.epilogue.scale;
+  return needs_room && any_size_will_do ? deviations_of(problem.out_dtype).most : 1;
+}
+
+double operand_deviation(const Problem& problem) {
+  const Deviations deviations = deviations_of(problem.dtype);
+  if (problem.dtype == DataType::s8 && problem.epilogue.scale) return deviations.most;
+  double product = wanted_output_size(problem) / sum_size(problem, TestData::normal, 1);
+  if (problem.half_sums) product = std::min(product, kLargestHalfSums / std::sqrt(longest_sum(problem)));
+  return deviations.nearest(std::sqrt(product));
+}
+
+// A factor whose products with small integers add up exactly in f32, fused or not.
+bool is_exact_factor(float factor) {
+  int exponent = 0;
+  return factor == 0 || (std::abs(std::frexp(factor, &exponent)) == 0.5F && std::abs(exponent - 1) <= 4);
+}
+
+bool is_exact(const Epilogue& epilogue) {
+  const Activation activation = epilogue.activation;
+  return (activation == Activation::none || activation == Activation::relu || activation == Activation::relu6) &&
+         is_exact_factor(epilogue.alpha) && is_exact_factor(epilogue.beta);
+}
+
+// Each addition rounds to 11 bits.
+double half_sum_error(double depth) { return std::min(0x1p-11 * (4 + std::sqrt(depth)), 0x1p-2); }
+
+double sum_error(const Problem& problem) {
+  const double depth = longest_sum(problem);
+  if (problem.half_sums) return half_sum_error(depth);
+  if (problem.dtype == DataType::s8) return 0;
+  // Tensor cores keep about 14 bits of these sums, which kernels move to f32 at least every 1024 products.
+  if (is_float8(problem.dtype)) return 0x1p-9 + 0x1p-16 * std::min(depth, 1024.0);
+  // Errors of rounding mostly cancel. Tensor cores truncate, once for each instruction, and those errors add up.
+  const double growing = problem.dtype == DataType::f32
+                             ? 0x1p-22 * std::sqrt(depth)
+                             : 0x1p-18 + 0x1p-27 * depth * static_cast<double>(size_of(problem.dtype));
+  return std::min(growing, 0x1p-7);
+}
+
+double relative_error(const Problem& problem, TestData data) {
+  if (data == TestData::normal) {
+    const double slack = problem.out_dtype == DataType::f32    ? 0
+                         : problem.out_dtype == DataType::bf16 ? 0x1p-8
+                                                               : 0x1p-11;
+    return kEpilogueError + sum_error(problem) + slack;
+  }
+  if (problem.half_sums && longest_sum(problem) > kLongestExactHalfSum) return sum_error(problem);
+  return is_exact(problem.epilogue) ? 0 : kEpilogueError;
+}
+
+}  // namespace
+
+Spread spread_of(const Problem& problem, TestData data) {
+  const double operands = data == TestData::integers ? 1 : operand_deviation(problem);
+  const double sums = sum_size(problem, data, operands);
+  const double scales = problem.epilogue.scale ? wanted_output_size(problem) / sums : 1;
+  if (data == TestData::integers) return {.scales = static_cast<float>(std::exp2(std::round(std::log2(scales))))};
+  const Deviations outputs = deviations_of(problem.out_dtype);
+  return {.operands = static_cast<float>(operands),
+          .scales = static_cast<float>(scales),
+          .biases = static_cast<float>(outputs.nearest(sums * scales)),
+          .residual = static_cast<float>(outputs.nearest(sums * scales / gain_of(problem.epilogue.beta)))};
+}
+
+Tolerance tolerance_of(const Problem& problem, TestData data) {
+  const Epilogue& epilogue = problem.epilogue;
+  const Spread spread = spread_of(problem, data);
+  const double added = std::max(epilogue.bias ? spread.biases : 0.0F,
+                                epilogue.residual ? std::abs(epilogue.beta) * spread.residual : 0.0F);
+  const double typical =
+      std::max(sum_size(problem, data, spread.operands) * spread.scales, added * std::sqrt(mean_square(data)));
+  return {.relative = static_cast<float>(relative_error(problem, data)),
+          .typical = static_cast<float>(typical) * std::max(1.0F, std::abs(epilogue.slope))};
+}
+
+}  // namespace convtune

@@ -1,0 +1,224 @@
+#include "profiler/float64_loop.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numbers>
+
+#include "problem/parse.hpp"
+#include "problem/values.hpp"
+#include "profiler/check/test_data.hpp"
+
+namespace convtune {
+namespace {
+
+using Values = std::vector<double>;
+
+// Counts through a box, last axis fastest. False after its last place.
+bool advance(Shape& place, const Shape& box) {
+  for (size_t axis = box.size(); axis-- > 0; place[axis] = 0) {
+    if (++place[axis] < box[axis]) return true;
+  }
+  return false;
+}
+
+Values gemm_sums(const Problem& problem, const Values& a, const Values& b) {
+  const i64 m = problem.batch;
+  const i64 n = problem.filters;
+  const i64 k = problem.channels;
+  Values sums(problem.out_elements());
+  Shape at(4);
+  do {
+    const i64 stack = at[0], row = at[1], column = at[2], depth = at[3];
+    sums[(stack * m + row) * n + column] +=
+        a[stack * m * k + (problem.trans_a ? depth * m + row : row * k + depth)] *
+        b[stack * n * k + (problem.trans_b ? column * k + depth : depth * n + column)];
+  } while (advance(at, {problem.gemm_batch, m, n, k}));
+  return sums;
+}
+
+// The place of a tap, and of the cells of x and y that it joins, each counted over the spatial axes alone.
+struct Link {
+  i64 x = 0, w = 0, y = 0;
+};
+
+std::vector<Link> links_of(const Problem& problem) {
+  const bool transposed = problem.operation == Operation::transposed;
+  std::vector<Link> links(1);
+  for (const Axis& axis : problem.axes) {
+    const i64 y_size = problem.y_size(axis);
+    std::vector<Link> longer;
+    for (i64 window = 0; window < (transposed ? axis.size : y_size); ++window) {
+      for (i64 tap = 0; tap < axis.filter; ++tap) {
+        const i64 cell = window * axis.stride + tap * axis.dilation - axis.pad_begin;
+        if (cell < 0 || cell >= (transposed ? y_size : axis.size)) continue;
+        for (const Link& link : links) {
+          longer.push_back({link.x * axis.size + (transposed ? window : cell), link.w * axis.filter + tap,
+                            link.y * y_size + (transposed ? cell : window)});
+        }
+      }
+    }
+    links = longer;
+  }
+  return links;
+}
+
+Values convolution_sums(const Problem& problem, const Values& a, const Values& b) {
+  i64 x_cells = 1;
+  i64 y_cells = 1;
+  for (const Axis& axis : problem.axes) x_cells *= axis.size, y_cells *= problem.y_size(axis);
+  const auto offset = [&](i64 outer, i64 cell, i64 cells, i64 channel, i64 channels) {
+    return outer * cells * channels +
+           (problem.layout == Layout::nchw ? channel * cells + cell : cell * channels + channel);
+  };
+  const std::vector<Link> links = links_of(problem);
+  const i64 taps = problem.taps();
+  const i64 channels = problem.group_channels();
+  const i64 filters = problem.group_filters();
+  Values sums(problem.out_elements());
+  Shape at(4);
+  do {
+    const i64 image = at[0], c = at[1] * channels + at[2], f = at[1] * filters + at[3];
+    for (const Link& link : links) {
+      const i64 x = offset(image, link.x, x_cells, c, problem.channels);
+      const i64 y = offset(image, link.y, y_cells, f, problem.filters);
+      const i64 w = problem.operation == Operation::transposed ? offset(c, link.w, taps, at[3], filters)
+                                                               : offset(f, link.w, taps, at[2], channels);
+      if (problem.operation == Operation::dgrad) {
+        sums[x] += a[y] * b[w];
+      } else if (problem.operation == Operation::wgrad) {
+        sums[w] += a[x] * b[y];
+      } else {
+        sums[y] += a[x] * b[w];
+      }
+    }
+  } while (advance(at, {problem.batch, problem.groups, channels, filters}));
+  return sums;
+}
+
+double activate(const Epilogue& epilogue, double z) {
+  switch (epilogue.activation) {
+    case Activation::none:
+      break;
+    case Activation::relu:
+      return std::max(z, 0.0);
+    case Activation::relu6:
+      return std::clamp(z, 0.0, 6.0);
+    case Activation::leaky_relu:
+      return std::max(z, 0.0) + epilogue.slope * std::min(z, 0.0);
+    case Activation::silu:
+      return z / (1 + std::exp(-z));
+    case Activation::gelu:
+      return z * std::erfc(-z / std::numbers::sqrt2) / 2;
+    case Activation::gelu_tanh:
+      return z * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (z + 0.044715 * std::pow(z, 3)))) / 2;
+    case Activation::hardswish:
+      return z * std::clamp(z + 3, 0.0, 6.0) / 6;
+    case Activation::sigmoid:
+      return 1 / (1 + std::exp(-z));
+  }
+  return z;
+}
+
+}  // namespace
+
+std::vector<Problem> awkward_problems() {
+  const std::vector<ProblemFlags> table = {
+      {.shape = "3,32,9,7,24,3,1,1", .groups = "2"},
+      {.shape = "2,3,23,19,5,3x5,2x3,0", .dilation = "2x1", .pads = "4,0,1,2", .epilogue = "silu", .dtype = "bf16"},
+      {.shape = "5,35,4,3,35,3,1,1", .groups = "35", .epilogue = "scale,bias,residual,relu6", .dtype = "s8"},
+      {.shape = "2,35,6,5,70,3,2,1", .epilogue = "bias,residual,gelu", .dtype = "f32", .layout = "nchw"},
+      {.shape3d = "2,4,5,6,7,6,2x3x1,2x1x3,1",
+       .groups = "2",
+       .epilogue = "scale,sigmoid",
+       .dtype = "e4m3",
+       .out_dtype = "e4m3"},
+      {.shape = "2,10,11,8,70,3,2,1", .epilogue = "bias,hardswish", .dtype = "tf32", .op = "dgrad"},
+      {.shape = "2,6,9,13,4,1x4,3x4,0",
+       .dilation = "1x2",
+       .groups = "2",
+       .epilogue = "scale,bias",
+       .op = "dgrad",
+       .layout = "nchw"},
+      {.shape1d = "3,12,3,24,5,4,3", .groups = "12", .dtype = "e5m2", .out_dtype = "e5m2", .op = "dgrad"},
+      {.shape = "9,5,13,11,7,3,2,1", .epilogue = "residual", .out_dtype = "f32", .op = "wgrad"},
+      {.shape1d = "7,3,3000,3,2,1,1", .accumulate = "f16", .groups = "3", .op = "wgrad"},
+      {.shape3d = "2,6,4,7,5,4,2x3x2,1x2x1,1",
+       .dilation = "2",
+       .groups = "2",
+       .dtype = "s8",
+       .out_dtype = "f16",
+       .op = "wgrad",
+       .layout = "nchw"},
+      {.shape = "2,6,4,5,10,4x3,2x3,1",
+       .output_pad = "1x2",
+       .groups = "2",
+       .epilogue = "bias,leaky_relu:0.1",
+       .op = "transposed"},
+      {.shape3d = "1,4,3,2,4,6,3,2x1x3,1",
+       .dilation = "1x2x2",
+       .groups = "2",
+       .epilogue = "bias,gelu_tanh",
+       .op = "transposed",
+       .layout = "nchw"},
+      {.gemm = "67,70,33", .alpha = "0.3", .beta = "-2"},
+      {.gemm = "5,9,700",
+       .gemm_batch = "3",
+       .epilogue = "scale,bias",
+       .dtype = "s8",
+       .out_dtype = "bf16",
+       .trans_a = true},
+      {.gemm = "1,7,130", .gemm_batch = "5", .dtype = "s8", .trans_b = true},
+      {.gemm = "300,1,9", .alpha = "2", .beta = "0.5", .dtype = "bf16", .trans_a = true, .trans_b = true},
+  };
+  std::vector<Problem> problems(table.size());
+  std::transform(table.begin(), table.end(), problems.begin(), parse_problem);
+  return problems;
+}
+
+HostInputs::HostInputs(const Problem& problem)
+    : a(problem.a_elements() * size_of(problem.dtype), 0),
+      b(problem.b_elements() * size_of(problem.dtype), 0),
+      bias(problem.bias_elements() * size_of(problem.bias_dtype()), 0),
+      residual(problem.epilogue.residual ? problem.out_elements() * size_of(problem.out_dtype) : 0, 0) {}
+
+Values values_of(DataType type, const std::string& bytes) {
+  Values values(bytes.size() / size_of(type));
+  for (size_t i = 0; i < values.size(); ++i) {
+    std::uint32_t bits = 0;
+    std::memcpy(&bits, &bytes[i * size_of(type)], size_of(type));
+    values[i] = decode(type, bits);
+  }
+  return values;
+}
+
+Values outputs_by_definition(const Problem& problem, const HostInputs& inputs) {
+  const Epilogue& epilogue = problem.epilogue;
+  const Values bias = values_of(problem.bias_dtype(), inputs.bias);
+  const Values residual = values_of(problem.out_dtype, inputs.residual);
+  Values outputs = (problem.is_gemm() ? gemm_sums : convolution_sums)(problem, values_of(problem.dtype, inputs.a),
+                                                                      values_of(problem.dtype, inputs.b));
+  const Shape shape = problem.out_shape();
+  Shape at(shape.size());
+  for (size_t i = 0; i < outputs.size(); ++i, advance(at, shape)) {
+    const i64 channel = problem.layout == Layout::nchw ? at[1] : at.back();
+    double z = epilogue.alpha * outputs[i] * (epilogue.scale ? bias[channel] : 1);
+    if (epilogue.bias) z += bias[bias.size() - problem.out_channels() + channel];
+    if (epilogue.residual) z += epilogue.beta * residual[i];
+    outputs[i] = activate(epilogue, z);
+  }
+  return outputs;
+}
+
+void expect_float64_agrees(const Problem& problem, const HostInputs& inputs, const std::vector<float>& reference) {
+  const Values wanted = outputs_by_definition(problem, inputs);
+  const double typical = tolerance_of(problem, TestData::normal).typical;
+  for (size_t i = 0; i < wanted.size(); ++i) {
+    ASSERT_NEAR(reference.at(i), wanted[i], 0x1p-20 * (std::abs(wanted[i]) + typical))
+        << "output " << i << " of " << to_flags(problem);
+  }
+}
+
+}  // namespace convtune

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "problem/problem.hpp"
+
+namespace convtune {
+
+// Small problems that between them have every operation, type, layout and epilogue, and every shape of tile.
+std::vector<Problem> awkward_problems();
+
+// The bytes of a call's inputs.
+struct HostInputs {
+  explicit HostInputs(const Problem& problem);
+
+  std::string a, b, bias, residual;
+};
+
+std::vector<double> values_of(DataType type, const std::string& bytes);
+
+// The unrounded outputs, from the definition of each operation.
+std::vector<double> outputs_by_definition(const Problem& problem, const HostInputs& inputs);
+
+// Fails the test unless the reference's outputs for normal data are well within even the tightest tolerance.
+void expect_float64_agrees(const Problem& problem, const HostInputs& inputs, const std::vector<float>& reference);
+
+}  // namespace convtune

@@ -1,0 +1,208 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "cli/shell.hpp"
+#include "gpu_test.hpp"
+#include "problem/parse.hpp"
+#include "problem/values.hpp"
+#include "profiler/check/source.hpp"
+#include "profiler/check_kernels.hpp"
+#include "profiler/float64_loop.hpp"
+#include "profiler/tally.hpp"
+#include "support/shared_library.hpp"
+#include "support/text.hpp"
+
+namespace convtune {
+namespace {
+
+using testing::HasSubstr;
+
+constexpr std::uint64_t kSeed = 7;
+
+// The checking kernels of several problems, as one library for this processor.
+SharedLibrary compile_for_host(const std::vector<Problem>& problems) {
+  std::string source = "#include \"" CONVTUNE_SOURCE_DIR "/tests/profiler/host_gpu.inc\"\n";
+  for (size_t index = 0; index < problems.size(); ++index) {
+    // g++ cannot give a coroutine C linkage, so pointers to the kernels are exported instead.
+    std::string own = replace_all(portable_check_source(problems[index]), "extern \"C\"", "");
+    for (const char* kernel : {"visit_inputs", "add_products", "apply_epilogue", "compare"}) {
+      own += fmt::format("extern \"C\" {{ auto* {0}{1} = &{0}; }}\n", kernel, index);
+    }
+    source += fmt::format("namespace problem{} {{\n{}}}\n", index, own);
+  }
+  const ScratchFolder folder;
+  write_file_atomically(folder / "check.cpp", source);
+  const Outcome outcome = run_shell(folder, "c++ -std=c++20 -w -shared -fPIC check.cpp -o check.so");
+  if (outcome.code != 0) throw Error(outcome.err);
+  SharedLibrary library(folder / "check.so");
+  library.symbol<void(float (*)(std::uint16_t), std::uint16_t (*)(float))>("convert_halves_with")(
+      [](std::uint16_t bits) { return static_cast<float>(decode(DataType::f16, bits)); },
+      [](float value) { return static_cast<std::uint16_t>(encode(DataType::f16, value)); });
+  return library;
+}
+
+// What CheckKernels does, on the host.
+class HostKernels {
+ public:
+  HostKernels(const SharedLibrary& library, size_t index, const Problem& problem)
+      : library_(library), index_(index), problem_(problem) {}
+
+  HostInputs inputs(TestData data) const {
+    HostInputs inputs(problem_);
+    visit(inputs, data, nullptr);
+    return inputs;
+  }
+
+  void visit(HostInputs& inputs, TestData data, Tally* changed) const {
+    launch("visit_inputs", 3, inputs.a.data(), inputs.b.data(), inputs.bias.data(), inputs.residual.data(), kSeed,
+           int{data == TestData::integers}, spread_of(problem_, data), i64{0}, changed);
+  }
+
+  std::vector<float> reference(const HostInputs& inputs, i64 begin, i64 count) const {
+    const reference::Tiling tiling = tiling_of(reference::layer_of(problem_));
+    std::vector<float> values(tiling.slices * count, NAN);
+    launch("add_products", tiling.blocks, inputs.a.data(), inputs.b.data(), begin, count, values.data());
+    launch("apply_epilogue", 2, inputs.bias.data(), inputs.residual.data(), begin, count, values.data());
+    values.resize(count);
+    return values;
+  }
+
+  // Rounds the outputs as a kernel must, and compares them.
+  Tally compare(const std::vector<double>& outputs, const std::vector<float>& wanted, TestData data) const {
+    const i64 size = size_of(problem_.out_dtype);
+    std::string bytes(outputs.size() * size, 0);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const std::uint32_t bits = encode(problem_.out_dtype, outputs[i]);
+      std::memcpy(&bytes[i * size], &bits, size);
+    }
+    Tally tally;
+    launch("compare", 2, bytes.data(), wanted.data(), i64{0}, problem_.out_elements(), tolerance_of(problem_, data),
+           int{kPoison}, &tally);
+    return tally;
+  }
+
+ private:
+  template <typename... Arguments>
+  void launch(const char* name, i64 blocks, Arguments... arguments) const {
+    const auto kernel = *library_.symbol<void (*)(Arguments...)>(fmt::format("{}{}", name, index_).c_str());
+    const auto thread = [&] { kernel(arguments...); };
+    const auto start = [](const void* context) { (*static_cast<decltype(thread)*>(context))(); };
+    const auto run_grid = library_.symbol<bool(unsigned, unsigned, void (*)(const void*), const void*)>("run_grid");
+    if (!run_grid(blocks, reference::Tiling::kThreads, start, &thread)) throw Error("threads parted at a barrier");
+  }
+
+  const SharedLibrary& library_;
+  size_t index_;
+  const Problem& problem_;
+};
+
+void expect_right_in_chunks(const Problem& problem, const HostKernels& kernels) {
+  const HostInputs inputs = kernels.inputs(TestData::normal);
+  const i64 cut = problem.out_elements() / 3;
+  std::vector<float> values = kernels.reference(inputs, 0, cut);
+  const std::vector<float> rest = kernels.reference(inputs, cut, problem.out_elements() - cut);
+  values.insert(values.end(), rest.begin(), rest.end());
+  expect_float64_agrees(problem, inputs, values);
+
+  std::vector<double> outputs = outputs_by_definition(problem, inputs);
+  EXPECT_EQ(kernels.compare(outputs, values, TestData::normal).faults, 0);
+  outputs.back() -=
+      std::copysign(std::abs(outputs.back()) + tolerance_of(problem, TestData::normal).typical, outputs.back());
+  EXPECT_EQ(kernels.compare(outputs, values, TestData::normal).faults, 1);
+}
+
+void expect_integers_match(const Problem& problem, const HostKernels& kernels) {
+  const HostInputs inputs = kernels.inputs(TestData::integers);
+  const std::vector<float> values = kernels.reference(inputs, 0, problem.out_elements());
+  const Tally tally = kernels.compare(outputs_by_definition(problem, inputs), values, TestData::integers);
+  EXPECT_EQ(tally.faults, 0) << describe_wrong_outputs(tally, problem, "on small integers");
+}
+
+void expect_sound_data(const Problem& problem, const HostKernels& kernels) {
+  HostInputs inputs = kernels.inputs(TestData::normal);
+  const std::vector<double> a = values_of(problem.dtype, inputs.a);
+  const auto count = static_cast<double>(a.size());
+  const double deviation = spread_of(problem, TestData::normal).operands;
+  EXPECT_NEAR(std::accumulate(a.begin(), a.end(), 0.0) / count / deviation, 0, 4 / std::sqrt(count));
+  EXPECT_NEAR(std::sqrt(std::inner_product(a.begin(), a.end(), a.begin(), 0.0) / count) / deviation, 1,
+              0.1 + 3 / std::sqrt(count));
+
+  (problem.epilogue.residual ? inputs.residual : inputs.b).back() ^= 1;
+  std::array<Tally, 4> changed;
+  kernels.visit(inputs, TestData::normal, changed.data());
+  for (size_t which = 0; which < changed.size(); ++which) {
+    EXPECT_EQ(changed[which].faults, which == (problem.epilogue.residual ? 3 : 1) ? 1 : 0);
+  }
+}
+
+TEST(ReferenceOnTheHost, AgreesWithAFloat64Loop) {
+  const std::vector<Problem> problems = awkward_problems();
+  const SharedLibrary library = compile_for_host(problems);
+  for (size_t index = 0; index < problems.size(); ++index) {
+    SCOPED_TRACE(to_flags(problems[index]));
+    const HostKernels kernels(library, index, problems[index]);
+    expect_right_in_chunks(problems[index], kernels);
+    expect_integers_match(problems[index], kernels);
+    expect_sound_data(problems[index], kernels);
+  }
+}
+
+TEST(ComparisonOnTheHost, DemandsTheRoundingOfEachOutputType) {
+  std::vector<Problem> problems;
+  for (const char* type : {"f16", "bf16", "f32", "e4m3", "e5m2", "s8"}) {
+    problems.push_back(parse_problem({.gemm = "2,3200,1", .out_dtype = type}));
+  }
+  // Every tie of the 8-bit types, some of the others, and both sides of each range's end.
+  std::vector<double> exact = {65504, -65519, 65520, -1e6, 126.5, 127.5, -128.5, 1 + 0x1p-8, 1 + 0x3p-8, 1 + 0x1p-11};
+  for (int i = 0; exact.size() < 6400; ++i) exact.push_back(std::ldexp(i % 129 - 64, i / 129 - 25));
+  const std::vector<float> wanted(exact.begin(), exact.end());
+  std::vector<double> faulty = exact;
+  faulty[1] = 1;
+  faulty[3204] = NAN;
+  faulty[6399] = 0;
+
+  const SharedLibrary library = compile_for_host(problems);
+  for (size_t index = 0; index < problems.size(); ++index) {
+    const Problem& problem = problems[index];
+    SCOPED_TRACE(to_flags(problem));
+    const HostKernels kernels(library, index, problem);
+    const Tally right = kernels.compare(exact, wanted, TestData::integers);
+    EXPECT_EQ(right.faults, 0) << describe_wrong_outputs(right, problem, "");
+    const Tally wrong = kernels.compare(faulty, wanted, TestData::integers);
+    const std::string message = describe_wrong_outputs(wrong, problem, "here");
+    const double rounded = decode(problem.out_dtype, encode(problem.out_dtype, exact[1]));
+    EXPECT_THAT(message,
+                HasSubstr(fmt::format("first [M][N] = [0][1] got 1, wanted {}; last [1][3199] got 0", rounded)));
+    EXPECT_THAT(message, HasSubstr(problem.out_dtype == DataType::s8 ? "of which 0" : "3 of 6400, of which 1 NaN"));
+    EXPECT_NE(wrong.checksum, right.checksum);
+  }
+}
+
+class ReferenceTest : public GpuTest {};
+
+TEST_F(ReferenceTest, AgreesWithAFloat64Loop) {
+  for (const Problem& problem : awkward_problems()) {
+    const CheckKernels kernels(compile_check_kernels(problem, device()), problem, device(), kSeed);
+    const Tensors tensors(problem, 1);
+    const Operands operands = tensors.barely_aligned();
+    const DeviceMemory values(kernels.reference_bytes(problem.out_elements()));
+    kernels.write_inputs(operands, TestData::normal);
+    kernels.compute_reference(operands, {0, problem.out_elements(), values.address()});
+
+    HostInputs inputs(problem);
+    const Stream& stream = kernels.stream();
+    stream.download(operands.input, inputs.a.data());
+    stream.download(operands.weights, inputs.b.data());
+    if (!inputs.bias.empty()) stream.download(operands.bias, inputs.bias.data());
+    if (!inputs.residual.empty()) stream.download(operands.residual, inputs.residual.data());
+    std::vector<float> got(values.region().bytes / sizeof(float));
+    stream.download(values.region(), got.data());
+    expect_float64_agrees(problem, inputs, got);
+  }
+}
+
+}  // namespace
+}  // namespace convtune
