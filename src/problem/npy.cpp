@@ -70,9 +70,9 @@ size_t count_values(const Shape& shape, const StoredType& type, size_t bytes) {
 // Where Fortran order keeps the value that C order has at `index`.
 size_t fortran_index(size_t index, const Shape& shape) {
   size_t place = 0;
-  for (auto size = shape.rbegin(); size != shape.rend(); ++size) {
-    place = place * *size + index % *size;
-    index /= *size;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    place = place * shape[axis] + index % shape[axis];
+    index /= shape[axis];
   }
   return place;
 }
