@@ -3,153 +3,117 @@
 #include "common/epilogue.cuh"
 #include "common/patch_copy.cuh"
 #include "common/prologue.cuh"
+#include "depthwise/weights.cuh"
 
-// Shared memory holds the patch as [patch_height][patch_width][block_channels], then the weights in f32 as
-// [taps][kWeightPitch]. The spare columns spread their transposition over the banks.
-inline constexpr int kPixelBytes = 2 * P::block_channels;
-inline constexpr int kWeightPitch = P::block_channels + P::thread_channels;
-inline constexpr int kWeightsOffset = P::patch_height * P::patch_width * kPixelBytes;
+// Shared memory holds a patch for each frame of the filter that reaches the block's outputs, and then the weights.
+inline constexpr int kWeightsOffset = ceil_div(P::filter_frames, AlongZ::tap_step) * kPatchBytes;
 
-using Channels = Floats<P::thread_channels>;
+// A transposed convolution has an output for each phase at each position. A thread takes the phases along the width
+// together, so that each tap's output is known at compile time, and those along the height one after another.
+inline constexpr int kOutColumns = P::thread_columns * AlongX::phases;
+inline constexpr int kOutRows = P::thread_rows * AlongY::phases;
 
-using ThreadSums = Channels[P::thread_rows][P::thread_columns];
+using ThreadSums = Channels[P::thread_rows][kOutColumns];
 
-__device__ __forceinline__ void transpose_weights(Address to, const Half* weights, int first_channel) {
-  static_assert(kWeightsOffset + 4 * kTaps * kWeightPitch <= P::shared_bytes);
-  constexpr int kCount = P::block_channels * kTaps, kBatch = smaller(ceil_div(kCount, P::threads), 8);
-  const int existing =
-      (P::channels - first_channel < P::block_channels ? P::channels - first_channel : P::block_channels) * kTaps;
+__host__ __device__ constexpr int column_phase(int tap) {
+  return ((tap * P::dilation_x - P::pad_left) % AlongX::phases + AlongX::phases) % AlongX::phases;
+}
+
+// Adds `filter_rows_at_once` rows of the filter, from `first_tap` on.
+__device__ __forceinline__ void add_filter_rows(ThreadSums& sums, Address inputs, Address first_weight, u32 first_tap) {
+  Channels weights[P::filter_rows_at_once * P::filter_width];
+#pragma unroll
+  for (int tap = 0; tap < P::filter_rows_at_once * P::filter_width; ++tap) {
+    weights[tap] = load_weights(first_weight, first_tap + tap);
+  }
+  slide_window(inputs, [&](int y, int x, int tap_y, int tap_x, int channel, Sum value) {
+    sums[y][x * AlongX::phases + column_phase(tap_x)].at[channel] +=
+        value * weights[tap_y * P::filter_width + tap_x].at[channel];
+  });
+}
+
+// Adds the taps of one frame of the filter that belong to a phase of the height.
+__device__ __forceinline__ void add_frame(ThreadSums& sums, Address inputs, Address first_weight, u32 tap_z,
+                                          u32 phase) {
+  constexpr u32 kStep = P::filter_rows_at_once * AlongY::tap_step;
 #pragma unroll 1
-  for (int first = threadIdx.x; first < kCount; first += kBatch * P::threads) {
-    Half values[kBatch];
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const int index = first + i * P::threads;
-      values[i] = index < existing ? weights[Index(first_channel) * kTaps + index] : 0;
-    }
-#pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const u32 index = first + i * P::threads;
-      if (index < kCount)
-        store_shared_float(to + 4 * (index % kTaps * kWeightPitch + index / kTaps), to_float(values[i]));
-    }
+  for (u32 tap_y = AlongY::first_tap(phase); tap_y < P::filter_height; tap_y += kStep) {
+    const int first_row = P::filter_rows_at_once == 1 ? AlongY::cell_of(tap_y) : 0;
+    add_filter_rows(sums, inputs + first_row * P::patch_width * kPixelBytes, first_weight,
+                    (tap_z * P::filter_height + tap_y) * P::filter_width);
   }
 }
 
-__device__ __forceinline__ Channels load_channels(Address from) {
-  const Halves<P::thread_channels> halves = load_shared<P::thread_channels>(from);
-  Channels values;
-#pragma unroll
-  for (int i = 0; i < P::thread_channels; i += 2) {
-    const float2 pair = to_floats(halves.words[i / 2]);
-    values.at[i] = pair.x;
-    values.at[i + 1] = pair.y;
-  }
-  return values;
-}
-
-// The tap that carries input cell `cell` to output `output` along one axis, or -1.
-__host__ __device__ constexpr int tap_between(int cell, int output, int stride, int dilation, int taps) {
-  const int distance = cell - output * stride;
-  return distance >= 0 && distance % dilation == 0 && distance / dilation < taps ? distance / dilation : -1;
-}
-
-__host__ __device__ constexpr bool is_read(int cell, int outputs, int stride, int dilation, int taps) {
-  for (int output = 0; output < outputs; ++output) {
-    if (tap_between(cell, output, stride, dilation, taps) >= 0) return true;
-  }
-  return false;
-}
-
-// Adds `filter_rows_at_once` rows of the filter. Each input value is loaded and widened once, and then meets every
-// weight that carries it to one of the thread's outputs. The loops unroll completely, leaving only the multiplies.
-__device__ __forceinline__ void add_filter_rows(ThreadSums& sums, Address inputs, Address first_weight) {
-  constexpr int kTapRows = P::filter_rows_at_once;
-  constexpr int kRows = (P::thread_rows - 1) * P::stride_y + (kTapRows - 1) * P::dilation_y + 1;
-  constexpr int kColumns = (P::thread_columns - 1) * P::stride_x + (P::filter_width - 1) * P::dilation_x + 1;
-  Channels weights[kTapRows * P::filter_width];
-#pragma unroll
-  for (int tap = 0; tap < kTapRows * P::filter_width; ++tap) {
-    weights[tap] = load_shared_floats<P::thread_channels>(first_weight + 4 * kWeightPitch * tap);
-  }
-#pragma unroll
-  for (int y = 0; y < kRows; ++y) {
-    if (!is_read(y, P::thread_rows, P::stride_y, P::dilation_y, kTapRows)) continue;
-    Channels row[kColumns];
-#pragma unroll
-    for (int x = 0; x < kColumns; ++x) {
-      if (is_read(x, P::thread_columns, P::stride_x, P::dilation_x, P::filter_width)) {
-        row[x] = load_channels(inputs + (y * P::patch_width + x) * kPixelBytes);
-      }
-    }
-#pragma unroll
-    for (int out_y = 0; out_y < P::thread_rows; ++out_y) {
-      const int tap_y = tap_between(y, out_y, P::stride_y, P::dilation_y, kTapRows);
-      if (tap_y < 0) continue;
-#pragma unroll
-      for (int i = 0; i < P::filter_width * P::thread_columns * P::thread_channels; ++i) {
-        const int out_x = i % P::thread_columns, channel = i / P::thread_columns % P::thread_channels;
-        const int tap_x = i / (P::thread_columns * P::thread_channels);
-        float& sum = sums[out_y][out_x].at[channel];
-        sum = fmaf(row[out_x * P::stride_x + tap_x * P::dilation_x].at[channel],
-                   weights[tap_y * P::filter_width + tap_x].at[channel], sum);
-      }
-    }
-  }
-}
-
-__device__ __forceinline__ void write_outputs(Half* output, const ThreadSums& sums, const Channels& bias, Place first,
+__device__ __forceinline__ void write_outputs(const Tensors& tensors, const ThreadSums& sums,
+                                              const Several<Terms, P::thread_channels>& terms, Place first,
                                               int channel) {
-  Half* origin =
-      output + (((Index(first.image) * P::out_height + first.y) * P::out_width + first.x) * P::filters + channel);
+  const Index frame = Index(first.image) * P::out_frames + first.z;
+  const Index origin = output_offset(channel, (frame * P::out_height + first.y) * P::out_width + first.x, 0);
+  const auto offset = [](int y, int x) { return (Index(y) * AlongY::phases * P::out_width + x) * OutputLayout::cell; };
+  const auto exists = [&](int y, int x) {
+    return (P::out_height % kOutRows == 0 || first.y + y * AlongY::phases < P::out_height) &&
+           (P::out_width % kOutColumns == 0 || first.x + x < P::out_width);
+  };
+  // All of the residual is asked for before the first store, which the compiler would not move a load across.
+  constexpr int kBytes = P::thread_channels * kOutBytes;
+  Packed<kBytes> residual[P::thread_rows][kOutColumns] = {};
 #pragma unroll
-  for (int i = 0; i < P::thread_rows * P::thread_columns; ++i) {
-    const int y = i / P::thread_columns, x = i % P::thread_columns;
-    Halves<P::thread_channels> values;
+  for (int i = 0; i < P::thread_rows * kOutColumns; ++i) {
+    const int y = i / kOutColumns, x = i % kOutColumns;
+    if (P::has_residual && exists(y, x)) residual[y][x] = load_global<kBytes>(tensors.residual + origin + offset(y, x));
+  }
 #pragma unroll
-    for (int c = 0; c < P::thread_channels; c += 2) {
-      values.words[c / 2] = finish_pair(sums[y][x].at[c], sums[y][x].at[c + 1], bias.at[c], bias.at[c + 1]);
-    }
-    if ((P::out_height % P::thread_rows == 0 || first.y + y < P::out_height) &&
-        (P::out_width % P::thread_columns == 0 || first.x + x < P::out_width)) {
-      store_global<P::thread_channels>(origin + (Index(y) * P::out_width + x) * P::filters, values);
-    }
+  for (int i = 0; i < P::thread_rows * kOutColumns; ++i) {
+    const int y = i / kOutColumns, x = i % kOutColumns;
+    const Packed<kBytes> values = finish(sums[y][x], terms, residual[y][x]);
+    if (exists(y, x)) store_global(tensors.output + origin + offset(y, x), values);
   }
 }
 
-// Direct convolution with one filter for each channel. A block takes a rectangle of pixels and some channels, and a
-// thread `thread_rows` x `thread_columns` x `thread_channels` of those outputs. Neighbouring threads differ in channel.
+// Direct convolution with one filter for each channel. A block takes a rectangle of one output frame and some channels.
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   prefetch_inputs(tensors);
+  static_assert(kWeightsOffset + 4 * kTaps * kWeightPitch <= P::shared_bytes);
   constexpr u32 kChannelBlocks = ceil_div(P::channels, P::block_channels);
-  constexpr u32 kLanes = P::block_channels / P::thread_channels;
   const int first_channel = blockIdx.x % kChannelBlocks * P::block_channels;
   const Place origin =
-      tile_origin<P::threads_down * P::thread_rows, P::threads_across * P::thread_columns>(blockIdx.x / kChannelBlocks);
-  const int channel = threadIdx.x % kLanes * P::thread_channels;
-  const int x = threadIdx.x / kLanes % P::threads_across * P::thread_columns;
-  const int y = threadIdx.x / kLanes / P::threads_across * P::thread_rows;
+      tile_origin<P::threads_down * kOutRows, P::threads_across * kOutColumns>(blockIdx.x / kChannelBlocks);
+  const Place corner =
+      window_corner({origin.image, origin.z / AlongZ::phases, origin.y / AlongY::phases, origin.x / AlongX::phases});
+  const u32 first_tap_z = AlongZ::first_tap(origin.z % AlongZ::phases);
+  const Piece piece(threadIdx.x);
+  const int channel = first_channel + piece.channel;
 
   wait_for_inputs();
-  copy_patch<P::block_channels, P::threads>(
-      tensors.input, window_corner(origin), first_channel, threadIdx.x,
-      [&](u32 pixel, u32 column) { return shared + pixel * kPixelBytes + 2 * column; });
-  Channels bias;
+#pragma unroll 1
+  for (u32 tap_z = first_tap_z; tap_z < P::filter_frames; tap_z += AlongZ::tap_step) {
+    const Address patch = shared + tap_z / AlongZ::tap_step * kPatchBytes;
+    copy_patch<P::block_channels, P::threads>(
+        tensors.input, {corner.image, corner.z + AlongZ::cell_of(tap_z), corner.y, corner.x}, first_channel,
+        threadIdx.x, [&](u32 pixel, u32 column) { return patch + pixel * kPixelBytes + kElementBytes * column; });
+  }
+  StoredTerms stored[P::thread_channels] = {};
 #pragma unroll
-  for (int c = 0; c < P::thread_channels; ++c) bias.at[c] = load_bias(tensors, first_channel + channel + c);
+  for (int c = 0; c < P::thread_channels; ++c) {
+    if (channel < P::channels) stored[c] = load_terms(tensors, channel + c, 0);
+  }
   transpose_weights(shared + kWeightsOffset, tensors.weights, first_channel);
   finish_copies();
   __syncthreads();
 
-  const Place first = {origin.image, origin.y + y, origin.x + x};
-  if (y >= P::threads_down * P::thread_rows || output_pixel(first) < 0 || first_channel + channel >= P::channels)
-    return;
-  const Address inputs = shared + (y * P::stride_y * P::patch_width + x * P::stride_x) * kPixelBytes + 2 * channel;
-  ThreadSums sums = {};
+  Place first = {origin.image, origin.z, origin.y + piece.y * AlongY::phases, origin.x + piece.x * AlongX::phases};
+  if (!piece.exists() || first.y >= P::out_height || first.x >= P::out_width || channel >= P::channels) return;
+  Several<Terms, P::thread_channels> terms;
+#pragma unroll
+  for (int c = 0; c < P::thread_channels; ++c) terms.at[c] = stored[c].widened();
 #pragma unroll 1
-  for (int tap_y = 0; tap_y < P::filter_height; tap_y += P::filter_rows_at_once) {
-    add_filter_rows(sums, inputs + tap_y * P::dilation_y * P::patch_width * kPixelBytes,
-                    shared + kWeightsOffset + 4 * (tap_y * P::filter_width * kWeightPitch + channel));
+  for (u32 phase = 0; phase < AlongY::phases; ++phase, ++first.y) {
+    ThreadSums sums = {};
+#pragma unroll 1
+    for (u32 tap_z = first_tap_z; tap_z < P::filter_frames; tap_z += AlongZ::tap_step) {
+      add_frame(sums, shared + tap_z / AlongZ::tap_step * kPatchBytes + piece.patch_offset(),
+                shared + kWeightsOffset + 4 * piece.channel, tap_z, phase);
+    }
+    write_outputs(tensors, sums, terms, first, channel);
   }
-  write_outputs(tensors.output, sums, bias, first, first_channel + channel);
 }

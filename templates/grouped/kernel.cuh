@@ -16,16 +16,28 @@ inline constexpr int kDepthSlices = kNarrow ? 1 : kGroupChannels / 8;
 struct Weights {
   u32 at[kTaps][2][kDepthSlices];
 
-  __device__ __forceinline__ void load(const Half* weights, int first_filter, u32 lane) {
-    const int filter = lane / 4, channel = lane % 4 * 2;
+  __device__ __forceinline__ void load(const Element* weights, u32 first_filter, u32 lane) {
+    const u32 filter = lane / 4, channel = lane % 4 * 2;
     const bool on_diagonal = !kNarrow || channel / kGroupChannels == filter / kGroupChannels;
-    const Half* first = weights + ((first_filter + filter) * kDepth + channel % kGroupChannels);
+    const Element* first =
+        weights + (filter_offset(first_filter + filter) + Index(channel % kGroupChannels) * WeightLayout::channel);
 #pragma unroll
     for (int i = 0; i < kTaps * 2 * kDepthSlices; ++i) {
       const int slice = i % kDepthSlices, tap = i / kDepthSlices % kTaps, half = i / (kDepthSlices * kTaps);
-      at[tap][half][slice] =
-          on_diagonal ? load_global<2>(first + 8 * half * kDepth + tap * kGroupChannels + 8 * slice).words[0] : 0;
+      const Index offset = filter_offset(8 * half) + tap * WeightLayout::cell + 8 * slice * WeightLayout::channel;
+      at[tap][half][slice] = on_diagonal ? load_channel_pair(first + offset) : 0;
     }
+  }
+
+ private:
+  __device__ __forceinline__ static Index filter_offset(u32 filter) {
+    if constexpr (WeightLayout::group == kGroupFilters * WeightLayout::row) return Index(filter) * WeightLayout::row;
+    return Index(filter / kGroupFilters) * WeightLayout::group + Index(filter % kGroupFilters) * WeightLayout::row;
+  }
+
+  __device__ __forceinline__ static u32 load_channel_pair(const Element* from) {
+    if constexpr (!P::weights_transposed && P::weight_vector > 1) return load_global<4>(from).words[0];
+    return from[0] | u32(from[WeightLayout::channel]) << 16;
   }
 };
 
@@ -33,7 +45,8 @@ struct Weights {
 __device__ __forceinline__ void multiply_pixels(float (&sums)[2][4], const Weights& weights, Address window) {
 #pragma unroll
   for (int tap = 0; tap < kTaps; ++tap) {
-    const int pixel = tap / P::filter_width * P::dilation_y * P::patch_width + tap % P::filter_width * P::dilation_x;
+    const Place cell = tap_cell(tap_place(tap));
+    const int pixel = cell.y * P::patch_width + cell.x;
 #pragma unroll
     for (int slice = 0; slice < kDepthSlices; slice += 2) {
       u32 inputs[4];
@@ -44,10 +57,26 @@ __device__ __forceinline__ void multiply_pixels(float (&sums)[2][4], const Weigh
         if constexpr (kNarrow) {
           mma_16x8x8(sums[half], inputs[2 * half], inputs[2 * half + 1], b[0]);
         } else {
-          mma_16x8x16(sums[half], inputs, b[0], b[1]);
+          mma_16x8(sums[half], inputs, b[0], b[1]);
         }
       }
     }
+  }
+}
+
+// Stores a lane's two pairs of one pixel. `offset` is the warp's first filter there.
+__device__ __forceinline__ void store_pairs(Out* output, Index offset, const Outs<2> (&pairs)[2], u32 lane,
+                                            bool exists) {
+  if constexpr (kOutBytes == 2) {
+    // Neighbouring lanes swap a pair, so that each holds four consecutive filters and a pixel gets a whole sector.
+    const bool odd = lane % 2 == 1;
+    const u32 low = pairs[0].words[0], high = pairs[1].words[0];
+    const u32 swapped = __shfl_xor_sync(~0u, odd ? low : high, 1);
+    const Packed<8> values = {{odd ? swapped : low, odd ? high : swapped}};
+    if (exists) store_global(output + (offset + lane % 2 * 8 + lane % 4 / 2 * 4), values);
+  } else if (exists) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) store_global(output + (offset + 8 * half + lane % 4 * 2), pairs[half]);
   }
 }
 
@@ -70,35 +99,46 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
       [&](u32 pixel, u32 channel) { return shared + pixel * kPixelBytes + 2 * channel; });
   Weights weights;
   weights.load(tensors.weights, first_filter, lane);
-  float bias[2][2];
+  Several<Terms, 2> terms[2];
 #pragma unroll
-  for (int i = 0; i < 4; ++i) bias[i / 2][i % 2] = load_bias(tensors, first_filter + i / 2 * 8 + lane % 4 * 2 + i % 2);
+  for (int i = 0; i < 4; ++i) {
+    const u32 filter = first_filter + i / 2 * 8 + lane % 4 * 2 + i % 2;
+    terms[i / 2].at[i % 2] = load_terms(tensors, filter / kGroupFilters, filter % kGroupFilters).widened();
+  }
   finish_copies();
   __syncthreads();
 
 #pragma unroll 2
   for (u32 first = warp / kFilterWarps * 16; first < kTilePixels; first += 16 * P::pixel_warps) {
+    // A lane's sums belong to two pixels. Their residual is on its way while the warp multiplies.
+    bool exists[2];
+    Index offsets[2];
+    Outs<2> residual[2][2] = {};
+#pragma unroll
+    for (int row = 0; row < 2; ++row) {
+      const u32 place = first + 8 * row + lane / 4;
+      const Index pixel = output_pixel(
+          {origin.image, 0, origin.y + int(place / P::tile_columns), origin.x + int(place % P::tile_columns)});
+      exists[row] = place < kTilePixels && pixel >= 0;
+      offsets[row] = pixel * OutputLayout::cell + first_filter;
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const Index offset = offsets[row] + (8 * half + lane % 4 * 2);
+        if (P::has_residual && exists[row]) residual[row][half] = load_global<2 * kOutBytes>(tensors.residual + offset);
+      }
+    }
     const u32 slot = min(first + lane % 16, kTilePixels - 1);
-    const u32 corner = slot / P::tile_columns * P::stride_y * P::patch_width + slot % P::tile_columns * P::stride_x;
+    const u32 corner = slot / P::tile_columns * AlongY::step * P::patch_width + slot % P::tile_columns * AlongX::step;
     float sums[2][4] = {};
     multiply_pixels(sums, weights, shared + corner * kPixelBytes + 2 * warp_channel + lane / 16 * 16);
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      u32 pairs[2];
+      Outs<2> pairs[2];
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        pairs[half] = finish_pair(sums[half][2 * row], sums[half][2 * row + 1], bias[half][0], bias[half][1]);
+        pairs[half] = finish<2>({{sums[half][2 * row], sums[half][2 * row + 1]}}, terms[half], residual[row][half]);
       }
-      // Neighbouring lanes swap a pair, so that each holds four consecutive filters and a pixel gets a whole sector.
-      const bool odd = lane % 2 == 1;
-      const u32 swapped = __shfl_xor_sync(~0u, odd ? pairs[0] : pairs[1], 1);
-      const Halves<4> values = {{odd ? swapped : pairs[0], odd ? pairs[1] : swapped}};
-      const u32 place = first + 8 * row + lane / 4;
-      const Index pixel = output_pixel(
-          {origin.image, origin.y + int(place / P::tile_columns), origin.x + int(place % P::tile_columns)});
-      if (place < kTilePixels && pixel >= 0) {
-        store_global<4>(tensors.output + (pixel * P::filters + first_filter + lane % 2 * 8 + lane % 4 / 2 * 4), values);
-      }
+      store_pairs(tensors.output, offsets[row], pairs, lane, exists[row]);
     }
   }
 }

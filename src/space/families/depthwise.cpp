@@ -1,126 +1,90 @@
 #include <algorithm>
-#include <array>
 
+#include "space/families/depthwise_pieces.hpp"
 #include "space/families/patch_block.hpp"
 
 namespace convtune {
 namespace {
 
-struct Tiling {
-  Tiling(const Problem& problem, const Config& config)
-      : block_channels(config.number("block_channels")),
-        channels(config.number("thread_channels")),
-        rows(config.number("thread_rows")),
-        columns(config.number("thread_columns")),
-        down(config.number("threads_down")),
-        across(config.number("threads_across")),
-        problem_(problem) {}
+struct Tiling : Pieces {
+  using Pieces::Pieces;
 
-  i64 block_channels, channels, rows, columns, down, across;
-
-  bool in_range() const {
-    const std::array sizes = {rows, columns, down, across};
-    return std::all_of(sizes.begin(), sizes.end(), [](i64 size) { return size >= 1 && size <= 64; }) &&
-           (channels == 2 || channels == 4) && block_channels >= 8 && block_channels <= 1024 && block_channels % 8 == 0;
+  PatchBlock block() const { return {product, tile_rows(), tile_columns(), block_channels}; }
+  i64 frame_taps() const { return product.height().filter * product.width().filter; }
+  // A filter too large for the registers, or one whose rows belong to different phases, is taken one row at a time.
+  i64 filter_rows_at_once() const {
+    return product.height().phases() == 1 && frame_taps() * channels <= 100 ? product.height().filter : 1;
   }
+  i64 outputs_at_once() const { return rows * columns * product.width().phases(); }
 
-  PatchBlock block() const { return {problem_, rows * down, columns * across, block_channels}; }
-  i64 lanes() const { return block_channels / channels; }
-  i64 working_threads() const { return lanes() * down * across; }
-  // A filter too large for the registers is taken one row at a time.
-  i64 filter_rows_at_once() const { return problem_.taps() * channels <= 100 ? problem_.height().filter : 1; }
-  i64 read_columns() const {
-    return std::min(patch_extent(problem_.width(), columns), columns * problem_.width().filter);
+  // The weights and inputs that a thread holds for each channel. They are live only while sums still meet them.
+  i64 live_operands() const {
+    const i64 live_taps = std::min(filter_rows_at_once(), rows * product.height().step() + 1) * product.width().filter;
+    const i64 whole_rows = live_taps + read_columns() / 2;
+    const bool is_one_row = rows == 1 && product.height().filter == 1;
+    return is_one_row ? std::min(whole_rows, columns * product.width().step() + 16) : whole_rows;
   }
 
   Footprint footprint() const {
-    const Axis& y = problem_.height();
-    // Weights and sums are live only while input rows still meet them.
-    const i64 live_taps = std::min(filter_rows_at_once(), rows * y.stride + 1) * problem_.width().filter;
-    const i64 weights = problem_.taps() * 4 * (block_channels + channels);
-    return {round_up(working_threads(), 32), channels * (rows * columns + live_taps + read_columns() / 2) + 26,
-            block().patch_pixels() * 2 * block_channels + weights};
-  }
-
-  // The most lanes of a warp that meet in one bank, over the least that their bytes allow.
-  double bank_conflicts() const {
-    std::array<int, 32> hits{};
-    const i64 words = channels / 2;
-    for (i64 thread = 0; thread < 32 / words; ++thread) {
-      const i64 place = thread / lanes();
-      const i64 pixel =
-          place % across * columns * problem_.width().stride +
-          place / across * rows * problem_.height().stride * patch_extent(problem_.width(), columns * across);
-      ++hits.at(static_cast<std::size_t>((pixel * block_channels / 2 + thread % lanes() * words) % 32));
-    }
-    return *std::max_element(hits.begin(), hits.end());
+    const i64 residual = product.epilogue.residual ? ceil_div(channels * product.output.element_bytes, 4) : 0;
+    const i64 patch_bytes = round_up(block().patch_pixels() * product.element_bytes() * block_channels, 16);
+    const i64 operands = std::max(channels * live_operands(), residual * outputs_at_once());
+    return {32 * warps(), channels * outputs_at_once() + operands + 26,
+            product.frames().most_taps() * patch_bytes + product.taps() * 4 * (block_channels + channels)};
   }
 
   double work() const {
-    const i64 passes = problem_.height().filter / filter_rows_at_once();
-    const i64 read_rows =
-        passes > 1 ? rows * passes : std::min(patch_extent(problem_.height(), rows), rows * problem_.height().filter);
-    const double reads = real(read_rows * read_columns());
-    const double instructions = real(rows * columns * (channels * (problem_.taps() + 2) + 2) + problem_.taps()) +
-                                reads * real(1 + channels) + 60;
-    const double shared =
-        (reads * bank_conflicts() + real(2 * problem_.taps() + 2 * rows * columns)) * real(channels) / 2;
-    const double weights = real(block_channels * problem_.taps()) / 8;
-    return real(ceil_div(working_threads(), 32)) * overlapped({instructions / 4, shared}) + weights;
+    const double frames = real(product.frames().filter) / real(product.frames().phases());
+    const i64 passes = product.height().filter / filter_rows_at_once();
+    const double reads = frames * real(passes * read_rows(filter_rows_at_once()) * read_columns());
+    const double taps = frames * real(frame_taps());
+    const double outputs = real(outputs_at_once() * product.height().phases());
+    const double instructions =
+        real(rows * columns * channels + 1) * taps + outputs * real(2 * channels + 2) + reads * real(1 + channels) + 60;
+    const double shared = reads * read_cycles() + (taps + outputs) * real(channels);
+    const double weights = real(block_channels * product.taps()) / 8;
+    return real(warps()) * overlapped({instructions / 4, shared}) + weights;
   }
-
- private:
-  const Problem& problem_;
 };
 
-// One filter for each channel, multiplied in f32 outside the tensor cores.
+// One filter for each channel, multiplied outside the tensor cores.
 class DepthwiseFamily final : public Family {
  public:
   std::string_view name() const override { return "depthwise"; }
   bool runs_on(const Device& device) const override { return device.arch >= 75; }
 
-  Reason misfit(const Problem& problem) const override {
-    if (problem.group_channels() != 1 || problem.group_filters() != 1)
-      return "needs one channel and one filter in each group";
-    if (problem.channels % 2 != 0) return "needs an even number of channels";
-    if (std::max(problem.height().stride, problem.width().stride) > 128) return "the stride is more than 128 pixels";
-    return std::max(problem.height().reach(), problem.width().reach()) > 128 ? "the filter spans more than 128 pixels"
-                                                                             : "";
+  Reason misfit(const Product& product) const override {
+    if (product.wgrad) return "does not compute weight gradients";
+    if (product.groups() == 1 || product.group_channels() != 1 || product.group_filters() != 1) {
+      return "needs several groups, each of one channel and one filter";
+    }
+    return patch_misfit(product);
   }
 
-  Reason pointless(const Problem& problem, const Device& /*device*/, const Config::Entry& setting) const override {
-    const i64 size = std::get<i64>(setting.second);
-    if (setting.first != "block_channels" || size <= 16) return "";
-    return 8 * round_up(problem.channels, size) > 9 * round_up(problem.channels, 8)
-               ? "leaves many threads without a channel"
-               : "";
+  Reason pointless(const Product& product, const Device& /*device*/, const Config::Entry& setting) const override {
+    if (setting == Config::Entry{"thread_channels", 1} && product.channels() % 2 == 0) {
+      return "takes channels singly though they come in pairs";
+    }
+    return pointless_for_pieces(product, setting);
   }
 
-  Assessment assess(const Problem& problem, const Device& device, const Config& config) const override {
-    const Tiling tiling(problem, config);
-    if (!tiling.in_range()) return {.refusal = kOutOfRange};
-    if (problem.channels % tiling.channels != 0) return {.refusal = "a thread's channels do not divide the layer's"};
+  Assessment assess(const Product& product, const Device& device, const Config& config) const override {
+    const Tiling tiling(product, config);
+    if (const Reason reason = tiling.refusal(); !reason.empty()) return {.refusal = reason};
     const PatchBlock block = tiling.block();
     const Footprint footprint = tiling.footprint();
-    if (const Reason reason = block.refusal(problem, device, footprint); !reason.empty()) return {.refusal = reason};
-    const bool idle = block.rows - tiling.rows >= problem.height().output() ||
-                      block.columns - tiling.columns >= problem.width().output();
-    return {.waste = idle ? kTileTooLarge : "",
-            .predicted_us = block.predict_us(problem, device, footprint, tiling.work()),
+    if (const Reason reason = block.refusal(product, device, footprint); !reason.empty()) return {.refusal = reason};
+    return {.waste = tiling.waste(),
+            .predicted_us = block.predict_us(product, device, footprint, tiling.work()),
             .shared_bytes = footprint.shared_bytes};
   }
 
-  Core build(const Problem& problem, const Device& device, const Config& config) const override {
-    const Tiling tiling(problem, config);
-    Kernel kernel = tiling.block().kernel(problem, device, tiling.footprint());
+  Core build(const Product& product, const Device& device, const Config& config) const override {
+    const Tiling tiling(product, config);
+    Kernel kernel = tiling.block().kernel(product, device, tiling.footprint());
     kernel.headers = {"depthwise/kernel.cuh"};
-    kernel.add_constants({{"threads", tiling.footprint().threads},
-                          {"threads_down", tiling.down},
-                          {"threads_across", tiling.across},
-                          {"thread_channels", tiling.channels},
-                          {"thread_rows", tiling.rows},
-                          {"thread_columns", tiling.columns},
-                          {"filter_rows_at_once", tiling.filter_rows_at_once()}});
+    kernel.add_constants(tiling.constants());
+    kernel.add_constants({{"filter_rows_at_once", tiling.filter_rows_at_once()}});
     return {kernel};
   }
 };

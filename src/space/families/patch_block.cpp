@@ -1,50 +1,79 @@
 #include "space/families/patch_block.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace convtune {
 
-PatchBlock::PatchBlock(const Problem& problem, i64 tile_rows, i64 tile_columns, i64 block_channels)
+Reason patch_misfit(const Product& product) {
+  const auto has_dense_pixels = [](const Tensor& tensor) { return tensor.order == kChannelsLast && tensor.slack == 0; };
+  if (!has_dense_pixels(product.input) || !has_dense_pixels(product.wgrad ? product.weights : product.output)) {
+    return "needs each pixel's channels side by side";
+  }
+  // The kernels unroll over the cells of a window.
+  const auto is_too_long = [](const Sweep& axis) { return axis.stride > 128 || axis.reach() > 256; };
+  return is_too_long(product.height()) || is_too_long(product.width())
+             ? "the stride is more than 128 pixels, or the filter spans more than 256"
+             : "";
+}
+
+i64 patch_vector(const Product& product, i64 channels, i64 block_channels) {
+  return std::gcd(std::gcd(channels, block_channels), 16 / product.element_bytes());
+}
+
+double sliced_dram_cycles(const Product& product, const Device& device, i64 block_channels) {
+  const i64 pixel_bytes = product.channels() * product.element_bytes();
+  const i64 bytes = block_channels * product.element_bytes();
+  const bool whole_lines = bytes >= pixel_bytes || (bytes % 128 == 0 && pixel_bytes % 128 == 0);
+  // Under 32 bytes, a block uses only part of each sector.
+  return dram_cycles(product, device) * (whole_lines ? 1 : 1 + 6 / real(bytes) + (bytes < 32 ? 1.5 : 0));
+}
+
+Reason footprint_refusal(const Device& device, const Footprint& footprint) {
+  if (footprint.threads > 1024) return kTooManyThreads;
+  if (footprint.shared_bytes > device.shared_per_block) return kTooMuchShared;
+  return resident_blocks(device, footprint) == 0 ? kTooManyRegisters : "";
+}
+
+PatchBlock::PatchBlock(const Product& product, i64 tile_rows, i64 tile_columns, i64 block_channels)
     : rows(tile_rows),
       columns(tile_columns),
       channels(block_channels),
-      patch_height(patch_extent(problem.height(), rows)),
-      patch_width(patch_extent(problem.width(), columns)),
-      image_blocks(ceil_div(problem.height().output(), rows) * ceil_div(problem.width().output(), columns) *
-                   ceil_div(problem.channels, channels)) {}
+      patch_height(product.height().extent(rows)),
+      patch_width(product.width().extent(columns)),
+      image_blocks(product.frames().outputs * ceil_div(product.height().positions(), rows) *
+                   ceil_div(product.width().positions(), columns) * ceil_div(product.channels(), channels)) {}
 
-Reason PatchBlock::refusal(const Problem& problem, const Device& device, const Footprint& footprint) const {
-  if (footprint.threads > 1024) return kTooManyThreads;
-  if (footprint.shared_bytes > device.shared_per_block) return kTooMuchShared;
-  if (resident_blocks(device, footprint) == 0) return kTooManyRegisters;
-  return problem.batch * image_blocks > kMostBlocks ? kTooManyBlocks : "";
+Reason PatchBlock::refusal(const Product& product, const Device& device, const Footprint& footprint) const {
+  if (const Reason reason = footprint_refusal(device, footprint); !reason.empty()) return reason;
+  return product.batch() * image_blocks > kMostBlocks ? kTooManyBlocks : "";
 }
 
-double PatchBlock::predict_us(const Problem& problem, const Device& device, const Footprint& footprint,
+double PatchBlock::predict_us(const Product& product, const Device& device, const Footprint& footprint,
                               double work) const {
-  const i64 blocks = ceil_div(problem.batch * image_blocks, device.multiprocessors);
+  const i64 blocks = ceil_div(product.batch() * image_blocks, device.multiprocessors);
   const i64 resident = resident_blocks(device, footprint);
+  const i64 copied = product.frames().most_taps() * patch_pixels() * channels;
+  const i64 written = rows * columns * product.height().phases() * product.width().phases() * channels;
   const double copying =
-      real(patch_pixels() * channels / vector_width(problem.channels)) / 32 * 3 + real(footprint.threads);
+      real(copied / patch_vector(product, product.channels(), channels)) / 32 * 3 + real(footprint.threads);
   const double alone = (work + copying) * std::max(1.0, 256 / real(footprint.threads));
-  const bool whole_lines = channels >= problem.channels || (channels % 64 == 0 && problem.channels % 64 == 0);
-  const double l2 = real(2 * (patch_pixels() + rows * columns) * channels) / kL2BytesPerCycle;
-  // Under 16 channels, a block uses only part of each 32-byte sector.
-  const double memory =
-      dram_cycles(problem, device) * (whole_lines ? 1 : 1 + 3 / real(channels) + (channels < 16 ? 1.5 : 0));
+  const i64 output_bytes = product.output.element_bytes * (product.epilogue.residual ? 2 : 1);
+  const double l2 = real(copied * product.element_bytes() + written * output_bytes) / kL2BytesPerCycle;
   const double waiting = real(ceil_div(blocks, resident)) * (2 * kMemoryLatency + alone + l2);
-  return kernel_us(device,
-                   kMemoryLatency + overlapped({real(blocks) * (work + copying), real(blocks) * l2, waiting, memory}));
+  return kernel_us(device, kMemoryLatency + overlapped({real(blocks) * (work + copying), real(blocks) * l2, waiting,
+                                                        sliced_dram_cycles(product, device, channels)}));
 }
 
-Kernel PatchBlock::kernel(const Problem& problem, const Device& device, const Footprint& footprint) const {
-  Kernel kernel = kernel_for(problem);
+Kernel PatchBlock::kernel(const Product& product, const Device& device, const Footprint& footprint) const {
+  Kernel kernel = kernel_for(product);
   kernel.add_constants({{"block_channels", channels},
                         {"patch_height", patch_height},
                         {"patch_width", patch_width},
-                        {"vector", vector_width(problem.channels)}});
-  add_operands(kernel, problem);
-  add_output(kernel);
+                        {"patch_vector", patch_vector(product, product.channels(), channels)}});
+  add_terms(kernel, product);
+  add_operands(kernel, product);
+  add_output(kernel, product);
   kernel.launch.grid[0] = {.per_batch = image_blocks};
   kernel.launch.block[0] = footprint.threads;
   kernel.launch.shared_bytes = footprint.shared_bytes;

@@ -5,20 +5,36 @@
 
 namespace convtune {
 
-// A block that copies the input of one rectangle of outputs, for some of the channels, and computes from that copy.
-// The depthwise and grouped families work this way.
+inline constexpr Reason kTileTooFlat = "a tile this long pays only where the output is one row";
+
+// Why a product's activations cannot be read in patches, or empty.
+Reason patch_misfit(const Product& product);
+
+// The size, at most `limit`, that cuts an extent into equal tiles.
+inline i64 even_tile(i64 extent, i64 limit) { return ceil_div(extent, ceil_div(extent, limit)); }
+
+// The widest aligned access to a block's share of each pixel's `channels`, in elements.
+i64 patch_vector(const Product& product, i64 channels, i64 block_channels);
+
+// The time that DRAM takes when each block touches only `block_channels` of a pixel.
+double sliced_dram_cycles(const Product& product, const Device& device, i64 block_channels);
+
+Reason footprint_refusal(const Device& device, const Footprint& footprint);
+
+// A block that copies the input for one rectangle of the window's positions, for some of the channels, and computes one
+// frame's outputs from that copy. The depthwise and grouped families work this way.
 struct PatchBlock {
-  PatchBlock(const Problem& problem, i64 tile_rows, i64 tile_columns, i64 block_channels);
+  PatchBlock(const Product& product, i64 tile_rows, i64 tile_columns, i64 block_channels);
 
   i64 rows, columns, channels;
   i64 patch_height, patch_width;
   i64 image_blocks;
 
   i64 patch_pixels() const { return patch_height * patch_width; }
-  Reason refusal(const Problem& problem, const Device& device, const Footprint& footprint) const;
+  Reason refusal(const Product& product, const Device& device, const Footprint& footprint) const;
   // `work` is the cycles for which one block's arithmetic keeps a multiprocessor busy.
-  double predict_us(const Problem& problem, const Device& device, const Footprint& footprint, double work) const;
-  Kernel kernel(const Problem& problem, const Device& device, const Footprint& footprint) const;
+  double predict_us(const Product& product, const Device& device, const Footprint& footprint, double work) const;
+  Kernel kernel(const Product& product, const Device& device, const Footprint& footprint) const;
 };
 
 }  // namespace convtune
