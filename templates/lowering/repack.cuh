@@ -1,0 +1,34 @@
+#pragma once
+
+#include "common/prologue.cuh"
+#include "lowering/repack_gather.cuh"
+#include "lowering/repack_tile.cuh"
+
+// Does this block's part of a copy, if it has one. `block` counts from the copy's first, and then from the next one's.
+template <int kCopy>
+__device__ __forceinline__ void repack(const char* from, char* to, u32& block, Address shared) {
+  constexpr u32 kBlocks = P::plans.at[kCopy].blocks;
+  if (block < kBlocks) {
+    if constexpr (P::plans.at[kCopy].tiled) {
+      const TurnedTile<kCopy> tile(block, shared);
+      tile.load(from);
+      __syncthreads();
+      tile.store(to);
+    } else {
+      gather_vectors<kCopy>(from, to, block);
+    }
+  }
+  block -= kBlocks;
+}
+
+// Changes the layout of up to four tensors. It is a template because only the pointers in use exist.
+template <class Pointers>
+__device__ __forceinline__ void run(const Pointers& tensors, Address shared) {
+  prefetch_inputs(tensors);
+  wait_for_inputs();
+  u32 block = blockIdx.x;
+  repack<0>(tensors.from_0, tensors.to_0, block, shared);
+  if constexpr (P::copies > 1) repack<1>(tensors.from_1, tensors.to_1, block, shared);
+  if constexpr (P::copies > 2) repack<2>(tensors.from_2, tensors.to_2, block, shared);
+  if constexpr (P::copies > 3) repack<3>(tensors.from_3, tensors.to_3, block, shared);
+}
