@@ -7,7 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "codegen/source_library.hpp"
-#include "space/lowering.hpp"
+#include "problem/names.hpp"
+#include "space/recipe.hpp"
 #include "support/hash.hpp"
 #include "support/text.hpp"
 
@@ -24,41 +25,51 @@ bool mentions_constant(std::string_view code, const std::string& name) {
 }
 
 std::string parameter_struct(const Kernel& kernel, std::string_view code) {
-  std::string text = fmt::format("struct P {{\n  using Index = {};\n", kernel.wide_index ? "long long" : "int");
+  std::string text = "struct P {\n";
   for (const Constant& constant : kernel.constants) {
     if (!mentions_constant(code, constant.name)) continue;
-    text += constant.is_flag ? fmt::format("  static constexpr bool {} = {};\n", constant.name, constant.value != 0)
-                             : fmt::format("  static constexpr int {} = {};\n", constant.name, constant.value);
+    text += fmt::format("  {}{} {} = {};\n", constant.type == "using" ? "" : "static constexpr ", constant.type,
+                        constant.name, constant.spelling);
   }
   return text + "};\n\n";
 }
 
-// The kernel's arguments by name. The operands are always there, so that shared code may mention them.
+// The kernel's arguments by name. The usual tensors are always there, so that shared code may mention them.
 std::string tensors_struct(const Kernel& kernel) {
-  const std::vector<std::string> operands = {"bias", "input", "weights"};
-  std::string text = "struct Tensors {\n";
-  for (const std::string& name : operands) text += fmt::format("  const Half* {};\n", name);
+  std::string text =
+      "struct Tensors {\n  const Bias* bias;\n  const Element* input;\n  const Element* weights;\n"
+      "  const Out* residual;\n  Out* output;\n";
   for (std::size_t i = 0; i < kernel.argument_types.size(); ++i) {
-    const std::string& name = kernel.launch.arguments[i].name;
-    if (std::find(operands.begin(), operands.end(), name) == operands.end()) {
-      text += fmt::format("  {}* {};\n", kernel.argument_types[i], name);
-    }
+    const std::string member = fmt::format("* {};\n", kernel.launch.arguments[i].name);
+    if (text.find(member) == std::string::npos) text += "  " + kernel.argument_types[i] + member;
   }
   return text + "};\n";
 }
 
-// wgmma names each of its registers, so the one width in use is spelled out here.
-std::string with_wgmma_operands(std::string code, i64 n) {
+// wgmma names its shape and each of its registers, so the one form in use is spelled out here.
+std::string with_wgmma_spelled_out(std::string code, const WgmmaShape& shape, DataType dtype) {
   std::string slots;
   std::string operands;
-  for (i64 i = 0; i < n / 2; ++i) {
+  for (i64 i = 0; i < shape.n / 2; ++i) {
     const char* separator = i == 0 ? "" : ", ";
     slots += fmt::format("{}{}%{}", separator, i % 16 == 0 && i > 0 ? "\"\n      \"" : "", i);
-    operands += fmt::format("{}\"+f\"(d[{}])", i % 8 == 0 && i > 0 ? ",\n        " : separator, i);
+    operands += fmt::format("{}\"+$SUM\"(d[{}])", i % 8 == 0 && i > 0 ? ",\n        " : separator, i);
   }
   code = replace_all(replace_all(code, "$SUM_SLOTS", slots), "$SUM_OPERANDS", operands);
-  for (i64 i = 0; i <= 5; ++i) code = replace_all(code, fmt::format("$AFTER_SUMS_{}", i), std::to_string(n / 2 + i));
-  return replace_all(code, "$WGMMA_N", std::to_string(n));
+  for (i64 i = 0; i <= 5; ++i) {
+    code = replace_all(code, fmt::format("$AFTER_SUMS_{}", i), std::to_string(shape.n / 2 + i));
+  }
+  std::string options = dtype == DataType::s8 ? "" : ", 1, 1";
+  if (size_of(dtype) == 2) options += fmt::format(", {:d}, {:d}", shape.a_transposed, shape.b_transposed);
+  return replace_all(replace_all(code, "$WGMMA_OPTIONS", options), "$WGMMA_SHAPE", fmt::format("m64n{}", shape.n));
+}
+
+// An instruction's text must be a literal, so the depth and the types of the tensor cores' are filled in.
+std::string with_types_spelled_out(std::string code, DataType dtype) {
+  const std::string_view sum = dtype == DataType::s8 ? "s32" : "f32";
+  code = replace_all(code, "$DEPTH", fmt::format("k{}", 32 / size_of(dtype)));
+  code = replace_all(code, "$TYPES", fmt::format("{0}.{1}.{1}", sum, to_string(dtype)));
+  return replace_all(replace_all(code, "$TOTAL", sum), "$SUM", dtype == DataType::s8 ? "r" : "f");
 }
 
 std::string entry_point(const Kernel& kernel, const std::string& name, const std::string& space) {
@@ -91,7 +102,7 @@ std::string entry_point(const Kernel& kernel, const std::string& name, const std
 }
 
 // Each kernel has a namespace of its own, so that any number of them can share a file.
-std::string kernel_source(const Kernel& kernel) {
+std::string kernel_source(const Kernel& kernel, DataType dtype) {
   const std::string name = std::string(kProgramName) + kernel.launch.suffix;
   const std::string space = name + "_detail";
   const std::string types = "common/types.cuh";
@@ -99,18 +110,21 @@ std::string kernel_source(const Kernel& kernel) {
   headers.insert(headers.begin(), types);
   std::vector<std::string> declarations = declarations_of(headers);
   declarations.insert(declarations.begin() + std::ssize(declarations_of({types})), tensors_struct(kernel));
-  const std::string code = with_wgmma_operands(needed_by("run", declarations), kernel.wgmma_n);
-  return fmt::format("namespace {0} {{\n\n{1}{2}}}  // namespace {0}\n\n{3}", space, parameter_struct(kernel, code),
-                     code, entry_point(kernel, name, space));
+  std::string code = needed_by("run", declarations);
+  if (kernel.wgmma) code = with_wgmma_spelled_out(std::move(code), *kernel.wgmma, dtype);
+  code = with_types_spelled_out(std::move(code), dtype);
+  return fmt::format("namespace {0} {{\n\n{1}\n{2}{3}}}  // namespace {0}\n\n{4}", space,
+                     fmt::join(declarations_of({"common/names.cuh"}), "\n"), parameter_struct(kernel, code), code,
+                     entry_point(kernel, name, space));
 }
 
 }  // namespace
 
 Program render_program(const Problem& problem, const Device& device, const Candidate& candidate) {
   const Recipe recipe = lower(problem, device, candidate);
-  Program program{.source = "", .plan = {problem.batch, {}, recipe.workspace_bytes}, .arch = device.arch};
+  Program program{.source = "", .plan = {recipe.batch, {}, recipe.workspace_bytes}, .arch = device.arch};
   for (const Kernel& kernel : recipe.kernels) {
-    program.source += (program.source.empty() ? "" : "\n") + kernel_source(kernel);
+    program.source += (program.source.empty() ? "" : "\n") + kernel_source(kernel, problem.dtype);
     program.plan.launches.push_back(kernel.launch);
   }
   return program;

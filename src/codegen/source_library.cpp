@@ -39,13 +39,14 @@ std::vector<std::string_view> words_of(std::string_view code) {
 }
 
 // What a declaration defines. Each definition starts in the first column, and its name ends what precedes its
-// parameters, value or body.
+// parameters, value, base or body.
 Names names_defined(std::string_view declaration) {
   Names names;
   for_each_code_line(declaration, [&](std::string_view line) {
     if (line.empty() || !is_word_character(line.front()) || line.starts_with("template")) return;
     const bool is_type = line.starts_with("struct") || line.starts_with("class");
-    const std::vector<std::string_view> head = words_of(line.substr(0, line.find_first_of(is_type ? "{" : "(=")));
+    const std::vector<std::string_view> head =
+        words_of(line.substr(0, is_type ? std::min(line.find('{'), line.find(" : ")) : line.find_first_of("(=")));
     if (!head.empty()) names.insert(head.back());
   });
   return names;

@@ -37,12 +37,12 @@ double overlapped(std::initializer_list<double> cycles) {
   return std::sqrt(std::sqrt(sum));
 }
 
-double dram_cycles(const Problem& problem, const Device& device) {
-  return problem.least_traffic_bytes() / dram_bytes_per_cycle(device);
+double dram_cycles(const Product& product, const Device& device) {
+  return product.least_traffic_bytes() / dram_bytes_per_cycle(device);
 }
 
-double mma_sync_rate(const Device& device) {
-  const double peak = device.tensor_tflops * 1e3 / 2 / device.clock_ghz / device.multiprocessors;
+double mma_sync_rate(const Device& device, DataType dtype) {
+  const double peak = device.tflops(dtype) * 1e3 / 2 / device.clock_ghz / device.multiprocessors;
   return device.hardware_arch == 90 ? 0.92 * peak : peak;  // Hopper keeps its full rate for wgmma
 }
 
@@ -50,6 +50,11 @@ double kernel_us(const Device& device, double cycles) { return kLaunchUs + cycle
 
 double streaming_us(const Device& device, double bytes) {
   return kernel_us(device, kMemoryLatency + bytes / dram_bytes_per_cycle(device));
+}
+
+double partial_sums_us(const Product& product, const Device& device, i64 shares) {
+  if (shares == 1) return 0;
+  return streaming_us(device, 4 * real(shares) * real(product.output.elements())) - kDependentLaunchSavesUs;
 }
 
 }  // namespace convtune

@@ -2,8 +2,8 @@
 
 #include <initializer_list>
 
-#include "problem/problem.hpp"
 #include "space/device.hpp"
+#include "space/product.hpp"
 
 // What the families' predictions share. Times are in cycles of the multiprocessor's clock.
 namespace convtune {
@@ -32,15 +32,18 @@ i64 resident_blocks(const Device& device, const Footprint& block);
 // The time of activities that overlap, though never perfectly: a little more than the longest.
 double overlapped(std::initializer_list<double> cycles);
 
-double dram_cycles(const Problem& problem, const Device& device);
+double dram_cycles(const Product& product, const Device& device);
 
-// Multiply-adds that one multiprocessor's tensor cores do in a cycle through mma.sync.
-double mma_sync_rate(const Device& device);
+// Multiply-adds that one multiprocessor does in a cycle through mma.sync, or for f32 without it.
+double mma_sync_rate(const Device& device, DataType dtype);
 
 // A kernel's time from its cycles, with the cost of a launch.
 double kernel_us(const Device& device, double cycles);
 
 // The time of a kernel that only streams this many bytes.
 double streaming_us(const Device& device, double bytes);
+
+// What it costs to write `shares` copies of the output as sums, and to add them in another launch.
+double partial_sums_us(const Product& product, const Device& device, i64 shares);
 
 }  // namespace convtune

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <nlohmann/json.hpp>
 
+#include "problem/names.hpp"
 #include "support/error.hpp"
 #include "support/resources.hpp"
 #include "support/text.hpp"
@@ -31,6 +32,12 @@ void for_each_field(AnyDevice& device, Visitor visit) {
 }
 
 }  // namespace
+
+double Device::tflops(DataType dtype) const {
+  if (dtype != DataType::f32) return tensor_tflops * 2 / static_cast<double>(size_of(dtype));
+  const double lanes = hardware_arch <= 80 ? 64 : 128;
+  return 2 * lanes * multiprocessors * clock_ghz / 1e3;
+}
 
 std::string Device::arch_name() const { return fmt::format("sm_{}{}", arch, has_wgmma() ? "a" : ""); }
 
@@ -72,8 +79,17 @@ Device as_older_arch(const Device& device, int arch) {
   throw BadInput(fmt::format("{} cannot run sm_{} code; choose one of {}", device.name, arch, fmt::join(older, ", ")));
 }
 
+void require_types(const Problem& problem, const Device& device) {
+  for (const DataType type : {problem.dtype, problem.out_dtype}) {
+    const int needed = is_float8(type) ? 89 : type == DataType::bf16 || type == DataType::tf32 ? 80 : 75;
+    if (device.arch >= needed) continue;
+    throw BadInput(fmt::format("{} needs sm_{} or later, and {} is {}; use another type, such as {}", to_string(type),
+                               needed, device.name, device.arch_name(), type == DataType::tf32 ? "f32" : "f16"));
+  }
+}
+
 double roofline_us(const Problem& problem, const Device& device) {
-  return std::max(problem.flops() / (device.tensor_tflops * 1e6),
+  return std::max(problem.flops() / (device.tflops(problem.dtype) * 1e6),
                   problem.least_traffic_bytes() / (device.dram_gbps * 1e3));
 }
 

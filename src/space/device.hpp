@@ -30,7 +30,8 @@ struct Device {
   bool has_wgmma() const { return arch == 90; }
   // sm_90a lifts the usual limit on statically declared shared memory.
   i64 static_shared_limit() const { return has_wgmma() ? shared_per_block : kPortableSharedBytes; }
-  std::string arch_name() const;  // "sm_80", "sm_90a"
+  double tflops(DataType dtype) const;  // sustained
+  std::string arch_name() const;        // "sm_80", "sm_90a"
 
   static constexpr i64 kPortableSharedBytes = 49152;
   bool operator==(const Device&) const = default;
@@ -42,6 +43,9 @@ Device target_device(std::string_view target);  // throws BadInput, listing the 
 
 // The same GPU, held to the instructions and shared memory of an older architecture, under a name of its own.
 Device as_older_arch(const Device& device, int arch);
+
+// Throws BadInput, with the reason, if the GPU lacks the instructions for one of the problem's types.
+void require_types(const Problem& problem, const Device& device);
 
 // The larger of the problem's arithmetic time and its memory time.
 double roofline_us(const Problem& problem, const Device& device);

@@ -8,8 +8,9 @@
 namespace convtune {
 
 const std::vector<const Family*>& all_families() {
-  static const std::vector<const Family*> families = {&mma_family(),  &wgmma_family(),     &halo_family(),
-                                                      &stem_family(), &depthwise_family(), &grouped_family()};
+  static const std::vector<const Family*> families = {
+      &mma_family(),     &wgmma_family(),           &halo_family(), &stem_family(), &depthwise_family(),
+      &grouped_family(), &depthwise_wgrad_family(), &gemv_family()};
   return families;
 }
 

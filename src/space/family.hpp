@@ -3,7 +3,6 @@
 #include <string_view>
 #include <vector>
 
-#include "problem/problem.hpp"
 #include "space/config.hpp"
 #include "space/device.hpp"
 #include "space/kernel.hpp"
@@ -22,11 +21,11 @@ struct Assessment {
   bool takes_only_pointers = true;  // no tensor map and no workspace
 };
 
-// The kernel that computes the product. With `partial_sums` above one it writes that many f32 copies of the output to
-// the start of the workspace, and lowering adds them up.
+// The kernel that computes the product. With `shares` above one it writes that many copies of the output, as unfinished
+// sums, to its argument "partial_sums". Lowering supplies that pointer, and adds the copies up.
 struct Core {
   Kernel kernel;
-  i64 partial_sums = 1;
+  i64 shares = 1;
 };
 
 // A kind of kernel. Its parameters are listed in configs/spaces/NAME.json.
@@ -36,12 +35,12 @@ class Family {
 
   virtual std::string_view name() const = 0;
   virtual bool runs_on(const Device& device) const = 0;
-  virtual Reason misfit(const Problem& problem) const = 0;
+  virtual Reason misfit(const Product& product) const = 0;
   // Rules out one value of one parameter whatever the others are, which keeps the listing quick.
-  virtual Reason pointless(const Problem& problem, const Device& device, const Config::Entry& setting) const = 0;
-  virtual Assessment assess(const Problem& problem, const Device& device, const Config& config) const = 0;
+  virtual Reason pointless(const Product& product, const Device& device, const Config::Entry& setting) const = 0;
+  virtual Assessment assess(const Product& product, const Device& device, const Config& config) const = 0;
   // Only for a configuration that `assess` does not refuse.
-  virtual Core build(const Problem& problem, const Device& device, const Config& config) const = 0;
+  virtual Core build(const Product& product, const Device& device, const Config& config) const = 0;
 };
 
 const std::vector<const Family*>& all_families();
@@ -53,6 +52,8 @@ const Family& halo_family();
 const Family& stem_family();
 const Family& depthwise_family();
 const Family& grouped_family();
+const Family& depthwise_wgrad_family();
+const Family& gemv_family();
 
 // Reasons that are given in several places.
 inline constexpr Reason kOutOfRange = "a parameter is out of range";
@@ -67,6 +68,9 @@ inline constexpr Reason kTooManyThreads = "needs more than 1024 threads";
 inline constexpr Reason kSplitTooFine = "splits the reduction into more parts than it has steps";
 inline constexpr Reason kFiltersTooLarge = "the filters do not fit in registers";
 inline constexpr Reason kRasterTooWide = "the raster panel is as wide as the grid";
+inline constexpr Reason kCannotSplit = "cannot split the reduction of a strided transposed convolution, or into NCHW";
+inline constexpr Reason kTooManyPhases = "the strides of a transposed convolution multiply to more than 65535";
 inline constexpr i64 kMostBlocks = 0x7FFFFFFF;
+inline constexpr i64 kMostPhases = 0xFFFF;
 
 }  // namespace convtune

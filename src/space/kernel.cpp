@@ -1,23 +1,106 @@
 #include "space/kernel.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
-#include <numeric>
+#include <array>
+#include <limits>
+
+#include "problem/names.hpp"
+#include "space/cost.hpp"
 
 namespace convtune {
 namespace {
 
-bool needs_wide_index(const Problem& problem) {
+// As templates/common/names.cuh spells them.
+constexpr std::array<std::string_view, 9> kActivations = {"none", "relu",      "relu6",     "leaky_relu", "silu",
+                                                          "gelu", "gelu_tanh", "hardswish", "sigmoid"};
+
+bool needs_wide_index(const Product& product) {
   // Tiles reach past the edges before their accesses are masked.
   constexpr double kOverhang = 1024;
-  const auto extent = [](const Axis& axis) { return static_cast<double>(axis.size + axis.pad_begin + axis.pad_end); };
-  const double input_row = extent(problem.width()) * static_cast<double>(problem.channels);
-  const double input = (static_cast<double>(problem.batch) * extent(problem.height()) + kOverhang) * input_row;
-  const double output = (static_cast<double>(problem.pixels()) + kOverhang) * static_cast<double>(problem.filters);
-  const double weights = (static_cast<double>(problem.filters) + kOverhang) * static_cast<double>(problem.depth());
-  return std::max({input, output, weights}) >= 0x1p31;
+  const auto extent = [](const Sweep& axis) {
+    return real(std::max(axis.size, axis.extent(axis.positions())) + std::max<i64>(0, axis.lead()));
+  };
+  const Tensor& windowed = product.windowed();
+  const double cell = real(windowed.bytes()) / real(windowed.element_bytes * windowed.rows * windowed.cells);
+  const double rows = real(windowed.rows) * extent(product.frames()) * extent(product.height());
+  const double overhanging_rows = product.height().outputs > 1 ? kOverhang : 0;
+  double most = ((rows + overhanging_rows) * extent(product.width()) + kOverhang) * cell;
+  for (const Tensor* tensor : {&product.input, &product.weights, &product.output}) {
+    const bool tiled_by_rows = tensor->order.front() == Dim::group;
+    const i64 pitch = std::max(
+        {tiled_by_rows ? tensor->stride(Dim::row) : 0, tensor->stride(Dim::cell), tensor->stride(Dim::channel)});
+    most = std::max(most, real(tensor->bytes() / tensor->element_bytes) + kOverhang * real(pitch));
+  }
+  return most >= 0x1p31;
+}
+
+Constant bits_type(std::string_view name, DataType type) {
+  const i64 bytes = size_of(type);
+  return {name, "using", bytes == 1 ? "unsigned char" : bytes == 2 ? "unsigned short" : "unsigned int"};
+}
+
+Constant format_constant(std::string_view name, DataType type) {
+  return {name, "Format", fmt::format("Format::{}", to_string(type))};
+}
+
+void add_types(Kernel& kernel, const Product& product) {
+  kernel.add_constants({{"Index", "using", needs_wide_index(product) ? "long long" : "int"},
+                        bits_type("Element", product.dtype),
+                        bits_type("Out", product.out_dtype),
+                        bits_type("Bias", product.epilogue.scale ? DataType::f32 : product.out_dtype),
+                        {"Sum", "using", product.dtype == DataType::s8 ? "int" : "float"},
+                        format_constant("format", product.dtype),
+                        format_constant("out_format", product.out_dtype)});
+}
+
+void add_sweep(Kernel& kernel, const Sweep& sweep, std::string_view size, char axis, std::string_view side) {
+  kernel.add_constants({{size, sweep.size},
+                        {fmt::format("out_{}", size), sweep.outputs},
+                        {fmt::format("filter_{}", size), sweep.filter},
+                        {fmt::format("stride_{}", axis), sweep.stride},
+                        {fmt::format("dilation_{}", axis), sweep.dilation},
+                        {fmt::format("pad_{}", side), sweep.pad},
+                        {fmt::format("lead_{}", side), sweep.lead()}});
+}
+
+void add_layout(Kernel& kernel, std::string_view name, const Tensor& tensor) {
+  kernel.add_constants({{fmt::format("{}_group_stride", name), tensor.stride(Dim::group)},
+                        {fmt::format("{}_row_stride", name), tensor.stride(Dim::row)},
+                        {fmt::format("{}_cells", name), tensor.cells},
+                        {fmt::format("{}_cell_stride", name), tensor.stride(Dim::cell)},
+                        {fmt::format("{}_channel_stride", name), tensor.stride(Dim::channel)}});
+}
+
+void add_epilogue(Kernel& kernel, const Product& product) {
+  const Epilogue& epilogue = product.epilogue;
+  const std::string_view activation = kActivations.at(static_cast<std::size_t>(epilogue.activation));
+  kernel.add_constants({{"alpha", epilogue.alpha},
+                        {"has_scale", epilogue.scale},
+                        {"has_bias", epilogue.bias},
+                        {"terms", product.terms()},
+                        {"has_residual", epilogue.residual},
+                        {"beta", epilogue.beta},
+                        {"activation", "Activation", fmt::format("Activation::{}", activation)},
+                        {"slope", epilogue.slope}});
 }
 
 }  // namespace
+
+Constant::Constant(std::string_view field, i64 number)
+    : name(field),
+      type(number > std::numeric_limits<int>::max() ? "long long" : "int"),
+      spelling(std::to_string(number)),
+      value(number) {}
+
+Constant::Constant(std::string_view field, bool flag)
+    : name(field), type("bool"), spelling(flag ? "true" : "false"), value(flag ? 1 : 0) {}
+
+Constant::Constant(std::string_view field, float number) : Constant(field, "float", fmt::format("{:#}f", number)) {}
+
+Constant::Constant(std::string_view field, std::string_view cpp_type, std::string cpp_value)
+    : name(field), type(cpp_type), spelling(std::move(cpp_value)) {}
 
 void Kernel::add_argument(std::string name, std::string type, decltype(Argument::value) value) {
   launch.arguments.push_back({std::move(name), std::move(value)});
@@ -25,52 +108,64 @@ void Kernel::add_argument(std::string name, std::string type, decltype(Argument:
 }
 
 void Kernel::add_constants(const std::vector<Constant>& more) {
-  constants.insert(constants.end(), more.begin(), more.end());
+  for (const Constant& constant : more) {
+    std::erase_if(constants, [&](const Constant& earlier) { return earlier.name == constant.name; });
+    constants.push_back(constant);
+  }
 }
 
-Kernel kernel_for(const Problem& problem) {
-  const Axis& y = problem.height();
-  const Axis& x = problem.width();
+Kernel kernel_for(const Product& product) {
   Kernel kernel;
-  kernel.wide_index = needs_wide_index(problem);
-  kernel.constants = {
-      {"batch", problem.batch},
-      {"height", y.size},
-      {"width", x.size},
-      {"channels", problem.channels},
-      {"filters", problem.filters},
-      {"groups", problem.groups},
-      {"out_height", y.output()},
-      {"out_width", x.output()},
-      {"filter_height", y.filter},
-      {"filter_width", x.filter},
-      {"stride_y", y.stride},
-      {"stride_x", x.stride},
-      {"dilation_y", y.dilation},
-      {"dilation_x", x.dilation},
-      {"pad_top", y.pad_begin},
-      {"pad_left", x.pad_begin},
-      {"padded", is_padded(problem)},
-      {"has_bias", problem.epilogue.bias},
-      {"relu", problem.epilogue.activation == Activation::relu},
-      {"store_vector", vector_width(problem.group_filters())},
-  };
+  add_types(kernel, product);
+  kernel.add_constants({{"wgrad", product.wgrad},
+                        {"transposed", product.is_transposed()},
+                        {"groups", product.groups()},
+                        {"stacked", product.is_stacked()},
+                        {"pixels", product.pixels()},
+                        {"group_filters", product.group_filters()},
+                        {"taps", product.taps()},
+                        {"group_channels", product.group_channels()},
+                        {"outputs", product.output.elements()},
+                        {"batch", product.windowed().rows},
+                        {"channels", product.channels()}});
+  add_sweep(kernel, product.frames(), "frames", 'z', "front");
+  add_sweep(kernel, product.height(), "height", 'y', "top");
+  add_sweep(kernel, product.width(), "width", 'x', "left");
+  kernel.add_constants(
+      {{"volume", product.is_volume()}, {"padded", product.is_padded()}, {"pointwise", product.is_pointwise()}});
+  add_layout(kernel, "input", product.input);
+  add_layout(kernel, "weight", product.weights);
+  add_layout(kernel, "output", product.output);
+  kernel.add_constants({{"input_transposed", product.input_transposed()},
+                        {"weights_transposed", product.weights_transposed()},
+                        {"input_vector", product.input_vector()},
+                        {"weight_vector", product.weight_vector()},
+                        {"store_vector", product.store_vector()}});
+  add_epilogue(kernel, product);
   return kernel;
 }
 
-void add_operands(Kernel& kernel, const Problem& problem) {
-  if (problem.epilogue.bias) kernel.add_argument("bias", "const Half", Pointer{Buffer::bias});
-  kernel.add_argument("input", "const Half", Pointer{Buffer::a});
-  kernel.add_argument("weights", "const Half", Pointer{Buffer::b});
+void add_terms(Kernel& kernel, const Product& product) {
+  if (product.epilogue.bias || product.epilogue.scale) kernel.add_argument("bias", "const Bias", product.bias);
 }
 
-void add_output(Kernel& kernel) { kernel.add_argument("output", "Half", Pointer{Buffer::out}); }
+void add_operands(Kernel& kernel, const Product& product) {
+  if (product.wgrad) kernel.add_argument("weights", "const Element", product.weights.at);
+  kernel.add_argument("input", "const Element", product.input.at);
+  if (!product.wgrad) kernel.add_argument("weights", "const Element", product.weights.at);
+}
 
-i64 vector_width(i64 row_elements) { return std::gcd(row_elements, i64{8}); }
+void add_output(Kernel& kernel, const Product& product) {
+  if (product.epilogue.residual) kernel.add_argument("residual", "const Out", product.residual);
+  kernel.add_argument("output", "Out", product.output.at);
+}
 
-bool is_padded(const Problem& problem) {
-  return std::any_of(problem.axes.begin(), problem.axes.end(),
-                     [](const Axis& axis) { return axis.pad_begin > 0 || axis.pad_end > 0; });
+std::string pixel_loader(const Product& product) {
+  return product.input_transposed() ? "loaders/transposed_pixels.cuh" : "loaders/window_pixels.cuh";
+}
+
+std::string weight_loader(const Product& product) {
+  return product.wgrad ? "loaders/window_weights.cuh" : "loaders/weights.cuh";
 }
 
 }  // namespace convtune

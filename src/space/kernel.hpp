@@ -1,23 +1,34 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "problem/problem.hpp"
 #include "space/launch_plan.hpp"
+#include "space/product.hpp"
 
 namespace convtune {
 
 // A field of the struct `P` that parameterises the templates.
 struct Constant {
-  Constant(std::string_view field, i64 number) : name(field), value(number) {}
-  Constant(std::string_view field, bool flag) : name(field), value(flag ? 1 : 0), is_flag(true) {}
+  Constant(std::string_view field, i64 number);
+  Constant(std::string_view field, bool flag);
+  Constant(std::string_view field, float number);
+  // Any other kind, in C++. With the type "using", the field names a type.
+  Constant(std::string_view field, std::string_view cpp_type, std::string cpp_value);
 
   std::string name;
-  i64 value;
-  bool is_flag = false;
+  std::string type;
+  std::string spelling;
+  i64 value = 0;  // of a whole number or a flag
+};
+
+// The one form of wgmma that a kernel uses.
+struct WgmmaShape {
+  i64 n = 0;
+  bool a_transposed = false, b_transposed = false;
 };
 
 // One kernel as codegen needs it: headers under templates/, the last of which defines `run`, and their constants.
@@ -27,26 +38,23 @@ struct Kernel {
   std::vector<std::string> headers;
   std::vector<Constant> constants;
   i64 resident_blocks = 1;  // on one multiprocessor; caps the registers
-  i64 wgmma_n = 0;          // the width of its wgmma instruction, if it has one
-  bool wide_index = false;  // offsets may pass 2^31
+  std::optional<WgmmaShape> wgmma;
 
   void add_argument(std::string name, std::string type, decltype(Argument::value) value);
+  // A constant replaces an earlier one of its name.
   void add_constants(const std::vector<Constant>& more);
 };
 
-// A kernel that knows the problem's sizes and epilogue, and has no arguments yet.
-Kernel kernel_for(const Problem& problem);
+// A kernel that knows the product's types, sizes, layouts and epilogue, and has no arguments yet.
+Kernel kernel_for(const Product& product);
 
-// Adds the bias, if there is one, the input and the weights: a plain kernel's arguments before its output.
-void add_operands(Kernel& kernel, const Problem& problem);
-void add_output(Kernel& kernel);
+// A plain kernel's arguments are these three, in this order.
+void add_terms(Kernel& kernel, const Product& product);     // the bias buffer, if the epilogue needs it
+void add_operands(Kernel& kernel, const Product& product);  // input and weights, in the order of the call
+void add_output(Kernel& kernel, const Product& product);    // the residual, if there is one, and the output
 
-// The widest access, in elements and at most 16 bytes, that stays aligned in rows of this length.
-i64 vector_width(i64 row_elements);
-
-bool is_padded(const Problem& problem);
-
-// The input cells that `outputs` neighbouring outputs read along an axis.
-inline i64 patch_extent(const Axis& axis, i64 outputs) { return (outputs - 1) * axis.stride + axis.reach(); }
+// The headers that define PixelLoader and WeightLoader for the product.
+std::string pixel_loader(const Product& product);
+std::string weight_loader(const Product& product);
 
 }  // namespace convtune

@@ -1,19 +1,14 @@
 #include "space/lowering.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
-#include "space/cost.hpp"
-#include "support/error.hpp"
+#include "space/family.hpp"
+#include "space/merged_phases.hpp"
 
 namespace convtune {
 namespace {
 
-constexpr i64 kHelperThreads = 256;
 constexpr i64 kWorkspaceAlignment = 256;
-constexpr i64 kPrefetchPerBlock = 32768;
-constexpr double kShortKernelUs = 8;
 
 bool is_cut_into_patches(const Axis& axis) {
   return axis.filter > 1 && axis.stride == axis.filter && axis.dilation == 1 && axis.pad_begin + axis.pad_end == 0 &&
@@ -21,7 +16,11 @@ bool is_cut_into_patches(const Axis& axis) {
 }
 
 bool can_fold(const Problem& problem) {
-  return problem.groups == 1 && problem.channels < 64 && is_cut_into_patches(problem.width());
+  // In dgrad the folded channels are the output's, whose terms would have to repeat.
+  const bool keeps_terms = problem.operation != Operation::dgrad || problem.bias_elements() == 0;
+  return !problem.is_gemm() && problem.operation != Operation::transposed && keeps_terms &&
+         problem.layout == Layout::nhwc && problem.groups == 1 && problem.channels < 64 &&
+         is_cut_into_patches(problem.axes.back()) && problem.channels * problem.axes.back().filter <= kMostBlocks;
 }
 
 // The same memory, seen with a patch's row as one pixel and, if it can be, each row of patches as an image.
@@ -30,189 +29,158 @@ Problem folded(Problem problem) {
   Axis& x = problem.axes.back();
   problem.channels *= x.filter;
   x = Axis{.size = x.output()};
-  if (is_cut_into_patches(y) && problem.batch * y.output() <= kMostBlocks) {
+  if (problem.operation != Operation::dgrad && is_cut_into_patches(y) && problem.batch * y.output() <= kMostBlocks) {
     problem.batch *= y.output();
     y = Axis{.size = y.filter, .filter = y.filter};
   }
   return problem;
 }
 
-template <class Visit>
-void for_each_pointer(Kernel& kernel, Visit visit) {
-  for (Argument& argument : kernel.launch.arguments) {
-    if (auto* pointer = std::get_if<Pointer>(&argument.value)) visit(*pointer);
-    if (auto* map = std::get_if<TensorMap>(&argument.value)) visit(map->base);
-  }
+i64 widest_vector(const Tensor& tensor) { return 16 / tensor.element_bytes; }
+
+void align_runs(Tensor& tensor) {
+  const i64 run = tensor.size(tensor.inner());
+  tensor.slack = round_up(run, widest_vector(tensor)) - run;
 }
 
-// Restates sizes in terms of the user's batch, of which each image became `images` images.
-void rescale_batch(Recipe& recipe, i64 images) {
-  recipe.workspace_bytes.per_batch *= images;
-  for (Kernel& kernel : recipe.kernels) {
-    for (Size& size : kernel.launch.grid) size.per_batch *= images;
-    for_each_pointer(kernel, [&](Pointer& pointer) { pointer.offset.per_batch *= images; });
-    for (Argument& argument : kernel.launch.arguments) {
-      if (auto* map = std::get_if<TensorMap>(&argument.value)) {
-        for (Size& size : map->dims) size.per_batch *= images;
-      }
+// The layouts that every family can address. wgmma transposes only 16-bit operands.
+Product with_fast_layouts(Product product) {
+  for (Tensor* tensor : {&product.input, &product.weights, &product.output}) {
+    if (tensor->order == kChannelsFirst) {
+      tensor->order = kChannelsLast;
+    } else if (tensor->inner() == Dim::cell || (tensor->inner() == Dim::row && tensor->element_bytes != 2)) {
+      tensor->order = kByRows;
+    } else if (tensor->inner() == Dim::row && tensor->rows > 1) {
+      align_runs(*tensor);
     }
   }
+  if (product.wgrad && product.input.channels > 1) align_runs(product.input);
+  return product;
 }
 
-// Hands out aligned pieces of the workspace.
-class Workspace {
- public:
-  Pointer take(i64 fixed_bytes, i64 bytes_per_image) {
-    const Pointer start{Buffer::workspace, size_};
-    size_.constant += round_up(fixed_bytes, kWorkspaceAlignment);
-    size_.per_batch += round_up(bytes_per_image, kWorkspaceAlignment);
-    return start;
+Repack copy_between(const Tensor& from, const Tensor& to) {
+  Repack copy{.from = from.at, .to = to.at, .element_bytes = from.element_bytes};
+  for (const Dim dim : to.order) {
+    if (from.size(dim) < to.stored_size(dim)) {
+      copy.reads.push_back({std::vector<i64>(to.order.size()), 0, from.size(dim)});
+      copy.reads.back().steps[copy.axes.size()] = 1;
+    }
+    copy.axes.push_back({to.stored_size(dim), from.stride(dim), to.stride(dim)});
   }
-  Size size() const { return size_; }
-
- private:
-  Size size_{};
-};
-
-Kernel adding_kernel(const Problem& problem, i64 partial_sums) {
-  const i64 vector = std::min<i64>(4, vector_width(problem.filters));
-  Kernel kernel = kernel_for(problem);
-  kernel.headers = {"lowering/add_partial_sums.cuh"};
-  kernel.add_constants({{"split_k", partial_sums}, {"vector", vector}});
-  if (problem.epilogue.bias) kernel.add_argument("bias", "const Half", Pointer{Buffer::bias});
-  kernel.add_argument("partial_sums", "const float", Pointer{Buffer::workspace});
-  add_output(kernel);
-  kernel.launch.suffix = "_add_partial_sums";
-  kernel.launch.block[0] = kHelperThreads;
-  kernel.launch.grid[0] = {.per_batch = problem.image_pixels() * problem.filters, .divisor = vector * kHelperThreads};
-  return kernel;
+  return copy;
 }
 
-// Makes the launch that pads channels, and points the core at its results.
-Kernel padding_kernel(const Problem& problem, const Problem& padded, Workspace& workspace, Kernel& core) {
-  constexpr i64 kVectorsPerThread = 2;
-  const i64 vector = vector_width(padded.group_channels());
-  const i64 per_block = kHelperThreads * kVectorsPerThread * vector;
-  const i64 weight_blocks = ceil_div(padded.weight_elements(), per_block);
-  const i64 image = padded.input_elements() / padded.batch;
-  const Pointer weights = workspace.take(2 * padded.weight_elements(), 0);
-  const Pointer input = workspace.take(0, 2 * image);
-  for_each_pointer(core, [&](Pointer& pointer) {
-    if (pointer.buffer == Buffer::a) pointer = input;
-    if (pointer.buffer == Buffer::b) pointer = weights;
-  });
-
-  Kernel kernel = kernel_for(problem);
-  kernel.headers = {"lowering/pad_channels.cuh"};
-  kernel.add_constants({{"padded_channels", padded.group_channels()},
-                        {"vector", vector},
-                        {"vectors_per_thread", kVectorsPerThread},
-                        {"weight_blocks", weight_blocks}});
-  add_operands(kernel, problem);
-  kernel.add_argument("padded_input", "Half", input);
-  kernel.add_argument("padded_weights", "Half", weights);
-  kernel.launch.suffix = "_pad_channels";
-  kernel.launch.block[0] = kHelperThreads;
-  kernel.launch.grid[0] = {.constant = weight_blocks, .per_batch = image, .divisor = per_block};
-  return kernel;
+// Moves a tensor of the core to the workspace, unless it is the caller's in all but name.
+bool move_if_changed(Steps& steps, Tensor& tensor, const Tensor& given) {
+  Tensor reordered = given;
+  reordered.order = tensor.order;
+  if (tensor == reordered && given.is_also(tensor.order)) return false;
+  tensor.at = steps.take_workspace(tensor.bytes());
+  return true;
 }
 
-// While the kernel before it finishes, a kernel may ask L2 for the start of its tensors. That hides DRAM's latency and
-// fills a gap in its traffic, but only delays the first loads of a kernel that the tensor cores limit.
-void plan_prefetch(Kernel& kernel, const Problem& problem, const Device& device, bool overlaps_previous_call) {
-  const double tensor_us = problem.flops() / device.tensor_tflops / 1e6;
-  const bool limited_by_arithmetic =
-      tensor_us > kShortKernelUs && tensor_us > 1.25 * problem.least_traffic_bytes() / device.dram_gbps / 1e3;
-  const i64 blocks = std::min<i64>(kernel.launch.grid[0].at(problem.batch) * kernel.launch.grid[1].at(problem.batch),
-                                   device.multiprocessors);
-  const i64 most = overlaps_previous_call && !limited_by_arithmetic ? blocks * kPrefetchPerBlock : 0;
-  const auto start_of = [](i64 elements, i64 limit) { return std::min(limit, 2 * elements / 16 * 16); };
-  const auto skips_input = [](const Axis& axis) { return axis.stride > axis.reach(); };
-  const bool mostly_unread =
-      std::any_of(problem.axes.begin(), problem.axes.end(), skips_input) && 2 * problem.input_elements() > most;
-  kernel.add_constants({{"prefetching_blocks", blocks},
-                        {"prefetch_input_bytes", mostly_unread ? 0 : start_of(problem.input_elements(), most)},
-                        {"prefetch_weight_bytes", start_of(problem.weight_elements(), 2 * most)},
-                        {"prefetch_bias_bytes", problem.epilogue.bias ? start_of(problem.filters, most) : 0}});
+// The residual is copied to where the core will write its output over it.
+void plan_output_copies(Steps& steps, const Product& given) {
+  Product& core = steps.core;
+  if (!move_if_changed(steps, core.output, given.output)) return;
+  steps.after.push_back(copy_between(core.output, given.output));
+  if (!core.epilogue.residual) return;
+  steps.before.push_back(copy_between(given.output, core.output));
+  steps.before.back().from = given.residual;
+  core.residual = core.output.at;
+}
+
+// Phases are worth merging where each has too few filters for a tile, or where no zero need be added.
+bool can_merge(const Product& product) {
+  const auto mergeable = [](const Sweep& axis) { return axis.stride == 1 || axis.dilation == 1; };
+  const auto adds_no_zeros = [](const Sweep& axis) {
+    return axis.stride == 1 || axis.reach() * axis.stride == axis.filter;
+  };
+  const bool few = std::min(product.group_filters(), product.group_channels()) < 32;
+  const bool depthwise = product.groups() > 1 && product.group_channels() * product.group_filters() == 1;
+  return product.is_transposed() && !product.is_pointwise() && !depthwise && product.phases() <= 4096 &&
+         product.phases() * product.terms() <= kMostBlocks &&
+         std::all_of(product.axes.begin(), product.axes.end(), mergeable) &&
+         (few || (product.phases() > 1 && std::all_of(product.axes.begin(), product.axes.end(), adds_no_zeros)));
+}
+
+// The channel counts that make the core's loads wider.
+std::vector<i64> paddings_for(const Product& core) {
+  const i64 channels = core.windowed().channels;
+  const bool in_runs = core.wgrad || !core.input_transposed() || !core.weights_transposed();
+  const i64 aligned = round_up(channels, widest_vector(core.input));
+  if (!in_runs || aligned == channels || (channels == 1 && core.groups() > 1) ||
+      aligned * core.groups() > kMostBlocks) {
+    return {};
+  }
+  return channels == 3 && aligned > 4 ? std::vector<i64>{4, aligned} : std::vector{aligned};
 }
 
 }  // namespace
 
+Pointer Steps::take_workspace(i64 bytes) {
+  const Pointer start{Buffer::workspace, {workspace_bytes}};
+  workspace_bytes += round_up(bytes, kWorkspaceAlignment);
+  return start;
+}
+
+double Steps::copying_us(const Device& device) const {
+  return (before.empty() ? 0 : repack_us(before, device)) + (after.empty() ? 0 : repack_us(after, device));
+}
+
 Lowering Lowering::of(const Config& config) {
-  return {config.number_or("fold_patches", 0) != 0, config.number_or("pad_channels", 0)};
+  return {config.number_or("fold_patches", 0) != 0, config.number_or("repack", 0) != 0,
+          config.number_or("pad_channels", 0), config.number_or("merge_phases", 0) != 0};
 }
 
 void Lowering::record_in(Config& config) const {
   if (fold_patches) config.set("fold_patches", 1);
+  if (repack) config.set("repack", 1);
   if (pad_channels != 0) config.set("pad_channels", pad_channels);
+  if (merge_phases) config.set("merge_phases", 1);
 }
 
-Problem Lowering::core_problem(const Problem& problem) const {
-  Problem core = fold_patches ? folded(problem) : problem;
-  if (pad_channels != 0) core.channels = pad_channels * core.groups;
-  return core;
+bool Lowering::agrees_with(const Config& pinned) const {
+  Config both;
+  record_in(both);
+  for (const Config::Entry& entry : pinned.entries()) both.set(entry.first, entry.second);
+  return of(both) == *this;
 }
 
-double Lowering::added_us(const Problem& problem, const Device& device) const {
-  if (pad_channels == 0) return 0;
-  const Problem core = core_problem(problem);
-  return streaming_us(device, 2 * real(problem.input_elements() + problem.weight_elements() + core.input_elements() +
-                                       core.weight_elements()));
+Steps Lowering::steps(const Problem& problem) const {
+  const Product given = product_of(fold_patches ? folded(problem) : problem);
+  Steps steps{.before = {}, .core = given, .after = {}};
+  if (!repack && pad_channels == 0 && !merge_phases) return steps;
+  Product& core = steps.core = with_fast_layouts(given);
+  if (pad_channels != 0) core.weights.channels = (core.wgrad ? core.output : core.input).channels = pad_channels;
+
+  if (move_if_changed(steps, core.input, given.input)) steps.before.push_back(copy_between(given.input, core.input));
+  if (merge_phases) {
+    merge_phases_of(steps, given);
+  } else if (move_if_changed(steps, core.weights, given.weights)) {
+    steps.before.push_back(copy_between(given.weights, core.weights));
+  }
+  if (core.phases() == given.phases()) plan_output_copies(steps, given);
+  return steps;
 }
 
 std::vector<Lowering> lowerings_of(const Problem& problem) {
   std::vector<Lowering> lowerings;
   for (const bool fold : {false, true}) {
     if (fold && !can_fold(problem)) continue;
-    lowerings.push_back({fold, 0});
-    const i64 channels = lowerings.back().core_problem(problem).group_channels();
-    if (channels == 1 && problem.groups > 1) continue;
-    if (channels == 3) lowerings.push_back({fold, 4});
-    if (channels % 8 != 0 && round_up(channels, 8) * problem.groups <= kMostBlocks)
-      lowerings.push_back({fold, round_up(channels, 8)});
+    lowerings.push_back({.fold_patches = fold});
+    const Lowering repacking{.fold_patches = fold, .repack = true};
+    const Steps repacked = repacking.steps(problem);
+    if (repacked.has_copies()) lowerings.push_back(repacking);
+    for (const bool merge : {false, true}) {
+      if (merge && (fold || !can_merge(repacked.core))) continue;
+      if (merge) lowerings.push_back({.merge_phases = true});
+      for (const i64 channels : paddings_for(repacked.core)) {
+        lowerings.push_back({.fold_patches = fold, .pad_channels = channels, .merge_phases = merge});
+      }
+    }
   }
   return lowerings;
-}
-
-Recipe lower(const Problem& problem, const Device& device, const Candidate& candidate) {
-  const Family& family = family_named(candidate.family);
-  const Lowering lowering = Lowering::of(candidate.config);
-  const bool dependent = candidate.config.number_or("dependent_launch", 0) != 0;
-  const auto refuse_if = [&](Reason reason) {
-    if (!reason.empty())
-      throw BadInput(fmt::format("{} cannot take {}: {}", family.name(), to_string(candidate.config), reason));
-  };
-  const std::vector<Lowering> possible = lowerings_of(problem);
-  refuse_if(std::find(possible.begin(), possible.end(), lowering) == possible.end() ? kOutOfRange : "");
-  refuse_if(!family.runs_on(device) || (dependent && !device.has_dependent_launch()) ? kWrongArchitecture : "");
-  const Problem core_problem = lowering.core_problem(problem);
-  refuse_if(family.misfit(core_problem));
-  refuse_if(family.assess(core_problem, device, candidate.config).refusal);
-
-  Core core = family.build(core_problem, device, candidate.config);
-  const Problem unpadded = Lowering{lowering.fold_patches, 0}.core_problem(problem);
-  Recipe recipe;
-  Workspace workspace;
-  if (core.partial_sums > 1) workspace.take(0, 4 * core.partial_sums * core_problem.image_pixels() * problem.filters);
-  if (lowering.pad_channels != 0)
-    recipe.kernels.push_back(padding_kernel(unpadded, core_problem, workspace, core.kernel));
-  recipe.kernels.push_back(std::move(core.kernel));
-  if (core.partial_sums > 1) recipe.kernels.push_back(adding_kernel(core_problem, core.partial_sums));
-  recipe.workspace_bytes = workspace.size();
-
-  for (Kernel& kernel : recipe.kernels) {
-    kernel.launch.dependent = dependent;
-    // An output larger than L2 cannot stay there for its reader, so it should not push the operands out either.
-    const bool stream_output = &kernel == &recipe.kernels.back() && 2 * problem.output_elements() > device.l2_bytes;
-    kernel.launch.dynamic_shared = kernel.launch.shared_bytes > device.static_shared_limit();
-    kernel.add_constants({{"arch", i64{device.arch}},
-                          {"dependent_launch", dependent},
-                          {"stream_output", stream_output},
-                          {"shared_bytes", kernel.launch.shared_bytes}});
-    plan_prefetch(kernel, unpadded, device, dependent && &kernel == &recipe.kernels.front());
-  }
-  rescale_batch(recipe, core_problem.batch / problem.batch);
-  return recipe;
 }
 
 }  // namespace convtune

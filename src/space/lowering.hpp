@@ -2,39 +2,46 @@
 
 #include <vector>
 
-#include "space/family.hpp"
-#include "space/space.hpp"
+#include "space/config.hpp"
+#include "space/repack.hpp"
 
 namespace convtune {
+
+// A problem as steps: copies into the workspace, the product that a family computes, and copies out.
+struct Steps {
+  std::vector<Repack> before;
+  Product core;
+  std::vector<Repack> after;
+  i64 workspace_bytes = 0;
+
+  // Hands out an aligned piece of the workspace.
+  Pointer take_workspace(i64 bytes);
+  bool has_copies() const { return !before.empty() || !after.empty(); }
+  double copying_us(const Device& device) const;
+};
 
 // A way to restate a problem so that more families fit it, or fit it better.
 struct Lowering {
   // Where the stride equals the filter, a row of a patch is contiguous and can be seen as one pixel's channels.
   bool fold_patches = false;
-  // If not 0, a first launch copies input and weights to the workspace, padded to this many channels in each group.
+  // Copies each tensor that the fast families cannot address to a layout that they can. The next two imply it.
+  bool repack = false;
+  // If not 0, pads each group's channels to this many.
   i64 pad_channels = 0;
+  // Makes a transposed convolution a forward one, with a set of filters for each phase of the output.
+  bool merge_phases = false;
 
   static Lowering of(const Config& config);
   void record_in(Config& config) const;
+  // Whether it has each of its parameters that `pinned` names at that value.
+  bool agrees_with(const Config& pinned) const;
 
-  // The problem that the family sees.
-  Problem core_problem(const Problem& problem) const;
-  // The predicted time of the launches that it adds.
-  double added_us(const Problem& problem, const Device& device) const;
+  Steps steps(const Problem& problem) const;
 
   bool operator==(const Lowering&) const = default;
 };
 
 // Those that apply to the problem, starting with the one that changes nothing.
 std::vector<Lowering> lowerings_of(const Problem& problem);
-
-// The kernels of a candidate, in the order in which they run.
-struct Recipe {
-  std::vector<Kernel> kernels;
-  Size workspace_bytes{};
-};
-
-// Throws BadInput if the problem or the device cannot take the candidate.
-Recipe lower(const Problem& problem, const Device& device, const Candidate& candidate);
 
 }  // namespace convtune

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "space/cost.hpp"
+#include "space/family.hpp"
 #include "space/lowering.hpp"
 #include "space/parameters.hpp"
 #include "support/error.hpp"
@@ -16,7 +17,8 @@ namespace convtune {
 namespace {
 
 // Parameters that every family has, and that the generator sets.
-const std::vector<std::string> kCommonParameters = {"dependent_launch", "fold_patches", "pad_channels"};
+const std::vector<std::string> kCommonParameters = {"dependent_launch", "fold_patches", "repack", "pad_channels",
+                                                    "merge_phases"};
 
 constexpr Reason kNotPlain = "is not plain";
 constexpr Reason kPredictedSlow = "is predicted slower than enough others of its family";
@@ -100,20 +102,20 @@ class Listing {
 
   void list(const std::vector<Parameter>& parameters) {
     for (const Lowering& lowering : lowerings_of(problem_)) {
-      const Problem core = lowering.core_problem(problem_);
+      const Steps steps = lowering.steps(problem_);
+      const Product& core = steps.core;
       Reason misfit = family_.runs_on(device_) ? family_.misfit(core) : kWrongArchitecture;
-      if (!allowed("fold_patches", lowering.fold_patches ? 1 : 0) || !allowed("pad_channels", lowering.pad_channels)) {
-        misfit = "does not have the fold_patches or pad_channels that was asked for";
-      }
-      if (misfit.empty() && options_.plain_only && lowering.pad_channels != 0) misfit = kNotPlain;
+      if (!lowering.agrees_with(options_.pinned)) misfit = "does not have the lowering that was asked for";
+      if (misfit.empty() && options_.plain_only && steps.has_copies()) misfit = kNotPlain;
       if (!misfit.empty()) {
         rejected_[misfit] += combinations(parameters);
         continue;
       }
-      const double added_us = lowering.added_us(problem_, device_);
+      const double added_us = steps.copying_us(device_);
       for_each_config(narrowed(parameters, core), [&](const Config& config) {
         Assessment assessment = family_.assess(core, device_, config);
         assessment.predicted_us += added_us;
+        if (steps.has_copies()) assessment.takes_only_pointers = false;
         consider(config, lowering, assessment);
       });
     }
@@ -134,7 +136,7 @@ class Listing {
   bool allowed(std::string_view name, i64 value) const { return options_.pinned.number_or(name, value) == value; }
 
   // Without the values that the family rules out, though a parameter always keeps one.
-  std::vector<Parameter> narrowed(std::vector<Parameter> parameters, const Problem& core) {
+  std::vector<Parameter> narrowed(std::vector<Parameter> parameters, const Product& core) {
     if (admit_waste_) return parameters;
     for (Parameter& parameter : parameters) {
       for (std::size_t i = parameter.values.size(); i-- > 0 && parameter.values.size() > 1;) {
@@ -153,8 +155,8 @@ class Listing {
       ++rejected_[reason];
       return;
     }
-    const bool can_be_plain = assessment.takes_only_pointers && lowering.pad_channels == 0 &&
-                              assessment.shared_bytes <= device_.static_shared_limit();
+    const bool can_be_plain =
+        assessment.takes_only_pointers && assessment.shared_bytes <= device_.static_shared_limit();
     const bool can_be_dependent =
         device_.has_dependent_launch() && options_.dependent_launch && allowed("dependent_launch", 1);
     const auto offer = [&](Shortlist& shortlist, bool dependent) {
@@ -213,6 +215,7 @@ void list_family(const Family& family, const Problem& problem, const Device& dev
 }  // namespace
 
 Space list_space(const Problem& problem, const Device& device, const SpaceOptions& options) {
+  require_types(problem, device);
   check_pinned_names(options.pinned);
   for (const std::string& name : options.families) family_named(name);
   Space space;

@@ -37,7 +37,7 @@ struct Space {
   std::vector<Rejection> rejections;
 };
 
-// Throws BadInput for an unknown family or parameter.
+// Throws BadInput for an unknown family or parameter, and for a type that the device lacks.
 Space list_space(const Problem& problem, const Device& device, const SpaceOptions& options);
 
 std::vector<std::string> family_names();

@@ -4,12 +4,12 @@
 
 // The blocks that start first each ask L2 for an equal part of a tensor's first `kBytes`.
 template <int kBytes>
-__device__ __forceinline__ void prefetch_share(const Half* tensor) {
+__device__ __forceinline__ void prefetch_share(const void* tensor) {
   if constexpr (kBytes > 0) {
     constexpr int kShare = ceil_div(kBytes, P::prefetching_blocks * 512) * 512;
     const u32 block = blockIdx.x + blockIdx.y * gridDim.x;
     if (block < ceil_div(kBytes, kShare)) {
-      prefetch_to_l2(tensor + block * (kShare / 2), smaller(kShare, kBytes - block * kShare));
+      prefetch_to_l2(static_cast<const char*>(tensor) + block * kShare, smaller(kShare, kBytes - block * kShare));
     }
   }
 }

@@ -20,3 +20,20 @@ __device__ __forceinline__ TileIndex raster_order(u32 index) {
     return {panel % 2 == 0 ? row : kPixelTiles - 1 - row, panel * kPanel + column};
   }
 }
+
+struct GroupTile {
+  u32 group, pixel_tile, filter_tile;
+};
+
+// Groups that lie side by side in a pixel are walked like more filters; stacked ones one after the other.
+template <u32 kPixelTiles, u32 kFilterTiles, u32 kPanel>
+__device__ __forceinline__ GroupTile group_tile(u32 index) {
+  if constexpr (P::groups == 1 || P::stacked) {
+    constexpr u32 kTiles = kPixelTiles * kFilterTiles;
+    const TileIndex tile = raster_order<kPixelTiles, kFilterTiles, kPanel>(P::groups == 1 ? index : index % kTiles);
+    return {P::groups == 1 ? 0 : index / kTiles, tile.pixel_tile, tile.filter_tile};
+  } else {
+    const TileIndex tile = raster_order<kPixelTiles, kFilterTiles * P::groups, kPanel>(index);
+    return {tile.filter_tile / kFilterTiles, tile.pixel_tile, tile.filter_tile % kFilterTiles};
+  }
+}

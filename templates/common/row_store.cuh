@@ -1,43 +1,76 @@
 #pragma once
 
 #include "common/geometry.cuh"
-#include "ptx/memory.cuh"
+#include "ptx/async_copy.cuh"
 
 __host__ __device__ constexpr u32 power_of_two_from(u32 least) {
   return least <= 1 ? 1 : 2 * power_of_two_from((least + 1) / 2);
 }
 
-// Stores [kRows][kColumns] outputs from shared memory, as wide as alignment allows and with neighbouring threads side
-// by side. `address_of(row, column)` finds them; `pixel_of(row)` is a row's output pixel, or -1 to skip it.
-template <int kRows, int kColumns, int kThreads, class AddressOf, class PixelOf>
-__device__ __forceinline__ void store_rows(Half* output, int first_filter, int end_filter, u32 thread,
-                                           AddressOf address_of, PixelOf pixel_of) {
-  // With a power of two of threads for each row, a thread keeps its column, which spares narrow stores a division each.
-  constexpr u32 kWanted = kColumns / P::store_vector;
-  constexpr u32 kPerRow = P::store_vector < 8 && kWanted > 8 ? power_of_two_from(kWanted) : kWanted;
-  constexpr u32 kVectors = kRows * kPerRow;
-  constexpr bool kFixedColumn = kThreads % kPerRow == 0;
-  constexpr int kBatch = P::store_vector < 4 ? 8 : 4;  // loads in flight
-  __builtin_assume(thread < kThreads);
-#pragma unroll(P::store_vector == 8 ? 8 : 2)
-  for (u32 first = 0; first < kVectors; first += kBatch * kThreads) {
-    Halves<P::store_vector> values[kBatch];
-    u32 rows[kBatch], columns[kBatch];
+// Moves [kRows][kColumns] outputs between shared and global memory, as wide as alignment allows and with neighbouring
+// threads side by side. `address_of(row, column)` finds them in shared memory; `pixel_of(row)` is a row's output pixel,
+// or -1 to skip it.
+template <int kRows, int kColumns, int kThreads>
+struct RowTransfer {
+  int group, first_filter;
+  u32 thread;
+
+  template <class AddressOf, class PixelOf>
+  __device__ __forceinline__ void store(Out* output, AddressOf address_of, PixelOf pixel_of) const {
+    constexpr int kBatch = kBytes < 8 ? 8 : 4;  // loads in flight
+#pragma unroll(kBytes == 16 ? 8 : 2)
+    for (u32 first = 0; first < kVectors; first += kBatch * kThreads) {
+      Packed<kBytes> values[kBatch];
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const u32 base = first + i * kThreads;
-      rows[i] = kFixedColumn ? base / kPerRow + thread / kPerRow : (base + thread) / kPerRow;
-      columns[i] = (kFixedColumn ? thread : base + thread) % kPerRow * P::store_vector;
-      if (rows[i] < kRows && columns[i] < kColumns)
-        values[i] = load_shared<P::store_vector>(address_of(rows[i], columns[i]));
-    }
+      for (int i = 0; i < kBatch; ++i) {
+        const Slot slot = slot_at(first + i * kThreads);
+        if (slot.exists()) values[i] = load_shared<kBytes>(address_of(slot.row, slot.column));
+      }
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      const Index pixel = pixel_of(rows[i]);
-      const int filter = first_filter + columns[i];
-      if (rows[i] < kRows && columns[i] < kColumns && pixel >= 0 && filter < end_filter) {
-        store_global<P::store_vector>(output + (pixel * P::filters + filter), values[i]);
+      for (int i = 0; i < kBatch; ++i) {
+        visit_if_wanted(first + i * kThreads, pixel_of,
+                        [&](Slot, Index offset) { store_global(output + offset, values[i]); });
       }
     }
   }
-}
+
+  // Starts copying the residual to where the outputs will be.
+  template <class AddressOf, class PixelOf>
+  __device__ __forceinline__ void request(const Out* residual, AddressOf address_of, PixelOf pixel_of) const {
+#pragma unroll 4
+    for (u32 first = 0; first < kVectors; first += kThreads) {
+      visit_if_wanted(first, pixel_of, [&](Slot slot, Index offset) {
+        copy_or_zero<kBytes>(address_of(slot.row, slot.column), residual + offset, true);
+      });
+    }
+  }
+
+ private:
+  static constexpr int kBytes = P::store_vector * kOutBytes;
+  // With a power of two of threads for each row, a thread keeps its column, which spares narrow stores a division each.
+  static constexpr u32 kWanted = kColumns / P::store_vector;
+  static constexpr u32 kPerRow = kBytes < 16 && kWanted > 8 ? power_of_two_from(kWanted) : kWanted;
+  static constexpr u32 kVectors = kRows * kPerRow;
+
+  struct Slot {
+    u32 row, column;
+
+    __device__ __forceinline__ bool exists() const { return row < kRows && column < kColumns; }
+  };
+
+  // This thread's vector, when the first thread has the `first`.
+  __device__ __forceinline__ Slot slot_at(u32 first) const {
+    __builtin_assume(thread < kThreads);
+    if constexpr (kThreads % kPerRow == 0)
+      return {first / kPerRow + thread / kPerRow, thread % kPerRow * P::store_vector};
+    return {(first + thread) / kPerRow, (first + thread) % kPerRow * P::store_vector};
+  }
+
+  template <class PixelOf, class Visit>
+  __device__ __forceinline__ void visit_if_wanted(u32 first, PixelOf pixel_of, Visit visit) const {
+    const Slot slot = slot_at(first);
+    const Index pixel = pixel_of(slot.row);
+    const int filter = first_filter + slot.column;
+    if (slot.exists() && pixel >= 0 && filter < kGroupFilters) visit(slot, output_offset(group, pixel, filter));
+  }
+};

@@ -2,20 +2,20 @@
 
 #include "common/types.cuh"
 
-// Where a half lies in a tile whose rows hold `kRowBytes` (16 to 128). The 16-byte pieces of a row are permuted as TMA
+// Where a byte lies in a tile whose rows hold `kRowBytes` (16 to 128). The 16-byte pieces of a row are permuted as TMA
 // and wgmma expect, which also puts one piece of eight consecutive rows in eight different banks.
 template <int kRowBytes>
-__device__ __forceinline__ u32 swizzled(u32 row, u32 column) {
-  return row * kRowBytes + (2 * column ^ row / (128 / kRowBytes) % (kRowBytes / 16) * 16);
+__device__ __forceinline__ u32 swizzled(u32 row, u32 byte) {
+  return row * kRowBytes + (byte ^ row / (128 / kRowBytes) % (kRowBytes / 16) * 16);
 }
 
-// A tile of any width that is a multiple of 16 halves, as swizzled panels side by side.
-template <int kRows, int kColumns>
-__device__ __forceinline__ u32 tile_offset(u32 row, u32 column) {
-  constexpr int kPanel = alignment_of(kColumns, 64);
-  if constexpr (kPanel == kColumns) {
-    return swizzled<2 * kPanel>(row, column);
-  } else {
-    return column / kPanel * (kRows * 2 * kPanel) + swizzled<2 * kPanel>(row, column % kPanel);
+// A tile with rows of any multiple of 16 bytes, as swizzled panels side by side.
+template <int kRowCount, int kRowBytes, int kPanelRowBytes = alignment_of(kRowBytes, 128)>
+struct SharedTile {
+  static constexpr int rows = kRowCount, row_bytes = kRowBytes, panel_row_bytes = kPanelRowBytes;
+
+  __device__ __forceinline__ static u32 offset(u32 row, u32 byte) {
+    if constexpr (panel_row_bytes == row_bytes) return swizzled<panel_row_bytes>(row, byte);
+    return byte / panel_row_bytes * (rows * panel_row_bytes) + swizzled<panel_row_bytes>(row, byte % panel_row_bytes);
   }
-}
+};

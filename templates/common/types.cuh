@@ -3,8 +3,16 @@
 using u32 = unsigned int;
 using u64 = unsigned long long;
 
-// The bits of an f16. Exported code includes no header, so it cannot use __half.
-using Half = unsigned short;
+// The bits of an operand, of an output, and of a bias or scale. Exported code includes no header, so it has no __half.
+using Element = P::Element;
+using Out = P::Out;
+using Bias = P::Bias;
+
+// int for s8, otherwise float.
+using Sum = P::Sum;
+
+inline constexpr int kElementBytes = sizeof(Element);
+inline constexpr int kOutBytes = sizeof(Out);
 
 // A byte address in shared memory.
 using Address = u32;
@@ -17,11 +25,19 @@ struct alignas(64) TensorMap {
   u64 opaque[16];
 };
 
-// `kCount` consecutive halves that move in one access.
-template <int kCount>
-struct alignas(kCount < 2 ? 4 : 2 * kCount) Halves {
-  u32 words[(kCount + 1) / 2];
+// Consecutive values that move in one access of 1 to 16 bytes.
+template <int kBytes>
+struct alignas(kBytes < 4 ? 4 : kBytes) Packed {
+  u32 words[(kBytes + 3) / 4];
 };
+
+template <class Value, int kCount>
+struct Several {
+  Value at[kCount];
+};
+
+template <int kCount>
+using Floats = Several<float, kCount>;
 
 __host__ __device__ constexpr int ceil_div(int value, int divisor) { return value / divisor + (value % divisor > 0); }
 

@@ -3,25 +3,28 @@
 #include "hopper/tiling.cuh"
 #include "ptx/tma.cuh"
 
-// A tile is a rectangle of one image, and each load brings its input patch once for all taps: a tap only moves the
-// descriptor. wgmma takes pixels in groups of eight. In `strips` a group is one row of a tile eight pixels wide.
-// Otherwise the groups run straight through the patch, and the products for its margin are thrown away.
+// A tile is a rectangle of one frame, and each load brings a patch of one input frame once for all its taps: a tap only
+// moves the descriptor. wgmma takes pixels in groups of eight. In `strips` a group is one row of a tile eight pixels
+// wide. Otherwise the groups run straight through the patch, and the products for its margin are thrown away.
 inline constexpr int kTileRows = P::consumer_rows * (P::split_pixels ? 2 : 1);
 inline constexpr u32 kPixelTiles =
-    u32(P::batch) * ceil_div(P::out_height, kTileRows) * ceil_div(P::out_width, P::tile_columns);
-inline constexpr int kTapsPerLoad = kTaps;
-inline constexpr int kLoads = kChunks;
+    u32(P::batch) * P::out_frames * ceil_div(P::out_height, kTileRows) * ceil_div(P::out_width, P::tile_columns);
+inline constexpr int kTapsPerLoad = P::filter_height * P::filter_width;
 inline constexpr int kPixelGroupBytes = (P::strips ? P::patch_width : 8) * kRowBytes;
 inline constexpr int kSecondConsumerBytes = P::consumer_rows * P::patch_width * kRowBytes;
 
-__device__ __forceinline__ Slice slice_of(u32 load) { return {0, int(load * P::stage_channels)}; }
-
 __device__ __forceinline__ u32 tap_bytes(u32 tap) {
-  return (tap / P::filter_width * P::dilation_y * P::patch_width + tap % P::filter_width * P::dilation_x) * kRowBytes;
+  return (AlongY::cell_of(tap / P::filter_width) * P::patch_width + AlongX::cell_of(tap % P::filter_width)) * kRowBytes;
 }
 
 __device__ __forceinline__ Place patch_corner(u32 pixel_tile) {
   return window_corner(tile_origin<kTileRows, P::tile_columns>(pixel_tile));
+}
+
+// A load's patch, from that of the filter's first frame.
+__device__ __forceinline__ Place in_frame_of(Slice slice, Place corner) {
+  corner.z += AlongZ::cell_of(tap_place(slice.tap).z);
+  return corner;
 }
 
 // The output pixels of one consumer. A slot is a pixel's place in the product, and a row its place among those stored.
@@ -29,8 +32,8 @@ struct OutputRows {
   static constexpr int kCount = P::consumer_rows * P::tile_columns;
   Place origin;
 
-  __device__ __forceinline__ OutputRows(u32 pixel_tile, int part)
-      : origin(tile_origin<kTileRows, P::tile_columns>(pixel_tile)) {
+  __device__ __forceinline__ OutputRows(const Work& work, int part)
+      : origin(tile_origin<kTileRows, P::tile_columns>(work.pixel_tile)) {
     origin.y += part * P::consumer_rows;
   }
 
@@ -44,10 +47,11 @@ struct OutputRows {
 
   __device__ __forceinline__ Index pixel(u32 row) const {
     if (row >= kCount || origin.image >= P::batch) return -1;
-    return output_pixel({origin.image, origin.y + int(row / P::tile_columns), origin.x + int(row % P::tile_columns)});
+    return output_pixel(
+        {origin.image, origin.z, origin.y + int(row / P::tile_columns), origin.x + int(row % P::tile_columns)});
+  }
+
+  __device__ __forceinline__ Box box(int group, int filter) const {
+    return {group * kGroupFilters + filter, origin.x, origin.y, origin.image * P::out_frames + origin.z};
   }
 };
-
-__device__ __forceinline__ void store_panel(const TensorMap* map, Address from, const OutputRows& rows, int filter) {
-  store_box_4d(map, from, filter, rows.origin.x, rows.origin.y, rows.origin.image);
-}

@@ -10,16 +10,16 @@ class PixelFeed {
 
   __device__ __forceinline__ void aim(const Work& work) {
     corner_ = patch_corner(work.pixel_tile);
-    first_channel_ = work.first_channel;
+    first_channel_ = work.group * kGroupChannels;
   }
 
   __device__ __forceinline__ void load(Address stage, Address full, Slice slice) const {
     arrive_expecting(full, P::patch_height * P::patch_width * kRowBytes);
-    load_box_4d(stage, map_, full, first_channel_ + slice.channel, corner_.x, corner_.y, corner_.image);
+    load_patch(stage, map_, full, first_channel_ + slice.channel, in_frame_of(slice, corner_));
   }
 
   __device__ __forceinline__ void prefetch(Slice slice) const {
-    prefetch_box_4d(map_, first_channel_ + slice.channel, corner_.x, corner_.y, corner_.image);
+    if (!P::volume) prefetch_box(map_, {first_channel_ + slice.channel, corner_.x, corner_.y, corner_.image});
   }
 
  private:

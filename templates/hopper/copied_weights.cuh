@@ -1,33 +1,35 @@
 #pragma once
 
-#include "common/tile_copy.cuh"
 #include "hopper/tiling.cuh"
+#include "loaders/tile_copy.cuh"
 
-// Copies [taps_per_step][block filters][stage_channels] weights with cp.async, which needs no tensor map.
+// The place in the reduction of each of a stage's channels.
+__device__ __forceinline__ auto depths_from(Slice slice) {
+  return [=](int place) {
+    const int channel = slice.channel + place;
+    return Depth{slice.tap, channel, kGroupChannels % P::stage_channels == 0 || channel < kGroupChannels};
+  };
+}
+
+// Copies `taps_per_step` tiles of weights with cp.async, which needs no tensor map.
 class WeightFeed {
  public:
-  __device__ __forceinline__ WeightFeed(const Tensors& tensors, u32 thread)
-      : weights_(tensors.weights), copy_(thread) {}
+  __device__ __forceinline__ WeightFeed(const Tensors& tensors, u32 thread) : tensors_(tensors), loader_(thread) {}
 
-  __device__ __forceinline__ void load(Address stage, Address full, int first_filter, Slice slice) {
+  __device__ __forceinline__ void aim(const Work& work) { loader_.aim(tensors_, work.group, work.first_filter); }
+
+  __device__ __forceinline__ void load(Address stage, Address full, Slice slice) {
 #pragma unroll 1
-    for (int tap = 0; tap < P::taps_per_step; ++tap) {
-      const Half* first =
-          weights_ + ((first_filter + copy_.row(0)) * kDepth + (slice.tap + tap) * kGroupChannels + slice.channel);
-      copy_.start(stage + tap * kBlockFilters * kRowBytes, [&](int pass, int column) {
-        const bool has_filter = P::filters % kBlockFilters == 0 || first_filter + copy_.row(pass) < P::filters;
-        const bool has_channel = kGroupChannels % P::stage_channels == 0 || slice.channel + column < kGroupChannels;
-        return Source{as_base(first + column) + pass * Copy::kRowsPerPass * kDepth, has_filter && has_channel};
-      });
+    for (u32 tap = 0; tap < P::taps_per_step; ++tap) {
+      loader_.start(stage + tap * kBlockFilters * kRowBytes, depths_from({slice.tap + tap, slice.channel}));
     }
     arrive_after_copies(full);
   }
 
-  __device__ __forceinline__ void prefetch(int, Slice) const {}  // only TMA can prefetch a box
+  __device__ __forceinline__ void prefetch(Slice) const {}  // only TMA can prefetch a box
 
  private:
-  using Copy = TileCopy<kBlockFilters, P::stage_channels, 128, P::vector, true>;
-
-  const Half* weights_;
-  Copy copy_;
+  const Tensors& tensors_;
+  WeightLoader<OperandTile<P::weights_transposed, kBlockFilters, P::stage_channels, P::weight_panel>, 128, true>
+      loader_;
 };

@@ -36,10 +36,9 @@ class Ring {
     }
   }
 
-  template <u32 kCount = 1>
-  __device__ __forceinline__ void advance() {
-    stage_ += kCount % kStages;
-    phase_ ^= kCount / kStages % 2;
+  __device__ __forceinline__ void advance(u32 count = 1) {
+    stage_ += count % kStages;
+    phase_ ^= count / kStages % 2;
     if (stage_ >= kStages) {
       stage_ -= kStages;
       phase_ ^= 1;

@@ -9,20 +9,23 @@ class Output {
  public:
   // The cluster must sync between this and `write`.
   __device__ __forceinline__ Output(const Tensors& tensors, const Consumer& consumer)
-      : output_(tensors.output), consumer_(consumer) {
+      : tensors_(tensors), consumer_(consumer) {
     static_assert(P::output_offset + P::consumers * P::split_k * kShare * kBlockBytes <= P::bias_offset);
     if (consumer.thread == 0) init_barrier(barrier(), 1);
   }
 
-  __device__ __forceinline__ void write(const Sums& sums, const BiasTable& biases, const OutputRows& rows,
-                                        int first_filter) {
+  __device__ __forceinline__ void begin(const Destination&) const {}
+
+  __device__ __forceinline__ void write(const Sums& sums, const TermTable& table, const Destination& to) {
     if (consumer_.thread == 0) arrive_expecting(barrier(), owned_blocks() * P::split_k * kBlockBytes);
     if constexpr (P::output_over_rings) cluster_sync();
 #pragma unroll
     for (int block = 0; block < kBlocks; ++block) {
       const int owner = block / kShare;
-      send_floats(in_block(inbox(cluster_rank(), 0), owner) + block % kShare * kBlockBytes,
-                  sums[block / kPerMatrix] + block % kPerMatrix * 4, in_block(barrier(), owner));
+      const Sum* four = sums[block / kPerMatrix] + block % kPerMatrix * 4;
+      send_words(in_block(inbox(cluster_rank(), 0), owner) + block % kShare * kBlockBytes,
+                 {{bits_of(four[0]), bits_of(four[1]), bits_of(four[2]), bits_of(four[3])}},
+                 in_block(barrier(), owner));
     }
     consumer_.sync();
     wait_for_delivery(barrier());
@@ -30,21 +33,23 @@ class Output {
 #pragma unroll 4
     for (int i = 0; i < kShare; ++i) {
       if (kBlocks % P::split_k != 0 && i >= owned_blocks()) break;
-      Floats<4> total = load_shared_floats<4>(inbox(0, i));
+      Sum totals[4];
 #pragma unroll
-      for (int rank = 1; rank < P::split_k; ++rank) {
-        const Floats<4> part = load_shared_floats<4>(inbox(rank, i));
+      for (int rank = 0; rank < P::split_k; ++rank) {
+        const Packed<16> part = load_shared<16>(inbox(rank, i));
 #pragma unroll
-        for (int k = 0; k < 4; ++k) total.at[k] += part.at[k];
+        for (int k = 0; k < 4; ++k)
+          totals[k] = rank == 0 ? sum_from(part.words[k]) : totals[k] + sum_from(part.words[k]);
       }
       const u32 block = cluster_rank() * kShare + i, m = block / kPerMatrix, j = block % kPerMatrix;
-      u32 pairs[2];
-      finish_block(total.at, biases.of_block(m, j), pairs);
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        store_pair(pairs[half], 64 * m + consumer_.sum_row() + 8 * half, 8 * j + consumer_.sum_column(), rows,
-                   first_filter);
-      }
+      const BlockTerms terms = table.of_block(m, j);
+      consumer_.for_each_run<kRun>(totals, m, j, [&](u32 slot, u32 column, Several<Sum, kRun> run, int first) {
+        const Index pixel = to.rows.pixel(OutputRows::row_of(slot));
+        const int filter = to.first_filter + column;
+        if (pixel >= 0 && filter < kGroupFilters) {
+          store_outputs(tensors_, output_offset(to.group, pixel, filter), run, terms.of<kRun>(first));
+        }
+      });
     }
   }
 
@@ -54,6 +59,7 @@ class Output {
   static constexpr int kPerMatrix = P::n / 8, kBlocks = P::m_tiles * kPerMatrix;
   static constexpr int kShare = ceil_div(kBlocks, P::split_k);
   static constexpr int kBlockBytes = 128 * 16;
+  static constexpr int kRun = P::pixels_on_m && kGroupFilters % 2 == 0 ? 2 : 1;
 
   __device__ __forceinline__ static int owned_blocks() {
     return max(0, min(kShare, kBlocks - cluster_rank() * kShare));
@@ -67,19 +73,6 @@ class Output {
            ((consumer_.index * P::split_k + sender) * kShare + block) * kBlockBytes + 16 * consumer_.thread;
   }
 
-  // Stores the outputs at (row, column) and (row, column + 1) of the product.
-  __device__ __forceinline__ void store_pair(u32 pair, u32 row, u32 column, const OutputRows& rows,
-                                             int first_filter) const {
-    constexpr int kWidth = P::pixels_on_m && P::filters % 2 == 0 ? 2 : 1;
-#pragma unroll
-    for (int i = 0; i < 2; i += kWidth) {
-      const Index pixel = rows.pixel(OutputRows::row_of(P::pixels_on_m ? row : column + i));
-      const int filter = first_filter + (P::pixels_on_m ? column + i : row);
-      if (pixel >= 0 && filter < P::filters)
-        store_global<kWidth>(output_ + (pixel * P::filters + filter), {{pair >> 16 * i}});
-    }
-  }
-
-  Half* output_;
+  const Tensors& tensors_;
   Consumer consumer_;
 };

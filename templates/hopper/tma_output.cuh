@@ -7,24 +7,33 @@
 class Output {
  public:
   __device__ __forceinline__ Output(const Tensors& tensors, const Consumer& consumer)
-      : map_(tensors.output_map), consumer_(consumer) {
-    if (consumer.thread == 0) prefetch_map(map_);
+      : tensors_(tensors), consumer_(consumer) {
+    if (consumer.thread == 0) prefetch_map(tensors.output_map);
   }
 
-  __device__ __forceinline__ void write(const Sums& sums, const BiasTable& biases, const OutputRows& rows,
-                                        int first_filter) {
+  __device__ __forceinline__ void begin(const Destination& to) const {
+    if constexpr (kEarlyResidual) {
+      finish();
+      request_panels(consumer_, to, tensors_.residual);
+    }
+  }
+
+  __device__ __forceinline__ void write(const Sums& sums, const TermTable& terms, const Destination& to) {
     claim_panels();
 #pragma unroll
-    for (int panel = 0; panel < kPanels; ++panel) {
-      const Address buffer = panel_buffer(consumer_, next_buffer_);
+    for (int index = 0; index < kPanels; ++index) {
+      const Panel panel(consumer_, to, index, next_buffer_);
       next_buffer_ = next_buffer_ + 1 == P::panel_buffers ? 0 : next_buffer_ + 1;
       if (consumer_.thread == 0) wait_for_stores<P::panel_buffers - 1>();
-      consumer_.sync();
-      write_panel(buffer, panel, sums, biases, consumer_);
+      fill_panel(panel, consumer_, sums, terms, tensors_.residual);
       fence_async_proxy();
       consumer_.sync();
       if (consumer_.thread == 0) {
-        store_panel(map_, buffer, rows, first_filter + panel * P::panel_filters);
+        // A box is at most 128 bytes wide.
+#pragma unroll
+        for (int filter = 0; filter < P::panel_filters; filter += 128 / kOutBytes) {
+          store_box(tensors_.output_map, panel.at(0, filter), to.rows.box(to.group, panel.first_filter() + filter));
+        }
         commit_stores();
       }
     }
@@ -36,7 +45,7 @@ class Output {
   }
 
  private:
-  const TensorMap* map_;
+  const Tensors& tensors_;
   Consumer consumer_;
   u32 next_buffer_ = 0;
 };

@@ -1,29 +1,26 @@
 #pragma once
 
-#include "hopper/tiling.cuh"
-#include "ptx/barrier.cuh"
-#include "ptx/tma.cuh"
+#include "hopper/tma_matrix.cuh"
 
-// Loads [taps_per_step][block filters][stage_channels] weights as a TMA box, with zeros past the last channel and
-// filter. With multicast, each block of the cluster loads half of the filters.
+// Loads `taps_per_step` tiles of weights as TMA boxes.
 class WeightFeed {
  public:
   __device__ __forceinline__ WeightFeed(const Tensors& tensors, u32) : map_(tensors.weight_map) { prefetch_map(map_); }
 
-  __device__ __forceinline__ void load(Address stage, Address full, int first_filter, Slice slice) const {
+  __device__ __forceinline__ void aim(const Work& work) { boxes_ = {work.group, work.first_filter}; }
+
+  __device__ __forceinline__ void load(Address stage, Address full, Slice slice) const {
     arrive_expecting(full, P::taps_per_step * kBlockFilters * kRowBytes);
-    const int row = first_row();
-    load_box_3d<P::multicast_weights>(stage + row * kRowBytes, map_, full, slice.channel, first_filter + row,
-                                      slice.tap);
+    // Unless the weights are transposed, one box holds all the taps.
+#pragma unroll 1
+    for (u32 tap = 0; tap < (P::weights_transposed ? P::taps_per_step : 1); ++tap) {
+      boxes_.load(stage + tap * kBlockFilters * kRowBytes, map_, full, {slice.tap + tap, slice.channel});
+    }
   }
 
-  __device__ __forceinline__ void prefetch(int first_filter, Slice slice) const {
-    prefetch_box_3d(map_, slice.channel, first_filter + first_row(), slice.tap);
-  }
+  __device__ __forceinline__ void prefetch(Slice slice) const { boxes_.prefetch(map_, slice); }
 
  private:
-  __device__ __forceinline__ static int first_row() {
-    return P::multicast_weights ? cluster_rank() * (kBlockFilters / 2) : 0;
-  }
   const TensorMap* map_;
+  MatrixBoxes<P::weights_transposed, kBlockFilters, P::weight_panel, P::multicast_weights> boxes_;
 };

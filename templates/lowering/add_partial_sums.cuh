@@ -1,37 +1,47 @@
 #pragma once
 
 #include "common/epilogue.cuh"
-#include "common/geometry.cuh"
 #include "common/prologue.cuh"
-#include "ptx/memory.cuh"
 
-// Adds partial_sums [split_k][pixels][filters] in a fixed order, so that the same inputs give the same bits, and
-// applies the epilogue. A thread makes `vector` neighbouring outputs.
-__device__ __forceinline__ void run(const Tensors& tensors, Address) {
+struct alignas(4 * P::vector) SumVector : Several<Sum, P::vector> {
+  __device__ __forceinline__ void add(const SumVector& other) {
+#pragma unroll
+    for (int i = 0; i < P::vector; ++i) at[i] += other.at[i];
+  }
+};
+
+// Adds partial_sums [shares][outputs] in a fixed order, so that the same inputs give the same bits, and applies the
+// epilogue. threadIdx.x picks `vector` neighbouring outputs, and threadIdx.y every `adders`-th share of them.
+__device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   prefetch_inputs(tensors);
-  struct alignas(4 * P::vector) Sums {
-    float at[P::vector];
-  };
-  constexpr u64 kOutputs = u64(kPixels) * P::filters;
   const u64 first = (u64(blockIdx.x) * blockDim.x + threadIdx.x) * P::vector;
+  const bool exists = first < P::outputs;
+  const u32 adder = P::adders == 1 ? 0 : threadIdx.y;
   wait_for_inputs();
-  if (first >= kOutputs) return;
 
-  Sums total = {};
-  float bias[P::vector];
+  const Index column = Index(first) % P::terms;
+  StoredTerms stored[P::vector];
 #pragma unroll
-  for (int i = 0; i < P::vector; ++i) bias[i] = load_bias(tensors, Index(first) % P::filters + i);
-#pragma unroll 8
-  for (int share = 0; share < P::split_k; ++share) {
-    const Sums part = *reinterpret_cast<const Sums*>(tensors.partial_sums + share * kOutputs + first);
-#pragma unroll
-    for (int i = 0; i < P::vector; ++i) total.at[i] += part.at[i];
+  for (int i = 0; i < P::vector; ++i)
+    stored[i] = load_terms(tensors, column / kGroupFilters, column % kGroupFilters + i);
+  SumVector total = {};
+#pragma unroll 16
+  for (int round = 0; round < ceil_div(P::shares, P::adders); ++round) {
+    const u64 share = round * P::adders + adder;
+    if (exists && share < P::shares) {
+      total.add(*reinterpret_cast<const SumVector*>(tensors.partial_sums + share * P::outputs + first));
+    }
   }
-  Halves<P::vector> outputs;
+  if constexpr (P::adders > 1) {
+    SumVector* column_totals = static_cast<SumVector*>(__cvta_shared_to_generic(shared)) + threadIdx.x;
+    column_totals[adder * blockDim.x] = total;
+    __syncthreads();
+    if (adder > 0) return;
 #pragma unroll
-  for (int low = 0; low < P::vector; low += 2) {
-    const int high = smaller(low + 1, P::vector - 1);
-    outputs.words[low / 2] = finish_pair(total.at[low], total.at[high], bias[low], bias[high]);
+    for (int other = 1; other < P::adders; ++other) total.add(column_totals[other * blockDim.x]);
   }
-  store_global<P::vector>(tensors.output + first, outputs);
+  Several<Terms, P::vector> terms;
+#pragma unroll
+  for (int i = 0; i < P::vector; ++i) terms.at[i] = stored[i].widened();
+  if (exists) store_outputs<P::vector>(tensors, Index(first), total, terms);
 }

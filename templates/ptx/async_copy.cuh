@@ -2,17 +2,16 @@
 
 #include "ptx/memory.cuh"
 
-// Copies `kCount` halves, or writes zeros unless `valid`: asynchronously where the GPU can.
-template <int kCount>
-__device__ __forceinline__ void copy_or_zero(Address to, const Half* from, bool valid) {
-  const int bytes_read = valid ? 2 * kCount : 0;
-  if constexpr (P::arch < 80 || kCount == 1) {
-    store_shared<kCount>(to, valid ? load_global<kCount>(from) : Halves<kCount>{});
-  } else if constexpr (kCount == 8) {
+// Copies `kBytes`, or writes zeros unless `valid`: asynchronously where the GPU can.
+template <int kBytes>
+__device__ __forceinline__ void copy_or_zero(Address to, const void* from, bool valid) {
+  const int bytes_read = valid ? kBytes : 0;
+  if constexpr (P::arch < 80 || kBytes < 4) {
+    store_shared<kBytes>(to, valid ? load_global<kBytes>(from) : Packed<kBytes>{});
+  } else if constexpr (kBytes == 16) {
     asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes_read));
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(2 * kCount),
-                 "r"(bytes_read));
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(to), "l"(from), "n"(kBytes), "r"(bytes_read));
   }
 }
 

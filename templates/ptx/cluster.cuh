@@ -18,11 +18,11 @@ __device__ __forceinline__ void arrive_remote(Address remote_barrier) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(remote_barrier) : "memory");
 }
 
-// Writes four floats to another block, and counts their bytes on a barrier there.
-__device__ __forceinline__ void send_floats(Address remote, const float* values, Address remote_barrier) {
+// Writes four words to another block, and counts their bytes on a barrier there.
+__device__ __forceinline__ void send_words(Address remote, const Packed<16>& value, Address remote_barrier) {
   asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(remote),
-      "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "r"(remote_barrier)
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(remote),
+      "r"(value.words[0]), "r"(value.words[1]), "r"(value.words[2]), "r"(value.words[3]), "r"(remote_barrier)
       : "memory");
 }
 

@@ -2,32 +2,62 @@
 
 #include "common/types.cuh"
 
-__device__ __forceinline__ float to_float(Half half) {
+// The value in the low bits.
+template <Format kFormat>
+__device__ __forceinline__ float to_float(u32 bits) {
   float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
+  if constexpr (kFormat == Format::f16) {
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<unsigned short>(bits)));
+  } else if constexpr (kFormat == Format::e4m3) {
+    u32 halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<unsigned short>(bits)));
+    value = to_float<Format::f16>(halves);
+  } else if constexpr (kFormat == Format::e5m2) {
+    value = to_float<Format::f16>(bits << 8);
+  } else if constexpr (kFormat == Format::s8) {
+    value = static_cast<signed char>(bits);
+  } else {
+    value = __uint_as_float(kFormat == Format::bf16 ? bits << 16 : bits);
+  }
   return value;
 }
 
-__device__ __forceinline__ Half to_half(float value) {
-  Half half;
-  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
-  return half;
-}
-
-__device__ __forceinline__ float2 to_floats(u32 pair) {
-  float2 values;
+// Both halves of a word, without a shift.
+__device__ __forceinline__ Floats<2> widen_halves(u32 pair) {
+  Floats<2> values;
   asm("{.reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high;}"
-      : "=f"(values.x), "=f"(values.y)
+      : "=f"(values.at[0]), "=f"(values.at[1])
       : "r"(pair));
   return values;
 }
 
-// Rounds two values and packs them, clamping at zero if `kRelu`. NaN stays NaN.
+// Whether narrow_pair can apply ReLU at no cost.
+inline constexpr bool kRoundingClamps = P::arch >= 80 && kOutBytes == 2;
+
+// Rounds two outputs of one or two bytes to nearest, and packs them. 8-bit types saturate. NaN stays NaN, also if
+// `kRelu`, or becomes 0 in s8.
 template <bool kRelu>
-__device__ __forceinline__ u32 to_halves(float low, float high) {
+__device__ __forceinline__ u32 narrow_pair(float low, float high) {
   u32 pair;
-  if constexpr (P::arch < 80) {
-    pair = to_half(kRelu && low < 0 ? 0 : low) | u32(to_half(kRelu && high < 0 ? 0 : high)) << 16;
+  unsigned short first, second;
+  if constexpr (P::out_format == Format::s8) {
+    asm("cvt.rni.s8.f32 %0, %1;" : "=h"(first) : "f"(low));
+    asm("cvt.rni.s8.f32 %0, %1;" : "=h"(second) : "f"(high));
+    pair = (first & 0xFF) | (second & 0xFF) << 8;
+  } else if constexpr (P::out_format == Format::e4m3) {
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(first) : "f"(high), "f"(low));
+    pair = first;
+  } else if constexpr (P::out_format == Format::e5m2) {
+    asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;" : "=h"(first) : "f"(high), "f"(low));
+    pair = first;
+  } else if constexpr (P::out_format == Format::bf16 && kRelu) {
+    asm("cvt.rn.relu.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else if constexpr (P::out_format == Format::bf16) {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else if constexpr (P::arch < 80) {
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(first) : "f"(low));
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(second) : "f"(high));
+    pair = first | u32(second) << 16;
   } else if constexpr (kRelu) {
     asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   } else {

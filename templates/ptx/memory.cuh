@@ -9,52 +9,51 @@ __device__ __forceinline__ u32 opaque(u32 value) {
 }
 
 // Hides how a pointer was made, so that constants added to it become immediate offsets and not new 64-bit sums.
-__device__ __forceinline__ const Half* as_base(const Half* pointer) {
+__device__ __forceinline__ const Element* as_base(const Element* pointer) {
   asm("" : "+l"(pointer));
   __builtin_assume(__isGlobal(pointer));
   return pointer;
 }
 
-template <int kCount>
-__device__ __forceinline__ Halves<kCount> load_shared(Address from) {
-  Halves<kCount> value;
+template <int kBytes>
+__device__ __forceinline__ Packed<kBytes> load_shared(Address from) {
+  Packed<kBytes> value;
   u32* w = value.words;
-  if constexpr (kCount == 8) {
+  if constexpr (kBytes == 16) {
     asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(w[0]), "=r"(w[1]), "=r"(w[2]), "=r"(w[3])
                  : "r"(from));
-  } else if constexpr (kCount == 4) {
+  } else if constexpr (kBytes == 8) {
     asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(w[0]), "=r"(w[1]) : "r"(from));
-  } else if constexpr (kCount == 2) {
+  } else if constexpr (kBytes == 4) {
     asm volatile("ld.shared.b32 %0, [%1];" : "=r"(w[0]) : "r"(from));
-  } else {
+  } else if constexpr (kBytes == 2) {
     asm volatile("ld.shared.u16 %0, [%1];" : "=r"(w[0]) : "r"(from));
+  } else {
+    asm volatile("ld.shared.u8 %0, [%1];" : "=r"(w[0]) : "r"(from));
   }
   return value;
 }
 
-template <int kCount>
-__device__ __forceinline__ void store_shared(Address to, const Halves<kCount>& value) {
+template <int kBytes>
+__device__ __forceinline__ void store_shared(Address to, const Packed<kBytes>& value) {
   const u32* w = value.words;
-  if constexpr (kCount == 8) {
+  if constexpr (kBytes == 16) {
     asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(w[0]), "r"(w[1]), "r"(w[2]), "r"(w[3]));
-  } else if constexpr (kCount == 4) {
+  } else if constexpr (kBytes == 8) {
     asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(to), "r"(w[0]), "r"(w[1]));
-  } else if constexpr (kCount == 2) {
+  } else if constexpr (kBytes == 4) {
     asm volatile("st.shared.b32 [%0], %1;" ::"r"(to), "r"(w[0]));
-  } else {
+  } else if constexpr (kBytes == 2) {
     asm volatile("st.shared.u16 [%0], %1;" ::"r"(to), "r"(w[0]));
+  } else {
+    asm volatile("st.shared.u8 [%0], %1;" ::"r"(to), "r"(w[0]));
   }
 }
 
 template <int kCount>
-struct Floats {
-  float at[kCount];
-};
-
-template <int kCount>
 __device__ __forceinline__ Floats<kCount> load_shared_floats(Address from) {
-  const Halves<2 * kCount> bits = load_shared<2 * kCount>(from);
+  const Packed<4 * kCount> bits = load_shared<4 * kCount>(from);
   Floats<kCount> values;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) values.at[i] = __uint_as_float(bits.words[i]);
@@ -62,23 +61,27 @@ __device__ __forceinline__ Floats<kCount> load_shared_floats(Address from) {
 }
 
 __device__ __forceinline__ void store_shared_float(Address to, float value) {
-  store_shared<2>(to, {{__float_as_uint(value)}});
+  store_shared<4>(to, {{__float_as_uint(value)}});
 }
 
-template <int kCount>
-__device__ __forceinline__ Halves<kCount> load_global(const Half* from) {
-  if constexpr (kCount == 1) {
-    return {{*from}};
+template <int kBytes>
+__device__ __forceinline__ Packed<kBytes> load_global(const void* from) {
+  if constexpr (kBytes == 1) {
+    return {{*static_cast<const unsigned char*>(from)}};
+  } else if constexpr (kBytes == 2) {
+    return {{*static_cast<const unsigned short*>(from)}};
   } else {
-    return *reinterpret_cast<const Halves<kCount>*>(from);
+    return *static_cast<const Packed<kBytes>*>(from);
   }
 }
 
-template <int kCount>
-__device__ __forceinline__ void store_global(Half* to, const Halves<kCount>& value) {
-  if constexpr (kCount == 1) {
-    *to = Half(value.words[0]);
+template <int kBytes>
+__device__ __forceinline__ void store_global(void* to, const Packed<kBytes>& value) {
+  if constexpr (kBytes == 1) {
+    *static_cast<unsigned char*>(to) = value.words[0];
+  } else if constexpr (kBytes == 2) {
+    *static_cast<unsigned short*>(to) = value.words[0];
   } else {
-    *reinterpret_cast<Halves<kCount>*>(to) = value;
+    *static_cast<Packed<kBytes>*>(to) = value;
   }
 }

@@ -1,94 +1,86 @@
 #pragma once
 
-#include "common/types.cuh"
+#include "common/geometry.cuh"
 
 __device__ __forceinline__ void prefetch_map(const TensorMap* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
+// Where a box starts in a map of four axes, innermost first.
+struct Box {
+  int x, y, z, w;
+};
+
 // With `kMulticast`, the box lands in both blocks of the cluster and counts on the barrier in each.
 template <bool kMulticast>
-__device__ __forceinline__ void load_box_2d(Address to, const TensorMap* map, Address barrier, int x, int y) {
+__device__ __forceinline__ void load_box(Address to, const TensorMap* map, Address barrier, Box box) {
   if constexpr (kMulticast) {
     asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-        "[%0], [%1, {%3, %4}], [%2], 3;" ::"r"(to),
-        "l"(map), "r"(barrier), "r"(x), "r"(y)
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
+        "[%0], [%1, {%3, %4, %5, %6}], [%2], 3;" ::"r"(to),
+        "l"(map), "r"(barrier), "r"(box.x), "r"(box.y), "r"(box.z), "r"(box.w)
         : "memory");
   } else {
     asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes "
-        "[%0], [%1, {%3, %4}], [%2];" ::"r"(to),
-        "l"(map), "r"(barrier), "r"(x), "r"(y)
+        "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
+        "l"(map), "r"(barrier), "r"(box.x), "r"(box.y), "r"(box.z), "r"(box.w)
         : "memory");
   }
 }
 
-// With `kMulticast`, the box lands in both blocks of the cluster and counts on the barrier in each.
-template <bool kMulticast>
-__device__ __forceinline__ void load_box_3d(Address to, const TensorMap* map, Address barrier, int x, int y, int z) {
-  if constexpr (kMulticast) {
+__device__ __forceinline__ void prefetch_box(const TensorMap* map, Box box) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(map), "r"(box.x), "r"(box.y),
+               "r"(box.z), "r"(box.w)
+               : "memory");
+}
+
+// A box of the input, whose map has a fifth axis if the input has frames.
+__device__ __forceinline__ void load_patch(Address to, const TensorMap* map, Address barrier, int channel, Place at) {
+  if constexpr (P::volume) {
     asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster "
-        "[%0], [%1, {%3, %4, %5}], [%2], 3;" ::"r"(to),
-        "l"(map), "r"(barrier), "r"(x), "r"(y), "r"(z)
+        "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%3, %4, %5, %6, %7}], [%2];" ::"r"(to),
+        "l"(map), "r"(barrier), "r"(channel), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.image)
         : "memory");
   } else {
-    asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes "
-        "[%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to),
-        "l"(map), "r"(barrier), "r"(x), "r"(y), "r"(z)
-        : "memory");
+    load_box<false>(to, map, barrier, {channel, at.x, at.y, at.image});
   }
 }
 
-__device__ __forceinline__ void load_box_4d(Address to, const TensorMap* map, Address barrier, int channel, int x,
-                                            int y, int image) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes "
-      "[%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(to),
-      "l"(map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image)
-      : "memory");
-}
-
-// One tap of consecutive output pixels. (x, y, image) is the corner of the first pixel's window.
+// One cell of each of a run of windows. `at` is the corner of the first window.
 template <bool kMulticast>
-__device__ __forceinline__ void load_im2col(Address to, const TensorMap* map, Address barrier, int channel, int x,
-                                            int y, int image, int offset_x, int offset_y) {
-  if constexpr (kMulticast) {
+__device__ __forceinline__ void load_im2col(Address to, const TensorMap* map, Address barrier, int channel, Place at,
+                                            Place cell) {
+  if constexpr (P::volume) {
+    static_assert(!kMulticast || !P::volume);
+    asm volatile(
+        "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
+        "[%0], [%1, {%3, %4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+        "l"(map), "r"(barrier), "r"(channel), "r"(at.x), "r"(at.y), "r"(at.z), "r"(at.image), "h"(short(cell.x)),
+        "h"(short(cell.y)), "h"(short(cell.z))
+        : "memory");
+  } else if constexpr (kMulticast) {
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes.multicast::cluster "
         "[%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8}, 3;" ::"r"(to),
-        "l"(map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(short(offset_x)), "h"(short(offset_y))
+        "l"(map), "r"(barrier), "r"(channel), "r"(at.x), "r"(at.y), "r"(at.image), "h"(short(cell.x)),
+        "h"(short(cell.y))
         : "memory");
   } else {
     asm volatile(
         "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes "
         "[%0], [%1, {%3, %4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
-        "l"(map), "r"(barrier), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(short(offset_x)), "h"(short(offset_y))
+        "l"(map), "r"(barrier), "r"(channel), "r"(at.x), "r"(at.y), "r"(at.image), "h"(short(cell.x)),
+        "h"(short(cell.y))
         : "memory");
   }
 }
 
-__device__ __forceinline__ void prefetch_box_2d(const TensorMap* map, int x, int y) {
-  asm volatile("cp.async.bulk.prefetch.tensor.2d.L2.global [%0, {%1, %2}];" ::"l"(map), "r"(x), "r"(y) : "memory");
-}
-
-__device__ __forceinline__ void prefetch_box_3d(const TensorMap* map, int x, int y, int z) {
-  asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(map), "r"(x), "r"(y), "r"(z)
-               : "memory");
-}
-
-__device__ __forceinline__ void prefetch_box_4d(const TensorMap* map, int channel, int x, int y, int image) {
-  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(map), "r"(channel), "r"(x),
-               "r"(y), "r"(image)
-               : "memory");
-}
-
-__device__ __forceinline__ void prefetch_im2col(const TensorMap* map, int channel, int x, int y, int image,
-                                                int offset_x, int offset_y) {
+// Only for an input without frames.
+__device__ __forceinline__ void prefetch_im2col(const TensorMap* map, int channel, Place at, Place cell) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global.im2col [%0, {%1, %2, %3, %4}], {%5, %6};" ::"l"(map),
-               "r"(channel), "r"(x), "r"(y), "r"(image), "h"(short(offset_x)), "h"(short(offset_y))
+               "r"(channel), "r"(at.x), "r"(at.y), "r"(at.image), "h"(short(cell.x)), "h"(short(cell.y))
                : "memory");
 }
 
@@ -99,29 +91,16 @@ __device__ __forceinline__ u64 evict_first() {
 }
 
 // Only stores that need a cache policy carry one: even the neutral policy costs time.
-__device__ __forceinline__ void store_box_2d(const TensorMap* map, Address from, int x, int y) {
+__device__ __forceinline__ void store_box(const TensorMap* map, Address from, Box box) {
   if constexpr (P::stream_output) {
     asm volatile(
-        "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%2, %3}], [%1], %4;" ::"l"(map),
-        "r"(from), "r"(x), "r"(y), "l"(evict_first())
-        : "memory");
-  } else {
-    asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2, %3}], [%1];" ::"l"(map), "r"(from),
-                 "r"(x), "r"(y)
-                 : "memory");
-  }
-}
-
-__device__ __forceinline__ void store_box_4d(const TensorMap* map, Address from, int filter, int x, int y, int image) {
-  if constexpr (P::stream_output) {
-    asm volatile(
-        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%2, %3, %4, %5}], [%1], %6;" ::"l"(
-            map),
-        "r"(from), "r"(filter), "r"(x), "r"(y), "r"(image), "l"(evict_first())
+        "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint "
+        "[%0, {%2, %3, %4, %5}], [%1], %6;" ::"l"(map),
+        "r"(from), "r"(box.x), "r"(box.y), "r"(box.z), "r"(box.w), "l"(evict_first())
         : "memory");
   } else {
     asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2, %3, %4, %5}], [%1];" ::"l"(map),
-                 "r"(from), "r"(filter), "r"(x), "r"(y), "r"(image)
+                 "r"(from), "r"(box.x), "r"(box.y), "r"(box.z), "r"(box.w)
                  : "memory");
   }
 }

@@ -3,7 +3,8 @@
 #include "common/types.cuh"
 
 // Describes a matrix in shared memory to wgmma. `depth_stride` separates the two 8-deep halves of an unswizzled matrix,
-// and `group_stride` separates groups of eight rows. A swizzle follows the address bits, so any row may come first.
+// or the panels of a transposed one. `group_stride` separates groups of eight rows. A swizzle follows the address bits,
+// so any row may come first.
 __device__ __forceinline__ u64 describe_matrix(Address start, u32 depth_stride, u32 group_stride, int swizzle_bytes) {
   const u64 swizzle = swizzle_bytes == 128 ? 1 : swizzle_bytes == 64 ? 2 : swizzle_bytes == 32 ? 3 : 0;
   return (start & 0x3FFFF) >> 4 | depth_stride >> 4 << 16 | u64(group_stride >> 4) << 32 | swizzle << 62;
@@ -25,9 +26,9 @@ __device__ __forceinline__ void wait_for_products() {
 
 // Keeps the compiler from reading sums ahead of the wait for them.
 template <int kCount>
-__device__ __forceinline__ void pin(float (&sums)[kCount]) {
+__device__ __forceinline__ void pin(Sum (&sums)[kCount]) {
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
+  for (int i = 0; i < kCount; ++i) asm volatile("" : "+$SUM"(sums[i])::"memory");
 }
 
 template <int kRegisters>
@@ -40,19 +41,19 @@ __device__ __forceinline__ void claim_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
-// d[64 x n] = a[64 x 16] b[n x 16] (+ d if `accumulate`), both operands in shared memory.
-__device__ __forceinline__ void wgmma(float (&d)[P::n / 2], u64 a, u64 b, bool accumulate) {
+// d[64 x n] = a[64 rows of 32 bytes] b[n rows of 32 bytes] (+ d if `accumulate`), both operands in shared memory.
+__device__ __forceinline__ void wgmma(Sum (&d)[P::n / 2], u64 a, u64 b, bool accumulate) {
   asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %$AFTER_SUMS_2, 0; wgmma.mma_async.sync.aligned.m64n$WGMMA_Nk16.f32.f16.f16 "
-      "{$SUM_SLOTS}, %$AFTER_SUMS_0, %$AFTER_SUMS_1, p, 1, 1, 0, 0;}"
+      "{.reg .pred p; setp.ne.b32 p, %$AFTER_SUMS_2, 0; wgmma.mma_async.sync.aligned.$WGMMA_SHAPE$DEPTH.$TYPES "
+      "{$SUM_SLOTS}, %$AFTER_SUMS_0, %$AFTER_SUMS_1, p$WGMMA_OPTIONS;}"
       : $SUM_OPERANDS
       : "l"(a), "l"(b), "r"(int(accumulate)));
 }
 
-// d[64 x n] = a[64 x 16] b[n x 16] (+ d if `accumulate`), with a in registers.
+// The same for 16-bit operands, with a in registers.
 __device__ __forceinline__ void wgmma_from_registers(float (&d)[P::n / 2], const u32 (&a)[4], u64 b, bool accumulate) {
   asm volatile(
-      "{.reg .pred p; setp.ne.b32 p, %$AFTER_SUMS_5, 0; wgmma.mma_async.sync.aligned.m64n$WGMMA_Nk16.f32.f16.f16 "
+      "{.reg .pred p; setp.ne.b32 p, %$AFTER_SUMS_5, 0; wgmma.mma_async.sync.aligned.$WGMMA_SHAPE$DEPTH.$TYPES "
       "{$SUM_SLOTS}, {%$AFTER_SUMS_0, %$AFTER_SUMS_1, %$AFTER_SUMS_2, %$AFTER_SUMS_3}, %$AFTER_SUMS_4, p, 1, 1, 0;}"
       : $SUM_OPERANDS
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(accumulate)));

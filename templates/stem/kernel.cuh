@@ -26,15 +26,16 @@ __device__ __forceinline__ void multiply_row(float (&sums)[P::n / 2], const Weig
 }
 
 // Finishes the sums, and transposes them into a swizzled [n pixels][64 filters] panel.
-__device__ __forceinline__ void stage_row(Address panel, const float (&sums)[P::n / 2], const float (&bias)[2]) {
+__device__ __forceinline__ void stage_row(Address panel, const float (&sums)[P::n / 2], const Terms (&terms)[2]) {
   const u32 lane = threadIdx.x % 32;
-  const Address first = panel + swizzled<128>(lane / 16 * 8 + lane % 8, threadIdx.x / 32 * 16 + lane / 8 % 2 * 8);
+  const Address first = panel + swizzled<128>(lane / 16 * 8 + lane % 8, threadIdx.x / 32 * 32 + lane / 8 % 2 * 16);
 #pragma unroll
   for (int j = 0; j < P::n / 16; ++j) {
     u32 pairs[4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-      pairs[i] = finish_pair(sums[8 * j + 2 * i], sums[8 * j + 2 * i + 1], bias[i % 2], bias[i % 2]);
+    for (int i = 0; i < 4; ++i) {
+      pairs[i] = finish<2>({sums[8 * j + 2 * i], sums[8 * j + 2 * i + 1]}, {terms[i % 2], terms[i % 2]}, {}).words[0];
+    }
     store_matrices<4, true>(first + j * 16 * 128, pairs);
   }
 }
@@ -52,11 +53,12 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   const u32 filter = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
   const auto origin_of = [](u32 tile) { return tile_origin<P::tile_rows, P::n>(tile); };
 
-  for (u32 i = threadIdx.x; i < P::n; i += 128) store_shared<8>(zeros + 16 * i, {});
+  for (u32 i = threadIdx.x; i < P::n; i += 128) store_shared<16>(zeros + 16 * i, {});
   wait_for_inputs();
   Weights::request(shared, tensors.weights, first_filter);
   request_rows(raw, tensors.input, window_corner(origin_of(blockIdx.x)));
-  const float bias[2] = {load_bias(tensors, first_filter + filter), load_bias(tensors, first_filter + filter + 8)};
+  const Terms terms[2] = {load_terms(tensors, 0, first_filter + filter).widened(),
+                          load_terms(tensors, 0, first_filter + filter + 8).widened()};
   wait_for_copies<0>();
   __syncthreads();
   Weights weights;
@@ -78,13 +80,13 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
       multiply_row(sums, weights, patch + row * P::stride_y * kPatchRowBytes, zeros);
       // Two panels in turn: the barrier of the row between keeps a panel's readers ahead of its next writers.
       const Address panel = shared + row % 2 * kPanelBytes;
-      if (P::filters % 64 == 0 || first_filter + threadIdx.x / 32 * 16 < P::filters) stage_row(panel, sums, bias);
+      if (kGroupFilters % 64 == 0 || first_filter + threadIdx.x / 32 * 16 < kGroupFilters)
+        stage_row(panel, sums, terms);
       __syncthreads();
       const Index first_pixel = (Index(origin.image) * P::out_height + origin.y + row) * P::out_width + origin.x;
       __builtin_assume(first_pixel >= 0);
-      store_rows<P::n, smaller(64, P::filters), 128>(
-          tensors.output, first_filter, P::filters, threadIdx.x,
-          [&](u32 pixel, u32 column) { return panel + swizzled<128>(pixel, column); },
+      RowTransfer<P::n, smaller(64, kGroupFilters), 128>{0, first_filter, threadIdx.x}.store(
+          tensors.output, [&](u32 pixel, u32 column) { return panel + swizzled<128>(pixel, 2 * column); },
           [&](u32 x) { return P::out_width % P::n == 0 || origin.x + x < P::out_width ? first_pixel + Index(x) : -1; });
     }
   }

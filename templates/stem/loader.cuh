@@ -4,31 +4,31 @@
 #include "ptx/async_copy.cuh"
 #include "stem/slices.cuh"
 
-// Starts copying the 16-byte vector at `offset` of a tensor of `kSize` halves, with zeros past its end.
+// Starts copying the 16-byte vector at `offset` of a tensor of `kSize` values, with zeros past its end.
 template <Index kSize>
-__device__ __forceinline__ void copy_clipped(Address to, const Half* tensor, Index offset, bool wanted) {
+__device__ __forceinline__ void copy_clipped(Address to, const Element* tensor, Index offset, bool wanted) {
   constexpr Index kWhole = kSize / 8 * 8;
   if (kWhole == kSize || !wanted || offset != kWhole) {
-    copy_or_zero<8>(to, tensor + offset, wanted && offset < kWhole);
+    copy_or_zero<16>(to, tensor + offset, wanted && offset < kWhole);
     return;
   }
-  Halves<8> last = {};
+  Packed<16> last = {};
 #pragma unroll
   for (int i = 0; i < kSize - kWhole; ++i) last.words[i / 2] |= u32(tensor[kWhole + i]) << i % 2 * 16;
-  store_shared<8>(to, last);
+  store_shared<16>(to, last);
 }
 
 inline constexpr int kRowValues = P::width * P::channels;
 
 // How far into its 16-byte vector the row that is `row` below `corner` starts.
 __device__ __forceinline__ u32 misalignment(Place corner, u32 row) {
-  return (u32(input_offset(corner)) + row * (kRowValues % 8)) % 8;
+  return (u32(cell_offset(corner)) + row * (kRowValues % 8)) % 8;
 }
 
 // Input rows arrive as they lie in memory, in aligned vectors: raw is [patch_height][raw_vectors][8].
-__device__ __forceinline__ void request_rows(Address raw, const Half* input, Place corner) {
+__device__ __forceinline__ void request_rows(Address raw, const Element* input, Place corner) {
   walk_columns<P::patch_height, P::raw_vectors, 128>(threadIdx.x, [&](u32 vector, u32 first_row) {
-    const Index first = input_offset(corner) + Index(first_row) * kRowValues + Index(8 * vector);
+    const Index first = cell_offset(corner) + Index(first_row) * kRowValues + Index(8 * vector);
     return [=](int step) {
       const u32 row = first_row + step;
       const Index offset = first + Index(step) * kRowValues - Index(misalignment(corner, row));
@@ -40,8 +40,8 @@ __device__ __forceinline__ void request_rows(Address raw, const Half* input, Pla
 }
 
 // Ones for the first `count` of eight values that lie inside the image. `first` is their place in the input row.
-__device__ __forceinline__ Halves<8> mask_of(int first, int count) {
-  Halves<8> mask = {};
+__device__ __forceinline__ Packed<16> mask_of(int first, int count) {
+  Packed<16> mask = {};
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     if (i < count && (!P::padded || within(first + i, kRowValues))) mask.words[i / 2] |= 0xFFFFu << i % 2 * 16;
@@ -49,12 +49,12 @@ __device__ __forceinline__ Halves<8> mask_of(int first, int count) {
   return mask;
 }
 
-// Eight halves from any even address, of which only the first `count` are read.
-__device__ __forceinline__ Halves<8> gather(Address from, int count) {
+// Eight values from any even address, of which only the first `count` are read.
+__device__ __forceinline__ Packed<16> gather(Address from, int count) {
   u32 words[5];
 #pragma unroll
-  for (int i = 0; i < 5; ++i) words[i] = 2 * i <= count ? load_shared<2>((from & ~3u) + 4 * i).words[0] : 0;
-  Halves<8> values;
+  for (int i = 0; i < 5; ++i) words[i] = 2 * i <= count ? load_shared<4>((from & ~3u) + 4 * i).words[0] : 0;
+  Packed<16> values;
 #pragma unroll
   for (int i = 0; i < 4; ++i) values.words[i] = __funnelshift_r(words[i], words[i + 1], from % 4 * 8);
   return values;
@@ -64,7 +64,7 @@ __device__ __forceinline__ Halves<8> gather(Address from, int count) {
 __device__ __forceinline__ void repack_rows(Address patch, Address raw, Place corner) {
   walk_columns<P::patch_height, P::plane_pixels, 128>(threadIdx.x, [&](u32 pixel, u32 first_row) {
     struct {
-      Halves<8> of[P::planes];
+      Packed<16> of[P::planes];
     } masks;
 #pragma unroll
     for (int plane = 0; plane < P::planes; ++plane) {
@@ -74,7 +74,7 @@ __device__ __forceinline__ void repack_rows(Address patch, Address raw, Place co
     return [=](int step) {
       const u32 row = first_row + step;
       const Address run = raw + 16 * P::raw_vectors * row + 2 * (misalignment(corner, row) + pixel * kStep);
-      Halves<8> values[P::planes];
+      Packed<16> values[P::planes];
 #pragma unroll
       for (int plane = 0; plane < P::planes; ++plane) {
         const Slice slice = plane_slice(plane);
@@ -82,7 +82,7 @@ __device__ __forceinline__ void repack_rows(Address patch, Address raw, Place co
         values[plane] = part / 8 < plane ? values[part / 8] : gather(run + 2 * part, slice.count);
 #pragma unroll
         for (int i = 0; i < 4; ++i) values[plane].words[i] &= masks.of[plane].words[i];
-        store_shared<8>(patch + row * kPatchRowBytes + plane * kPlaneBytes + 16 * pixel, values[plane]);
+        store_shared<16>(patch + row * kPatchRowBytes + plane * kPlaneBytes + 16 * pixel, values[plane]);
       }
     };
   });
@@ -93,9 +93,9 @@ struct Weights {
   u32 products[kProducts][4];
 
   // The filters lie together in memory, so they come in wide copies and are picked apart in shared memory.
-  __device__ __forceinline__ static void request(Address scratch, const Half* weights, int first_filter) {
+  __device__ __forceinline__ static void request(Address scratch, const Element* weights, int first_filter) {
     for (u32 vector = threadIdx.x; vector < 8 * kDepth; vector += 128) {
-      copy_clipped<P::filters * kDepth>(scratch + 16 * vector, weights, first_filter * kDepth + 8 * vector, true);
+      copy_clipped<kGroupFilters * kDepth>(scratch + 16 * vector, weights, first_filter * kDepth + 8 * vector, true);
     }
   }
 
@@ -108,8 +108,8 @@ struct Weights {
       const Slice slice = row_slice(index % kSlicesPerRow);
       const int count = index < kSlices ? slice.count : 0;
       const Address from = first + 2 * (i % 2 * 8 * kDepth + index / kSlicesPerRow * kWindow + slice.offset);
-      const u32 low = int(column) < count ? load_shared<1>(from).words[0] : 0;
-      const u32 high = int(column) + 1 < count ? load_shared<1>(from + 2).words[0] : 0;
+      const u32 low = int(column) < count ? load_shared<2>(from).words[0] : 0;
+      const u32 high = int(column) + 1 < count ? load_shared<2>(from + 2).words[0] : 0;
       products[i / 4][i % 4] = low | high << 16;
     }
   }

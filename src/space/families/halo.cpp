@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "space/families/hopper_family.hpp"
+#include "space/families/hopper_maps.hpp"
 
 namespace convtune {
 namespace {
@@ -13,31 +14,33 @@ constexpr i64 kMostBoxSide = 256;
 // The rectangle of output pixels that a block takes, and its input.
 struct Patch {
   // `widest` is the most output columns in a tile. At 8 the tile is a strip, in which no product is thrown away.
-  Patch(i64 consumer_pixels, i64 parts, i64 widest, const Problem& problem) : strips(widest == 8) {
-    const i64 out_width = problem.width().output();
+  Patch(i64 consumer_pixels, i64 parts, i64 widest, const Product& product) : strips(widest == 8) {
+    const i64 out_width = product.width().outputs;
     columns = strips ? 8 : ceil_div(out_width, ceil_div(out_width, std::min(widest, consumer_pixels)));
-    width = patch_extent(problem.width(), columns);
+    width = product.width().extent(columns);
     const i64 most_rows = strips ? consumer_pixels / 8 : (consumer_pixels - columns) / width + 1;
-    tiles_down = ceil_div(problem.height().output(), most_rows * parts);
-    consumer_rows = ceil_div(problem.height().output(), tiles_down * parts);
-    height = patch_extent(problem.height(), consumer_rows * parts);
+    tiles_down = ceil_div(product.height().outputs, most_rows * parts);
+    consumer_rows = ceil_div(product.height().outputs, tiles_down * parts);
+    height = product.height().extent(consumer_rows * parts);
     image_tiles = tiles_down * ceil_div(out_width, columns);
     // Slots that hold no output are still read.
     const i64 last_slot = strips ? (most_rows - 1) * width + 7 : consumer_pixels - 1;
-    const i64 last_tap = (problem.height().reach() - 1) * width + problem.width().reach() - 1;
+    const i64 last_tap = (product.height().reach() - 1) * width + product.width().reach() - 1;
     read_pixels = std::max(height * width, (parts - 1) * consumer_rows * width + last_slot + last_tap + 1);
   }
 
-  Patch(const Tile& tile, const Config& config, const Problem& problem)
-      : Patch(tile.consumer_pixels(), tile.pixel_parts(), config.number("tile_width"), problem) {}
+  Patch(const Tile& tile, const Config& config, const Product& product)
+      : Patch(tile.consumer_pixels(), tile.pixel_parts(), config.number("tile_width"), product) {}
 
   bool strips;
   i64 columns, consumer_rows, width, height, tiles_down, image_tiles, read_pixels;
 };
 
-PixelSource pixel_source(const Tile& tile, const Patch& patch, const Problem& problem) {
-  return {.tiles = {.per_batch = patch.image_tiles},
-          .taps_per_load = problem.taps(),
+i64 frame_taps(const Product& product) { return product.height().filter * product.width().filter; }
+
+PixelSource pixel_source(const Tile& tile, const Patch& patch, const Product& product) {
+  return {.tiles = {.per_batch = patch.image_tiles * product.frames().outputs},
+          .taps_per_load = frame_taps(product),
           .load_bytes = patch.height * patch.width * tile.row_bytes(),
           .stage_bytes = patch.read_pixels * tile.row_bytes(),
           .copy_registers = 20};
@@ -48,60 +51,63 @@ class HaloFamily final : public hopper::WarpSpecialisedFamily {
  public:
   std::string_view name() const override { return "halo"; }
 
-  Reason misfit(const Problem& problem) const override {
-    if (problem.height().stride != 1 || problem.width().stride != 1) return "needs stride 1";
-    if (problem.taps() == 1 || problem.taps() > 64) return "needs a filter of 2 to 64 taps";
-    return WarpSpecialisedFamily::misfit(problem);
+  Reason misfit(const Product& product) const override {
+    if (product.wgrad) return "does not compute weight gradients";
+    if (product.height().stride != 1 || product.width().stride != 1 || product.phases() > 1) return "needs stride 1";
+    if (frame_taps(product) == 1 || frame_taps(product) > 64) return "needs a filter of 2 to 64 taps in a frame";
+    return WarpSpecialisedFamily::misfit(product);
   }
 
-  Reason pointless(const Problem& problem, const Device& device, const Config::Entry& setting) const override {
+  Reason pointless(const Product& product, const Device& device, const Config::Entry& setting) const override {
     if (setting.first == "tile_width") {
       const i64 widest = std::get<i64>(setting.second);
-      return widest > 32 && widest / 2 >= problem.width().output() ? "a narrower limit gives the same tile" : "";
+      return widest > 32 && widest / 2 >= product.width().outputs ? "a narrower limit gives the same tile" : "";
     }
-    return WarpSpecialisedFamily::pointless(problem, device, setting);
+    return WarpSpecialisedFamily::pointless(product, device, setting);
   }
 
-  Assessment assess(const Problem& problem, const Device& device, const Config& config) const override {
-    const Tile tile(config);
-    if (const Reason reason = hopper::tile_refusal(tile, problem); !reason.empty()) return {.refusal = reason};
+  Assessment assess(const Product& product, const Device& device, const Config& config) const override {
+    const Tile tile(config, product);
+    if (const Reason reason = hopper::tile_refusal(tile, product); !reason.empty()) return {.refusal = reason};
     if (tile.multicast == hopper::Multicast::pixels || config.number("tile_width") < 8) return {.refusal = kOutOfRange};
-    const Patch patch(tile, config, problem);
+    if (product.groups() > 1 && product.group_filters() % tile.block_filters() != 0)
+      return {.refusal = hopper::kStraddlesGroups};
+    const Patch patch(tile, config, product);
     if (std::max(patch.width, patch.height) > kMostBoxSide)
       return {.refusal = "the patch is more than 256 pixels on a side"};
-    Assessment assessment = assess_plan(tile, pixel_source(tile, patch, problem), problem, device);
+    Assessment assessment = assess_plan(tile, pixel_source(tile, patch, product), product, device);
     const i64 fewer = tile.consumer_pixels() - (tile.pixels_on_m ? 64 : 8);
-    const bool one_suffices = tile.pixel_parts() > 1 && patch.consumer_rows >= problem.height().output();
+    const bool one_suffices = tile.pixel_parts() > 1 && patch.consumer_rows >= product.height().outputs;
     if (one_suffices ||
         (fewer > 0 &&
-         Patch(fewer, tile.pixel_parts(), config.number("tile_width"), problem).image_tiles == patch.image_tiles)) {
+         Patch(fewer, tile.pixel_parts(), config.number("tile_width"), product).image_tiles == patch.image_tiles)) {
       assessment.waste = kTileTooLarge;
     }
     return assessment;
   }
 
-  Core build(const Problem& problem, const Device& device, const Config& config) const override {
-    const Tile tile(config);
-    const Patch patch(tile, config, problem);
-    const PixelSource source = pixel_source(tile, patch, problem);
-    const hopper::Plan plan = hopper::make_plan(tile, source, problem, device);
-    const Axis& y = problem.height();
-    const Axis& x = problem.width();
-    Kernel kernel = kernel_of(tile, source, plan, problem);
+  Core build(const Product& product, const Device& device, const Config& config) const override {
+    const Tile tile(config, product);
+    const Patch patch(tile, config, product);
+    const PixelSource source = pixel_source(tile, patch, product);
+    const hopper::Plan plan = hopper::make_plan(tile, source, product, device);
+    using Headers = std::vector<std::string>;
+    Kernel kernel =
+        kernel_of(tile, source, plan, product,
+                  tile.copied ? Headers{weight_loader(product), "halo/copied_pixels.cuh", "hopper/copied_weights.cuh"}
+                              : Headers{"halo/tma_pixels.cuh", "hopper/tma_weights.cuh"});
     kernel.add_constants({{"strips", patch.strips},
                           {"tile_columns", patch.columns},
                           {"consumer_rows", patch.consumer_rows},
                           {"patch_width", patch.width},
-                          {"patch_height", patch.height}});
+                          {"patch_height", patch.height},
+                          {"patch_vector", product.input_vector()}});
     if (!tile.copied) {
-      kernel.add_argument("input_map", "const TensorMap",
-                          hopper::dense_map(Buffer::a, {problem.channels, x.size, y.size, 1},
-                                            {tile.stage_channels, patch.width, patch.height, 1}));
+      hopper::add_map(kernel, "input_map", hopper::patch_map(product, tile.stage_channels, patch.width, patch.height));
+      hopper::add_map(kernel, "weight_map", hopper::weight_map(tile, plan, product));
     }
     if (plan.tma_store) {
-      kernel.add_argument("output_map", "const TensorMap",
-                          hopper::dense_map(Buffer::out, {problem.filters, x.output(), y.output(), 1},
-                                            {plan.panel_filters, patch.columns, patch.consumer_rows, 1}));
+      hopper::add_map(kernel, "output_map", hopper::rectangle_map(plan, product, patch.columns, patch.consumer_rows));
     }
     return {kernel};
   }

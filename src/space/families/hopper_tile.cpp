@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "space/cost.hpp"
@@ -25,9 +26,12 @@ int choice(const Config& config, std::string_view name, std::initializer_list<st
   return static_cast<int>(found - words.begin());
 }
 
+// 8-bit floats are summed in short runs, which are then added to the totals.
+i64 sum_registers(const Tile& tile, const Product& product) { return tile.sums() * (is_float8(product.dtype) ? 2 : 1); }
+
 // Uses setmaxnreg only where the registers that every thread starts with are too few.
-bool plan_registers(Plan& plan, const Tile& tile, const PixelSource& source) {
-  const i64 consumer = tile.sum_registers() + (tile.copied ? 32 : 28);
+bool plan_registers(Plan& plan, const Tile& tile, const PixelSource& source, const Product& product) {
+  const i64 consumer = sum_registers(tile, product) + (tile.copied ? 32 : 28);
   const i64 producer = tile.copied ? 36 + source.copy_registers : 24;
   plan.producer_threads = tile.copied ? 128 : 64;
   const i64 even_share = register_limit(128 * tile.consumers() + plan.producer_threads, tile.resident_blocks);
@@ -40,26 +44,34 @@ bool plan_registers(Plan& plan, const Tile& tile, const PixelSource& source) {
   return plan.producer_registers + 8 >= producer && plan.producer_registers >= 24;
 }
 
-i64 panel_filters(const Tile& tile, const Plan& plan) {
+i64 panel_filters(const Tile& tile, const Plan& plan, const Product& product) {
   if (!tile.pixels_on_m) return 64;
+  const i64 widest = std::min<i64>(64, 128 / product.output.element_bytes);
   // A panel may overhang its tile only where no other tile's filters follow.
-  if (plan.filter_tiles * tile.filter_parts() > 1) return std::gcd<i64>(tile.n, 64);
-  return tile.n > 32 ? 64 : tile.n > 16 ? 32 : tile.n;
+  if (plan.filter_tiles * tile.filter_parts() > 1) return std::gcd(tile.n, widest);
+  const auto covering = static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(tile.n)));
+  return std::clamp(covering, 16 / product.output.element_bytes, widest);
 }
 
 i64 output_bytes(const Tile& tile, const Plan& plan) {
+  if (plan.shares > 1) return 0;
   if (tile.split_k > 1) return tile.consumers() * round_up(tile.m_tiles * tile.n / 8, tile.split_k) * 2048;
   return tile.consumers() * plan.panel_buffers *
-         round_up(tile.consumer_pixels() * 2 * plan.panel_filters, kSwizzlePeriod);
+         round_up(tile.consumer_pixels() * plan.panel_row_bytes, kSwizzlePeriod);
+}
+
+// Whether a block can multiply by the same weights, a whole load at a time, for all its tiles.
+bool may_keep_weights(const Tile& tile, const Plan& plan, const PixelSource& source, const Product& product) {
+  const bool one_matrix = !product.is_stacked() || product.groups() == 1 || plan.tiles_per_block() == 1;
+  const bool run_too_long = is_float8(product.dtype) && source.taps_per_load * tile.stage_channels > 2 * kFloat8Run;
+  return tile.multicast != Multicast::weights && tile.raster == 0 && plan.block_loads <= kMostStages &&
+         product.phases() == 1 && one_matrix && !run_too_long;
 }
 
 // Keeps all of a block's weights, if that leaves the pixels a ring deep enough to hide DRAM's latency.
 bool fit_resident(Plan& plan, const Tile& tile, const PixelSource& source, i64 room) {
   const i64 clusters = plan.clusters / plan.units_across * plan.units_across;  // so that a block's filters never change
-  if (tile.multicast == Multicast::weights || tile.raster != 0 || plan.block_loads > kMostStages || clusters == 0 ||
-      ceil_div(plan.units, clusters) > plan.tiles_per_block()) {
-    return false;
-  }
+  if (clusters == 0 || ceil_div(plan.units, clusters) > plan.tiles_per_block()) return false;
   const i64 stage_bytes = round_up(source.taps_per_load * tile.block_filters() * tile.row_bytes(), kSwizzlePeriod);
   const i64 all_loads = plan.block_loads * plan.tiles_per_block();
   const i64 stages =
@@ -90,15 +102,16 @@ bool fit_streamed(Plan& plan, const Tile& tile, const PixelSource& source, i64 r
 }
 
 // Prefers, in this order: resident weights, deep rings, and room to stage all outputs at once.
-bool fit_rings(Plan& plan, const Tile& tile, const PixelSource& source, i64 room) {
+bool fit_rings(Plan& plan, const Tile& tile, const PixelSource& source, const Product& product, i64 room) {
+  const bool keeps = may_keep_weights(tile, plan, source, product);
+  const auto resident = [&](i64 left) { return keeps && fit_resident(plan, tile, source, left); };
   const i64 panels = ceil_div(tile.consumer_filters(), plan.panel_filters);
-  const i64 most_buffers = plan.tma_store ? panels : 1;
+  const i64 most_buffers = plan.tma_store || product.epilogue.residual ? panels : 1;
   if (plan.tiles_per_block() == 1 && tile.schedule != Schedule::pingpong) {
     plan.panel_buffers = most_buffers;
-    if (fit_resident(plan, tile, source, room - output_bytes(tile, plan))) return true;
+    if (resident(room - output_bytes(tile, plan))) return true;
     plan.output_over_rings = true;
-    return output_bytes(tile, plan) <= room &&
-           (fit_resident(plan, tile, source, room) || fit_streamed(plan, tile, source, room, 2));
+    return output_bytes(tile, plan) <= room && (resident(room) || fit_streamed(plan, tile, source, room, 2));
   }
   const auto with_most_buffers = [&](auto fit) {
     for (plan.panel_buffers = most_buffers; plan.panel_buffers > 0; --plan.panel_buffers) {
@@ -106,16 +119,63 @@ bool fit_rings(Plan& plan, const Tile& tile, const PixelSource& source, i64 room
     }
     return false;
   };
-  if (with_most_buffers([&](i64 left) { return fit_resident(plan, tile, source, left); })) return true;
+  if (with_most_buffers(resident)) return true;
   for (const i64 fewest_stages : {4, 3, 2}) {
     if (with_most_buffers([&](i64 left) { return fit_streamed(plan, tile, source, left, fewest_stages); })) return true;
   }
   return false;
 }
 
+// What rules out the way in which blocks share an operand or a reduction.
+Reason sharing_refusal(const Tile& tile, const Product& product) {
+  if (tile.split_k > 1 || tile.workspace_split) {
+    if (tile.schedule == Schedule::pingpong) return "split-K gives a block one tile, and ping-pong needs two";
+    if (tile.split_k > 1 && tile.workspace_split) return "splits the reduction both in a cluster and in the workspace";
+    if (product.phases() > 1) return kCannotSplit;
+  }
+  if (tile.multicast == Multicast::none) return "";
+  if (tile.copied) return "multicast needs TMA";
+  if (tile.split_k > 1) return "a cluster either splits the reduction or multicasts";
+  const bool weights = tile.multicast == Multicast::weights;
+  if (product.is_volume() && weights == product.wgrad) return "windows of three axes are not multicast";
+  const bool pairs_up = weights || ceil_div(product.group_filters(), tile.block_filters()) % 2 == 0;
+  const i64 rows = weights ? tile.block_filters() : tile.block_pixels();
+  return rows % 16 != 0 || !pairs_up ? "the multicast operand does not split in two" : "";
+}
+
+Reason plan_grid(Plan& plan, const Tile& tile, const PixelSource& source, const Product& product,
+                 const Device& device) {
+  const i64 stack = product.is_stacked() ? product.groups() : 1;
+  plan.filter_tiles = ceil_div(product.group_filters(), tile.block_filters()) * product.groups() / stack;
+  plan.units_across = plan.filter_tiles / (tile.multicast == Multicast::pixels ? 2 : 1);
+  plan.units_down = ceil_div(source.tiles.at(product.batch()), tile.multicast == Multicast::weights ? 2 : 1);
+  plan.units = plan.units_down * plan.units_across * stack;
+  if (plan.units > kMostBlocks / 8 / product.phases()) return kTooManyBlocks;
+  plan.units *= product.phases();
+
+  const i64 fitting = device.multiprocessors * tile.resident_blocks / tile.cluster();
+  const i64 loads =
+      ceil_div(product.group_channels(), tile.stage_channels) * product.most_taps() / source.taps_per_load;
+  if (tile.workspace_split) {
+    if (2 * plan.units > fitting) return kGpuAlreadyFull;
+    plan.shares = std::clamp<i64>(loads / 2, 2, fitting / plan.units);
+    plan.units *= plan.shares;
+  }
+  if (tile.split_k * plan.shares > loads) return kSplitTooFine;
+  plan.block_loads = ceil_div(loads, tile.split_k * plan.shares);
+  plan.block_tiles = tile.split_k > 1 || plan.units <= fitting ? 1 : tile.block_tiles;
+  plan.clusters =
+      plan.block_tiles == 0 ? fitting : ceil_div(plan.units_down, plan.block_tiles) * (plan.units / plan.units_down);
+  return "";
+}
+
 }  // namespace
 
-Tile::Tile(const Config& config)
+bool can_look_ahead(const Product& product) {
+  return product.taps() * product.phases() * product.groups() == 1 && !product.is_volume();
+}
+
+Tile::Tile(const Config& config, const Product& product)
     : copied(choice(config, "feed", {"tma", "copy"}) == 1),
       pixels_on_m(choice(config, "m_side", {"filters", "pixels"}) == 1),
       schedule(
@@ -127,57 +187,58 @@ Tile::Tile(const Config& config)
       split_k(config.number("split_k")),
       raster(config.number("raster")),
       resident_blocks(config.number("resident_blocks")),
-      block_tiles(config.number("block_tiles")) {}
+      block_tiles(config.number("block_tiles")),
+      workspace_split(config.number_or("workspace_split", 0) != 0),
+      lookahead(config.number_or("lookahead", 0)),
+      element_bytes(product.element_bytes()) {}
 
-Reason tile_refusal(const Tile& tile, const Problem& problem) {
+i64 Tile::weight_panel(const Product& product) const {
+  // An im2col box holds one tap.
+  const bool by_taps = product.wgrad && !copied && !product.is_pointwise();
+  return std::gcd(std::gcd<i64>(consumer_filters(), 64), by_taps ? product.weights.channels : 0);
+}
+
+Reason tile_refusal(const Tile& tile, const Product& product) {
   const auto between = [](i64 value, i64 least, i64 most) { return value >= least && value <= most; };
   if (!between(tile.m_tiles, 1, 4) || !between(tile.n, 8, 256) || tile.n % 8 != 0 || !between(tile.split_k, 1, 8) ||
       !between(tile.raster, 0, 4096) || !between(tile.block_tiles, 0, 4096) || !between(tile.resident_blocks, 1, 4) ||
-      (tile.stage_channels != 16 && tile.stage_channels != 32 && tile.stage_channels != 64)) {
+      !between(tile.lookahead, 0, 64) ||
+      (tile.row_bytes() != 32 && tile.row_bytes() != 64 && tile.row_bytes() != 128)) {
     return kOutOfRange;
   }
-  if (tile.sum_registers() > 208) return kTooManyRegisters;
+  if (sum_registers(tile, product) > 208) return kTooManyRegisters;
   if (tile.block_filters() > kMostBoxRows) return "has more than 256 filters in a tile";
-  if (tile.split_k > 1 && tile.schedule == Schedule::pingpong)
-    return "split-K gives a block one tile, and ping-pong needs two";
-  if (tile.multicast != Multicast::none) {
-    if (tile.copied) return "multicast needs TMA";
-    if (tile.split_k > 1) return "a cluster either splits the reduction or multicasts";
-    const i64 rows = tile.multicast == Multicast::weights ? tile.block_filters() : tile.block_pixels();
-    const bool pairs_up =
-        tile.multicast == Multicast::weights || ceil_div(problem.group_filters(), tile.block_filters()) % 2 == 0;
-    if (rows % 16 != 0 || !pairs_up) return "the multicast operand does not split in two";
+  if (product.dtype == DataType::s8 && tile.n > 32 && tile.n % 16 != 0) return "s8 needs an n that is a multiple of 16";
+  if (const Reason reason = sharing_refusal(tile, product); !reason.empty()) return reason;
+  if (!tile.copied && std::min(product.input_vector(), product.weight_vector()) * tile.element_bytes < 16) {
+    return "TMA needs rows that are a multiple of 16 bytes";
   }
-  if (!tile.copied && problem.group_channels() % 8 != 0) return "TMA needs a multiple of 8 channels";
-  if (problem.groups > 1 &&
-      (problem.group_channels() % tile.stage_channels != 0 || problem.group_filters() % tile.block_filters() != 0)) {
-    return "a tile or a stage would straddle two groups";
+  if ((product.input_transposed() && tile.pixel_panel() < 16) ||
+      (product.weights_transposed() && tile.weight_panel(product) < 16)) {
+    return "a transposed operand needs panels of a multiple of 16 values";
   }
-  return "";
+  const bool side_by_side = product.groups() > 1 && !product.is_stacked() && !product.wgrad;
+  return side_by_side && product.group_channels() % tile.stage_channels != 0 ? kStraddlesGroups : "";
 }
 
-Plan make_plan(const Tile& tile, const PixelSource& source, const Problem& problem, const Device& device) {
+Plan make_plan(const Tile& tile, const PixelSource& source, const Product& product, const Device& device) {
   Plan plan;
-  const i64 loads = ceil_div(problem.group_channels(), tile.stage_channels) * problem.taps() / source.taps_per_load;
-  if (tile.split_k > loads) return {.refusal = kSplitTooFine};
-  if (!plan_registers(plan, tile, source)) return {.refusal = kTooManyRegisters};
-  plan.block_loads = ceil_div(loads, tile.split_k);
-  plan.filter_tiles = ceil_div(problem.group_filters(), tile.block_filters()) * problem.groups;
-  plan.units_across = plan.filter_tiles / (tile.multicast == Multicast::pixels ? 2 : 1);
-  plan.units =
-      ceil_div(source.tiles.at(problem.batch), tile.multicast == Multicast::weights ? 2 : 1) * plan.units_across;
-  if (plan.units > kMostBlocks / 8) return {.refusal = kTooManyBlocks};
-  const i64 fitting = device.multiprocessors * tile.resident_blocks / tile.cluster();
-  plan.block_tiles = tile.split_k > 1 || plan.units <= fitting ? 1 : tile.block_tiles;
-  plan.clusters =
-      plan.block_tiles == 0 ? fitting : ceil_div(plan.units / plan.units_across, plan.block_tiles) * plan.units_across;
+  if (!plan_registers(plan, tile, source, product)) return {.refusal = kTooManyRegisters};
+  if (const Reason reason = plan_grid(plan, tile, source, product, device); !reason.empty()) return {.refusal = reason};
 
-  plan.tma_store = !tile.copied && tile.split_k == 1 && problem.filters % 8 == 0;
-  plan.panel_filters = panel_filters(tile, plan);
+  const i64 out_bytes = product.output.element_bytes;
+  plan.tma_store =
+      !tile.copied && tile.split_k * plan.shares * product.phases() == 1 && product.store_vector() * out_bytes == 16;
+  plan.panel_filters = panel_filters(tile, plan, product);
+  plan.panel_row_bytes = plan.panel_filters * out_bytes;
+  if (plan.panel_row_bytes < 16) return {.refusal = "an 8-bit output needs an n that is a multiple of 16"};
   plan.pixel_stage_bytes = round_up(source.stage_bytes, kSwizzlePeriod);
-  const i64 bias_bytes = 4 * tile.consumers() * tile.consumer_filters();
+  const i64 bias_bytes = (product.epilogue.scale ? 8 : 4) * tile.consumers() * tile.consumer_filters();
   const i64 budget = std::min(device.shared_per_block, device.shared_per_multiprocessor / tile.resident_blocks - 1024);
-  if (!fit_rings(plan, tile, source, budget - bias_bytes - kBarrierBytes)) return {.refusal = kTooMuchShared};
+  if (!fit_rings(plan, tile, source, product, budget - bias_bytes - kBarrierBytes)) return {.refusal = kTooMuchShared};
+  if (can_look_ahead(product) && !tile.copied && tile.split_k * plan.shares == 1 && plan.pixels_refilled()) {
+    plan.lookahead = tile.lookahead;
+  }
 
   const i64 ring_bytes = plan.weight_stages * plan.weight_stage_bytes + plan.pixel_stages * plan.pixel_stage_bytes;
   plan.output_offset = plan.output_over_rings ? 0 : ring_bytes;

@@ -11,36 +11,36 @@ constexpr i64 kMostProducts = 44;  // each keeps four registers of weights
 
 // How a filter row is cut into 8-deep slices; templates/stem/slices.cuh explains it.
 struct Slices {
-  explicit Slices(const Problem& problem) : step(problem.width().stride * problem.channels) {
-    const i64 window = problem.width().filter * problem.channels;
+  explicit Slices(const Product& product) : step(product.width().stride * product.channels()) {
+    const i64 window = product.width().filter * product.channels();
     const i64 span_steps = std::max<i64>(1, 8 / step);
     const i64 span = span_steps * step;
     const i64 per_row = window / span * ceil_div(span, 8) + ceil_div(window % span, 8);
     const i64 cut_short = window % span % 8 != 0 ? 1 : 0;
     planes = std::min(ceil_div(span, 8), per_row - cut_short) + cut_short;
     last_shift = (ceil_div(window, span) - 1) * span_steps;
-    products = ceil_div(problem.height().filter * per_row, 2);
+    products = ceil_div(product.height().filter * per_row, 2);
   }
 
   i64 step, planes, last_shift, products;
 };
 
 struct Tiling {
-  Tiling(const Problem& problem, const Config& config)
-      : slices(problem),
+  Tiling(const Product& product, const Config& config)
+      : slices(product),
         n(config.number("n")),
         rows(config.number("tile_rows")),
         resident(config.number("resident_blocks")) {
     if (!in_range()) return;
-    patch_height = patch_extent(problem.height(), rows);
+    patch_height = product.height().extent(rows);
     plane_pixels = n + slices.last_shift;
     // A row starts anywhere in its first vector, and a gather reads one word past its values.
     raw_vectors = ceil_div(7 + (plane_pixels - 1) * slices.step + 8 * slices.planes + 2, 8);
     const i64 panels_and_patch = 2 * n * 128 + patch_height * slices.planes * plane_pixels * 16;
-    zeros_offset = std::max(panels_and_patch, 128 * problem.depth());
+    zeros_offset = std::max(panels_and_patch, 128 * product.depth());
     shared_bytes = zeros_offset + 16 * n + patch_height * raw_vectors * 16;
-    image_tiles = ceil_div(problem.height().output(), rows) * ceil_div(problem.width().output(), n);
-    filter_tiles = ceil_div(problem.filters, 64);
+    image_tiles = ceil_div(product.height().outputs, rows) * ceil_div(product.width().outputs, n);
+    filter_tiles = ceil_div(product.group_filters(), 64);
   }
 
   bool in_range() const {
@@ -58,20 +58,20 @@ struct Tiling {
       filter_tiles = 0;
 };
 
-double predict_us(const Tiling& tiling, const Problem& problem, const Device& device) {
-  const i64 tiles = problem.batch * tiling.image_tiles;
+double predict_us(const Tiling& tiling, const Product& product, const Device& device) {
+  const i64 tiles = product.batch() * tiling.image_tiles;
   const i64 blocks = std::min(tiles, tiling.most_blocks(device));
   const double rounds = real(ceil_div(tiles, blocks));
   const double together = real(ceil_div(blocks * tiling.filter_tiles, device.multiprocessors));
   const double multiplies = real(tiling.rows * tiling.slices.products * tiling.n) / 2;
   const double stores =
-      real(tiling.rows * tiling.n * std::min<i64>(64, problem.filters)) / 3 / real(vector_width(problem.filters));
+      real(tiling.rows * tiling.n * std::min<i64>(64, product.group_filters())) / 3 / real(product.store_vector());
   const double repack =
       real(ceil_div(tiling.patch_height * tiling.plane_pixels, kThreads) * (tiling.slices.planes + 1)) * 25;
   const double alone = multiplies + stores + 2 * repack + 250 * real(tiling.rows + 1);
   const double start = kMemoryLatency + 40 * real(tiling.slices.products) * together;
   const double busy = together * overlapped({multiplies, stores + repack});
-  return kernel_us(device, start + overlapped({rounds * alone, rounds * busy, dram_cycles(problem, device)}));
+  return kernel_us(device, start + overlapped({rounds * alone, rounds * busy, dram_cycles(product, device)}));
 }
 
 // Few channels: rows are repacked in shared memory, and the weights stay in registers.
@@ -80,41 +80,48 @@ class StemFamily final : public Family {
   std::string_view name() const override { return "stem"; }
   bool runs_on(const Device& device) const override { return device.has_wgmma(); }
 
-  Reason misfit(const Problem& problem) const override {
-    const Axis& x = problem.width();
-    if (problem.groups != 1 || problem.channels > 16) return "needs at most 16 channels, in one group";
+  Reason misfit(const Product& product) const override {
+    const Sweep& x = product.width();
+    if (product.groups() != 1 || product.channels() > 16) return "needs at most 16 channels, in one group";
+    if (!product.is_channels_last() || product.has_cells_last() || product.wgrad || product.is_transposed() ||
+        product.is_volume()) {
+      return "needs a forward convolution of one or two axes, with channels last";
+    }
+    if (product.element_bytes() != 2 || product.output.element_bytes != 2 || product.epilogue.residual) {
+      return "needs 16-bit operands and outputs, and no residual";
+    }
     if (x.dilation != 1 && x.filter != 1) return "needs no dilation along the width";
-    if (x.stride * problem.channels > 64 || Slices(problem).products > kMostProducts) return kFiltersTooLarge;
-    const bool addressable = (x.size + x.pad_begin + x.pad_end) * problem.channels < kMostBlocks / 2 &&
-                             problem.batch * problem.height().output() * ceil_div(x.output(), 16) < kMostBlocks;
-    return addressable && ceil_div(problem.filters, 64) <= 65535 ? "" : kTooManyBlocks;
+    if (x.stride * product.channels() > 64 || Slices(product).products > kMostProducts) return kFiltersTooLarge;
+    const bool addressable = std::max(x.size + x.pad, x.extent(x.outputs)) * product.channels() < kMostBlocks / 2 &&
+                             product.batch() * product.height().outputs * ceil_div(x.outputs, 16) < kMostBlocks;
+    return addressable && ceil_div(product.group_filters(), 64) <= 65535 ? "" : kTooManyBlocks;
   }
 
-  Reason pointless(const Problem& problem, const Device& /*device*/, const Config::Entry& setting) const override {
+  Reason pointless(const Product& product, const Device& /*device*/, const Config::Entry& setting) const override {
     const i64 size = std::get<i64>(setting.second);
     const auto covered_by_smaller = [size](i64 extent, i64 step) {
       return size > step && ceil_div(extent, size - step) == ceil_div(extent, size);
     };
-    if (setting.first == "n" && covered_by_smaller(problem.width().output(), 16)) return kTileTooLarge;
-    return setting.first == "tile_rows" && size >= 2 * problem.height().output() ? kTileTooLarge : "";
+    if (setting.first == "n" && covered_by_smaller(product.width().outputs, 16)) return kTileTooLarge;
+    return setting.first == "tile_rows" && size >= 2 * product.height().outputs ? kTileTooLarge : "";
   }
 
-  Assessment assess(const Problem& problem, const Device& device, const Config& config) const override {
-    const Tiling tiling(problem, config);
+  Assessment assess(const Product& product, const Device& device, const Config& config) const override {
+    const Tiling tiling(product, config);
     if (!tiling.in_range()) return {.refusal = kOutOfRange};
     if (tiling.shared_bytes > device.shared_per_block) return {.refusal = kTooMuchShared};
     if (tiling.registers() > register_limit(kThreads, tiling.resident)) return {.refusal = kTooManyRegisters};
     const bool fit = resident_blocks(device, {kThreads, tiling.registers(), tiling.shared_bytes}) >= tiling.resident;
     const bool needed =
-        problem.batch * tiling.image_tiles * tiling.filter_tiles > device.multiprocessors * (tiling.resident - 1);
+        product.batch() * tiling.image_tiles * tiling.filter_tiles > device.multiprocessors * (tiling.resident - 1);
     return {.waste = fit && needed ? "" : "fewer blocks share a multiprocessor than it plans for",
-            .predicted_us = predict_us(tiling, problem, device),
+            .predicted_us = predict_us(tiling, product, device),
             .shared_bytes = tiling.shared_bytes};
   }
 
-  Core build(const Problem& problem, const Device& device, const Config& config) const override {
-    const Tiling tiling(problem, config);
-    Kernel kernel = kernel_for(problem);
+  Core build(const Product& product, const Device& device, const Config& config) const override {
+    const Tiling tiling(product, config);
+    Kernel kernel = kernel_for(product);
     kernel.headers = {"stem/kernel.cuh"};
     kernel.add_constants({{"n", tiling.n},
                           {"tile_rows", tiling.rows},
@@ -123,14 +130,15 @@ class StemFamily final : public Family {
                           {"patch_height", tiling.patch_height},
                           {"raw_vectors", tiling.raw_vectors},
                           {"zeros_offset", tiling.zeros_offset}});
-    add_operands(kernel, problem);
-    add_output(kernel);
+    add_terms(kernel, product);
+    add_operands(kernel, product);
+    add_output(kernel, product);
     kernel.launch.grid[0] = {.per_batch = tiling.image_tiles, .limit = tiling.most_blocks(device)};
     kernel.launch.grid[1] = {tiling.filter_tiles};
     kernel.launch.block[0] = kThreads;
     kernel.launch.shared_bytes = tiling.shared_bytes;
     kernel.resident_blocks = tiling.resident;
-    kernel.wgmma_n = tiling.n;
+    kernel.wgmma = {tiling.n};
     return {kernel};
   }
 };

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "space/families/hopper_family.hpp"
+#include "space/families/hopper_maps.hpp"
 
 namespace convtune {
 namespace {
@@ -9,47 +10,46 @@ using hopper::Multicast;
 using hopper::PixelSource;
 using hopper::Tile;
 
-i64 lower_corner(const Axis& axis) { return -axis.pad_begin; }
-i64 upper_corner(const Axis& axis) { return axis.pad_end - (axis.reach() - 1); }
+// Otherwise TMA gathers them from windows.
+bool pixels_are_matrix(const Product& product) { return product.wgrad || product.is_pointwise(); }
+bool weights_are_matrix(const Product& product) { return !product.wgrad || product.is_pointwise(); }
 
-bool im2col_can_address(const Axis& axis) {
-  const auto fits_a_byte = [](i64 corner) { return corner >= -128 && corner <= 127; };
-  return fits_a_byte(lower_corner(axis)) && fits_a_byte(upper_corner(axis)) && axis.stride <= 8 && axis.reach() <= 256;
+i64 loaded_pixels(const Tile& tile) { return tile.block_pixels() / (tile.multicast == Multicast::pixels ? 2 : 1); }
+
+// What the producer keeps when it copies: a window for each of its rows, or a tap for each of its columns.
+i64 copy_registers(const Tile& tile, const Product& product) {
+  if (product.wgrad)
+    return 16 + (product.is_pointwise() ? 0 : 3 * ceil_div(tile.block_filters(), 8 * product.weight_vector()));
+  const i64 phase = product.phases() > 1 ? 8 : 0;
+  if (product.input_transposed()) return 4;
+  const i64 lanes_per_row = std::gcd<i64>(8, tile.stage_channels / product.input_vector());
+  return phase + ceil_div(tile.block_pixels() * lanes_per_row, 128) * (product.is_padded() ? 2 : 1);
 }
 
-i64 loaded_rows(const Tile& tile) { return tile.block_pixels() / (tile.multicast == Multicast::pixels ? 2 : 1); }
-
-// A pointwise layer's input is its im2col matrix, which an ordinary box can load.
-bool input_is_matrix(const Tile& tile, const Problem& problem) {
-  const auto is_pointwise = [](const Axis& axis) { return axis.filter == 1 && axis.stride == 1; };
-  return std::all_of(problem.axes.begin(), problem.axes.end(), is_pointwise) && !is_padded(problem) &&
-         loaded_rows(tile) <= 256;
-}
-
-TensorMap input_map(const Tile& tile, const Problem& problem) {
-  if (input_is_matrix(tile, problem)) {
-    return hopper::dense_map(Buffer::a, {problem.channels, problem.image_pixels()},
-                             {tile.stage_channels, loaded_rows(tile)});
-  }
-  const Axis& y = problem.height();
-  const Axis& x = problem.width();
-  TensorMap map = hopper::dense_map(Buffer::a, {problem.channels, x.size, y.size, 1}, {tile.stage_channels});
-  map.box.clear();
-  map.element_strides = {1, x.stride, y.stride, 1};
-  // Width comes first, whatever cuda.h says.
-  map.im2col = {
-      {lower_corner(x), lower_corner(y)}, {upper_corner(x), upper_corner(y)}, tile.stage_channels, loaded_rows(tile)};
-  return map;
-}
-
-PixelSource pixel_source(const Tile& tile, const Problem& problem) {
+PixelSource pixel_source(const Tile& tile, const Product& product) {
   const i64 bytes = tile.block_pixels() * tile.row_bytes();
-  const i64 rows_per_thread =
-      ceil_div(tile.block_pixels() * vector_width(tile.stage_channels / vector_width(problem.group_channels())), 128);
-  return {.tiles = {.per_batch = problem.image_pixels(), .divisor = tile.block_pixels()},
+  return {.tiles = {.per_batch = product.image_pixels(), .divisor = tile.block_pixels()},
           .load_bytes = bytes,
           .stage_bytes = bytes,
-          .copy_registers = rows_per_thread * (is_padded(problem) ? 2 : 1)};
+          .copy_registers = copy_registers(tile, product)};
+}
+
+std::vector<std::string> feed_headers(const Tile& tile, const Product& product) {
+  if (tile.copied) return {pixel_loader(product), weight_loader(product), "wgmma/copied_pixels.cuh"};
+  return {pixels_are_matrix(product) ? "wgmma/matrix_pixels.cuh" : "wgmma/im2col_pixels.cuh",
+          weights_are_matrix(product) ? "hopper/tma_weights.cuh" : "wgmma/im2col_weights.cuh"};
+}
+
+void add_operand_maps(Kernel& kernel, const Tile& tile, const hopper::Plan& plan, const Product& product) {
+  const i64 box_parts = !product.input_transposed() && loaded_pixels(tile) > 256 ? 2 : 1;
+  kernel.add_constants({{"box_parts", box_parts}});
+  hopper::add_map(kernel, "input_map",
+                  pixels_are_matrix(product) ? hopper::pixel_map(tile, product, box_parts)
+                                             : hopper::im2col_map(product, tile.stage_channels, loaded_pixels(tile)));
+  const i64 positions = tile.stage_channels / (tile.multicast == Multicast::weights ? 2 : 1);
+  hopper::add_map(kernel, "weight_map",
+                  weights_are_matrix(product) ? hopper::weight_map(tile, plan, product)
+                                              : hopper::im2col_map(product, tile.weight_panel(product), positions));
 }
 
 // Implicit GEMM that loads one tap of a run of output pixels at a time.
@@ -57,33 +57,29 @@ class WgmmaFamily final : public hopper::WarpSpecialisedFamily {
  public:
   std::string_view name() const override { return "wgmma"; }
 
-  Assessment assess(const Problem& problem, const Device& device, const Config& config) const override {
-    const Tile tile(config);
-    if (const Reason reason = hopper::tile_refusal(tile, problem); !reason.empty()) return {.refusal = reason};
-    if (!tile.copied && !std::all_of(problem.axes.begin(), problem.axes.end(), im2col_can_address)) {
+  Assessment assess(const Product& product, const Device& device, const Config& config) const override {
+    const Tile tile(config, product);
+    if (const Reason reason = hopper::tile_refusal(tile, product); !reason.empty()) return {.refusal = reason};
+    if (!tile.copied && !hopper::im2col_can_address(product)) {
       return {.refusal = "the stride, the padding or the filter is too large for an im2col tensor map"};
     }
-    Assessment assessment = assess_plan(tile, pixel_source(tile, problem), problem, device);
-    const i64 narrower = tile.block_pixels() - (tile.pixels_on_m ? 64 : 8 * tile.pixel_parts());
-    if (narrower > 0 && ceil_div(problem.pixels(), narrower) == ceil_div(problem.pixels(), tile.block_pixels())) {
+    Assessment assessment = assess_plan(tile, pixel_source(tile, product), product, device);
+    const i64 step = tile.pixels_on_m ? 64 : (product.input_transposed() ? 64 : 8) * tile.pixel_parts();
+    const i64 narrower = tile.block_pixels() - step;
+    if (narrower > 0 && ceil_div(product.pixels(), narrower) == ceil_div(product.pixels(), tile.block_pixels())) {
       assessment.waste = kTileTooLarge;
     }
     return assessment;
   }
 
-  Core build(const Problem& problem, const Device& device, const Config& config) const override {
-    const Tile tile(config);
-    const PixelSource source = pixel_source(tile, problem);
-    const hopper::Plan plan = hopper::make_plan(tile, source, problem, device);
-    Kernel kernel = kernel_of(tile, source, plan, problem);
-    kernel.add_constants({{"input_is_matrix", input_is_matrix(tile, problem)}});
-    if (!tile.copied) kernel.add_argument("input_map", "const TensorMap", input_map(tile, problem));
-    if (plan.tma_store) {
-      kernel.add_argument("output_map", "const TensorMap",
-                          hopper::dense_map(Buffer::out, {problem.filters, problem.image_pixels()},
-                                            {plan.panel_filters, tile.consumer_pixels()}));
-    }
-    return {kernel};
+  Core build(const Product& product, const Device& device, const Config& config) const override {
+    const Tile tile(config, product);
+    const PixelSource source = pixel_source(tile, product);
+    const hopper::Plan plan = hopper::make_plan(tile, source, product, device);
+    Kernel kernel = kernel_of(tile, source, plan, product, feed_headers(tile, product));
+    if (!tile.copied) add_operand_maps(kernel, tile, plan, product);
+    if (plan.tma_store) hopper::add_map(kernel, "output_map", hopper::run_map(plan, product, tile.consumer_pixels()));
+    return {kernel, plan.shares};
   }
 };
 

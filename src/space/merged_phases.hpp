@@ -1,0 +1,12 @@
+#pragma once
+
+#include "space/lowering.hpp"
+
+namespace convtune {
+
+// Turns the core, a transposed convolution, into a forward one whose filters are [phase][filter] in each group.
+// Adds the copy that spreads the weights so and, if there are several phases, those that interleave them in the output.
+// A phase gets zeros for the taps that it lacks.
+void merge_phases_of(Steps& steps, const Product& given);
+
+}  // namespace convtune

@@ -1,0 +1,130 @@
+#include "space/product.hpp"
+
+#include <algorithm>
+#include <numeric>
+
+#include "space/cost.hpp"
+
+namespace convtune {
+namespace {
+
+i64 floor_div(i64 value, i64 divisor) { return value / divisor - (value % divisor < 0 ? 1 : 0); }
+
+Sweep sweep_of(const Problem& problem, const Axis& axis) {
+  Sweep sweep{axis.size, problem.y_size(axis), axis.filter, axis.stride, axis.dilation, axis.pad_begin};
+  if (problem.operation == Operation::dgrad) std::swap(sweep.size, sweep.outputs);
+  return sweep;
+}
+
+// Where axes of size 1 make two orders the same, takes the one that more families can use.
+Tensor preferring(Tensor tensor, const Order& order) {
+  if (tensor.is_also(order)) tensor.order = order;
+  return tensor;
+}
+
+void set_matrices(Product& product, const Problem& problem) {
+  const auto matrix = [&](Buffer buffer, DataType type, i64 rows, i64 columns, bool transposed) {
+    return preferring(
+        {{buffer}, size_of(type), problem.gemm_batch, rows, 1, columns, transposed ? kByChannels : kByRows}, kByRows);
+  };
+  product.input = matrix(Buffer::a, problem.dtype, problem.batch, problem.channels, problem.trans_a);
+  product.weights = matrix(Buffer::b, problem.dtype, problem.filters, problem.channels, !problem.trans_b);
+  product.output = matrix(Buffer::out, problem.out_dtype, problem.batch, problem.filters, false);
+}
+
+void set_layer(Product& product, const Problem& problem) {
+  const bool transposed = problem.operation == Operation::dgrad || problem.operation == Operation::transposed;
+  const std::size_t absent = product.axes.size() - problem.axes.size();
+  i64 read_cells = 1;
+  i64 written_cells = 1;
+  for (std::size_t i = 0; i < product.axes.size(); ++i) {
+    Sweep& sweep = product.axes.at(i);
+    if (i >= absent) sweep = sweep_of(problem, problem.axes[i - absent]);
+    sweep.transposed = transposed;
+    read_cells *= sweep.size;
+    written_cells *= sweep.outputs;
+  }
+  const bool backward = problem.operation == Operation::dgrad;
+  const i64 read_channels = backward ? problem.group_filters() : problem.group_channels();
+  const i64 written_channels = backward ? problem.group_channels() : problem.group_filters();
+  const bool nchw = problem.layout == Layout::nchw;
+  const auto activations = [&](Buffer buffer, DataType type, i64 cells, i64 channels) {
+    return preferring({{buffer},
+                       size_of(type),
+                       problem.groups,
+                       problem.batch,
+                       cells,
+                       channels,
+                       nchw ? kChannelsFirst : kChannelsLast},
+                      kChannelsLast);
+  };
+  const auto filters = [&](Buffer buffer, DataType type) {
+    const Order last = transposed ? kByChannels : kByRows;
+    const Order first = transposed ? kByChannelsCellsLast : kByRowsCellsLast;
+    return preferring(
+        {{buffer}, size_of(type), problem.groups, written_channels, problem.taps(), read_channels, nchw ? first : last},
+        last);
+  };
+  if (product.wgrad) {
+    product.input = activations(Buffer::b, problem.dtype, written_cells, written_channels);
+    product.weights = activations(Buffer::a, problem.dtype, read_cells, read_channels);
+    product.output = filters(Buffer::out, problem.out_dtype);
+  } else {
+    product.input = activations(Buffer::a, problem.dtype, read_cells, read_channels);
+    product.weights = filters(Buffer::b, problem.dtype);
+    product.output = activations(Buffer::out, problem.out_dtype, written_cells, written_channels);
+  }
+}
+
+}  // namespace
+
+i64 Sweep::lead() const { return transposed ? floor_div((filter - 1) * dilation - pad, stride) : pad; }
+
+i64 Sweep::reach() const { return 1 + (transposed ? lead() - floor_div(-pad, stride) : (filter - 1) * dilation); }
+
+i64 Sweep::most_taps() const { return ceil_div(filter, phases() / std::gcd(phases(), dilation)); }
+
+bool Product::is_padded() const {
+  return std::any_of(axes.begin(), axes.end(), [](const Sweep& axis) { return axis.is_padded(); });
+}
+
+bool Product::is_pointwise() const {
+  return std::all_of(axes.begin(), axes.end(), [](const Sweep& axis) { return axis.is_pointwise(); });
+}
+
+bool Product::has_cells_last() const {
+  return input.inner() == Dim::cell || weights.inner() == Dim::cell || output.inner() == Dim::cell;
+}
+
+i64 Product::store_vector() const {
+  // A weight gradient's taps and channels are one run.
+  return wgrad && output.order == kByRows ? std::gcd(group_filters(), 16 / output.element_bytes)
+                                          : output.vector_along(Dim::channel);
+}
+
+double Product::flops() const { return 2 * real(groups()) * real(pixels()) * real(group_filters()) * real(depth()); }
+
+double Product::least_traffic_bytes() const {
+  double unread = real(windowed().bytes());
+  double share_read = 1;
+  for (const Sweep& axis : axes) share_read *= std::min(1.0, real(axis.outputs * axis.filter) / real(axis.size));
+  unread *= 1 - share_read;
+  return real(input.bytes() + weights.bytes() + output.bytes() * (epilogue.residual ? 2 : 1)) - unread;
+}
+
+Product product_of(const Problem& problem) {
+  Product product;
+  product.dtype = problem.dtype;
+  product.out_dtype = problem.out_dtype;
+  product.half_sums = problem.half_sums;
+  product.wgrad = problem.operation == Operation::wgrad;
+  product.epilogue = problem.epilogue;
+  if (problem.is_gemm()) {
+    set_matrices(product, problem);
+  } else {
+    set_layer(product, problem);
+  }
+  return product;
+}
+
+}  // namespace convtune

@@ -1,0 +1,95 @@
+#pragma once
+
+#include <array>
+
+#include "problem/problem.hpp"
+#include "space/tensor.hpp"
+
+namespace convtune {
+
+// How a window moves along one axis; templates/common/sweep.cuh explains it.
+struct Sweep {
+  i64 size = 1;  // of the tensor that is read
+  i64 outputs = 1;
+  i64 filter = 1;
+  i64 stride = 1;
+  i64 dilation = 1;
+  i64 pad = 0;  // before the first cell; negative where cells are skipped
+  bool transposed = false;
+
+  i64 phases() const { return transposed ? stride : 1; }
+  i64 positions() const { return ceil_div(outputs, phases()); }
+  i64 step() const { return transposed ? 1 : stride; }
+  i64 lead() const;
+  i64 reach() const;      // the cells that a window spans
+  i64 most_taps() const;  // in one phase
+  // The cells that the windows of `count` neighbouring positions span.
+  i64 extent(i64 count) const { return (count - 1) * step() + reach(); }
+  bool is_padded() const { return lead() > 0 || extent(positions()) - lead() > size; }
+  bool is_pointwise() const { return filter == 1 && stride == 1 && pad == 0 && outputs == size; }
+
+  bool operator==(const Sweep&) const = default;
+};
+
+// What a family computes: for each group, [pixels][depth] by [group_filters][depth], and then the epilogue.
+//
+// The pixels' rows are windows of `input`. dgrad is a transposed convolution, and a GEMM a pointwise one with a batch
+// of M. In wgrad, `input` is dy, whose channels are the "pixels"; `weights` is x, and the values of one of its windows
+// are the "filters"; the depth runs over the windows.
+struct Product {
+  DataType dtype = DataType::f16;
+  DataType out_dtype = DataType::f16;
+  bool half_sums = false;
+  bool wgrad = false;
+  Epilogue epilogue;
+  std::array<Sweep, 3> axes{};  // frames, height, width
+  Tensor input, weights, output;
+  Pointer bias{Buffer::bias}, residual{Buffer::residual};
+
+  const Sweep& frames() const { return axes[0]; }
+  const Sweep& height() const { return axes[1]; }
+  const Sweep& width() const { return axes[2]; }
+  bool is_transposed() const { return width().transposed; }
+  bool is_volume() const { return !frames().is_pointwise() || frames().size > 1; }
+  bool is_padded() const;
+  bool is_pointwise() const;
+  // A GEMM's groups follow one another in memory and share their terms. A layer's lie side by side in each pixel.
+  bool is_stacked() const { return input.order.front() == Dim::group; }
+  bool has_cells_last() const;  // as in NCHW
+  bool is_channels_last() const { return input.order == kChannelsLast && output.order == kChannelsLast; }
+
+  // The tensor that has the windows.
+  const Tensor& windowed() const { return wgrad ? weights : input; }
+  i64 element_bytes() const { return input.element_bytes; }
+  i64 groups() const { return input.groups; }
+  i64 channels() const { return groups() * windowed().channels; }
+  i64 phases() const { return frames().phases() * height().phases() * width().phases(); }
+  i64 positions() const { return frames().positions() * height().positions() * width().positions(); }
+
+  // A launch plan's sizes are multiples of this.
+  i64 batch() const { return wgrad ? 1 : input.rows; }
+  i64 image_pixels() const { return wgrad ? input.channels : positions(); }
+  i64 pixels() const { return batch() * image_pixels(); }  // of one phase
+  i64 group_filters() const { return wgrad ? output.cells * output.channels : weights.rows; }
+  i64 taps() const { return wgrad ? 1 : weights.cells; }  // of all phases
+  i64 group_channels() const { return wgrad ? input.rows * input.cells : input.channels; }
+  i64 depth() const { return taps() * group_channels(); }
+  i64 most_taps() const { return wgrad ? 1 : frames().most_taps() * height().most_taps() * width().most_taps(); }
+  // How many biases or scales there are.
+  i64 terms() const { return is_stacked() ? group_filters() : groups() * group_filters(); }
+
+  // Whether the operand's tiles are [depth][pixels] or [depth][filters], because memory runs that way.
+  bool input_transposed() const { return wgrad || input.inner() == Dim::row; }
+  bool weights_transposed() const { return wgrad || weights.inner() == Dim::row; }
+  i64 input_vector() const { return input.vector_along(input.inner() == Dim::row ? Dim::row : Dim::channel); }
+  i64 weight_vector() const { return weights.vector_along(weights.inner() == Dim::row ? Dim::row : Dim::channel); }
+  i64 store_vector() const;
+
+  double flops() const;
+  double least_traffic_bytes() const;
+};
+
+// The problem as it lies in the caller's memory.
+Product product_of(const Problem& problem);
+
+}  // namespace convtune

@@ -1,0 +1,117 @@
+#include "space/recipe.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "space/cost.hpp"
+#include "space/family.hpp"
+#include "space/lowering.hpp"
+#include "support/error.hpp"
+
+namespace convtune {
+namespace {
+
+constexpr i64 kPrefetchPerBlock = 32768;
+constexpr double kShortKernelUs = 8;
+
+// Restates sizes in terms of the user's batch, of which each image became `images` images.
+void rescale_batch(Launch& launch, i64 images) {
+  for (Size& size : launch.grid) size.per_batch *= images;
+  for (Argument& argument : launch.arguments) {
+    if (auto* map = std::get_if<TensorMap>(&argument.value)) {
+      for (Size& size : map->dims) size.per_batch *= images;
+    }
+  }
+}
+
+Kernel adding_kernel(const Product& product, const Device& device, i64 shares, const Pointer& partial_sums) {
+  const i64 vector = std::min<i64>(4, product.store_vector());
+  const i64 vectors = product.output.elements() / vector;
+  // Few outputs with many shares are added by several threads each.
+  i64 adders = 1;
+  while (adders < 16 && 8 * adders <= shares && vectors * adders < i64{512} * device.multiprocessors) adders *= 2;
+  const i64 columns = std::max<i64>(16, 256 / adders);
+
+  Kernel kernel = kernel_for(product);
+  kernel.headers = {"lowering/add_partial_sums.cuh"};
+  kernel.add_constants({{"shares", shares}, {"vector", vector}, {"adders", adders}});
+  add_terms(kernel, product);
+  kernel.add_argument("partial_sums", "const Sum", partial_sums);
+  add_output(kernel, product);
+  kernel.launch.suffix = "_add_partial_sums";
+  kernel.launch.block = {columns, adders, 1};
+  kernel.launch.grid[0] = {ceil_div(vectors, columns)};
+  kernel.launch.shared_bytes = adders > 1 ? 4 * vector * columns * adders : 0;
+  return kernel;
+}
+
+// While the kernel before it finishes, a kernel may ask L2 for the start of its tensors. That hides DRAM's latency and
+// fills a gap in its traffic, but only delays the first loads of a kernel that the tensor cores limit.
+void plan_prefetch(Kernel& kernel, const Product& product, const Device& device, bool overlaps_previous_call) {
+  const double tensor_us = product.flops() / device.tflops(product.dtype) / 1e6;
+  const bool limited_by_arithmetic =
+      tensor_us > kShortKernelUs && tensor_us > 1.25 * product.least_traffic_bytes() / device.dram_gbps / 1e3;
+  const i64 blocks = std::min<i64>(
+      kernel.launch.grid[0].at(product.batch()) * kernel.launch.grid[1].at(product.batch()), device.multiprocessors);
+  const i64 most = overlaps_previous_call && !limited_by_arithmetic ? blocks * kPrefetchPerBlock : 0;
+  // A part of a tensor is of use only if the first blocks read that part first.
+  const auto start_of = [](i64 bytes, i64 limit, bool read_in_order) {
+    return read_in_order || bytes <= limit ? std::min(limit, bytes / 16 * 16) : 0;
+  };
+  const auto skips_input = [](const Sweep& axis) { return axis.step() > axis.reach(); };
+  const bool input_in_order = !product.wgrad && std::none_of(product.axes.begin(), product.axes.end(), skips_input);
+  const Epilogue& epilogue = product.epilogue;
+  const i64 term_bytes = epilogue.scale  ? 4 + (epilogue.bias ? 4 : 0)
+                         : epilogue.bias ? product.output.element_bytes
+                                         : 0;
+  kernel.add_constants({{"prefetching_blocks", blocks},
+                        {"prefetch_input_bytes", start_of(product.input.bytes(), most, input_in_order)},
+                        {"prefetch_weight_bytes", start_of(product.weights.bytes(), 2 * most, !product.wgrad)},
+                        {"prefetch_bias_bytes", start_of(term_bytes * product.terms(), most, true)}});
+}
+
+}  // namespace
+
+Recipe lower(const Problem& problem, const Device& device, const Candidate& candidate) {
+  require_types(problem, device);
+  const Family& family = family_named(candidate.family);
+  const Lowering lowering = Lowering::of(candidate.config);
+  const bool dependent = candidate.config.number_or("dependent_launch", 0) != 0;
+  const auto refuse_if = [&](Reason reason) {
+    if (!reason.empty())
+      throw BadInput(fmt::format("{} cannot take {}: {}", family.name(), to_string(candidate.config), reason));
+  };
+  const std::vector<Lowering> possible = lowerings_of(problem);
+  refuse_if(std::find(possible.begin(), possible.end(), lowering) == possible.end() ? kOutOfRange : "");
+  refuse_if(!family.runs_on(device) || (dependent && !device.has_dependent_launch()) ? kWrongArchitecture : "");
+  Steps steps = lowering.steps(problem);
+  const Product& product = steps.core;
+  refuse_if(family.misfit(product));
+  refuse_if(family.assess(product, device, candidate.config).refusal);
+
+  Core core = family.build(product, device, candidate.config);
+  const Pointer partial_sums = steps.take_workspace(core.shares > 1 ? 4 * core.shares * product.output.elements() : 0);
+  if (core.shares > 1) core.kernel.add_argument("partial_sums", "Sum", partial_sums);
+  Recipe recipe{.kernels = {}, .batch = product.wgrad ? 1 : problem.batch, .workspace_bytes = {steps.workspace_bytes}};
+  if (!steps.before.empty()) recipe.kernels.push_back(repack_kernel(steps.before, product, "_repack"));
+  recipe.kernels.push_back(std::move(core.kernel));
+  if (core.shares > 1) recipe.kernels.push_back(adding_kernel(product, device, core.shares, partial_sums));
+  if (!steps.after.empty()) recipe.kernels.push_back(repack_kernel(steps.after, product, "_repack_output"));
+
+  for (Kernel& kernel : recipe.kernels) {
+    kernel.launch.dependent = dependent;
+    // An output larger than L2 cannot stay there for its reader, so it should not push the operands out either.
+    const bool stream_output = &kernel == &recipe.kernels.back() && product.output.bytes() > device.l2_bytes;
+    kernel.launch.dynamic_shared = kernel.launch.shared_bytes > device.static_shared_limit();
+    kernel.add_constants({{"arch", i64{device.arch}},
+                          {"dependent_launch", dependent},
+                          {"stream_output", stream_output},
+                          {"shared_bytes", kernel.launch.shared_bytes}});
+    plan_prefetch(kernel, product, device, dependent && steps.before.empty() && kernel.launch.suffix.empty());
+    rescale_batch(kernel.launch, product.batch() / recipe.batch);
+  }
+  return recipe;
+}
+
+}  // namespace convtune

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "space/kernel.hpp"
+#include "space/space.hpp"
+
+namespace convtune {
+
+// The kernels of a candidate, in the order in which they run.
+struct Recipe {
+  std::vector<Kernel> kernels;
+  i64 batch = 1;  // at which their sizes are evaluated
+  Size workspace_bytes{};
+};
+
+// Throws BadInput if the problem or the device cannot take the candidate.
+Recipe lower(const Problem& problem, const Device& device, const Candidate& candidate);
+
+}  // namespace convtune
