@@ -54,7 +54,8 @@ double streaming_us(const Device& device, double bytes) {
 
 double partial_sums_us(const Product& product, const Device& device, i64 shares) {
   if (shares == 1) return 0;
-  return streaming_us(device, 4 * real(shares) * real(product.output.elements())) - kDependentLaunchSavesUs;
+  // The sums come from L2, which is a little faster than DRAM.
+  return streaming_us(device, 0.8 * 4 * real(shares) * real(product.output.elements())) - kDependentLaunchSavesUs;
 }
 
 }  // namespace convtune

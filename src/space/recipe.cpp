@@ -46,14 +46,20 @@ Kernel adding_kernel(const Product& product, const Device& device, i64 shares, c
   return kernel;
 }
 
+Product without_terms(Product product) {
+  product.epilogue.bias = product.epilogue.scale = false;
+  return product;
+}
+
 // While the kernel before it finishes, a kernel may ask L2 for the start of its tensors. That hides DRAM's latency and
 // fills a gap in its traffic, but only delays the first loads of a kernel that the tensor cores limit.
-void plan_prefetch(Kernel& kernel, const Product& product, const Device& device, bool overlaps_previous_call) {
+void plan_prefetch(Kernel& kernel, const Product& product, const Device& device, i64 batch,
+                   bool overlaps_previous_call) {
   const double tensor_us = product.flops() / device.tflops(product.dtype) / 1e6;
   const bool limited_by_arithmetic =
       tensor_us > kShortKernelUs && tensor_us > 1.25 * product.least_traffic_bytes() / device.dram_gbps / 1e3;
-  const i64 blocks = std::min<i64>(
-      kernel.launch.grid[0].at(product.batch()) * kernel.launch.grid[1].at(product.batch()), device.multiprocessors);
+  const i64 blocks =
+      std::min<i64>(kernel.launch.grid[0].at(batch) * kernel.launch.grid[1].at(batch), device.multiprocessors);
   const i64 most = overlaps_previous_call && !limited_by_arithmetic ? blocks * kPrefetchPerBlock : 0;
   // A part of a tensor is of use only if the first blocks read that part first.
   const auto start_of = [](i64 bytes, i64 limit, bool read_in_order) {
@@ -94,7 +100,11 @@ Recipe lower(const Problem& problem, const Device& device, const Candidate& cand
   const Pointer partial_sums = steps.take_workspace(core.shares > 1 ? 4 * core.shares * product.output.elements() : 0);
   if (core.shares > 1) core.kernel.add_argument("partial_sums", "Sum", partial_sums);
   Recipe recipe{.kernels = {}, .batch = product.wgrad ? 1 : problem.batch, .workspace_bytes = {steps.workspace_bytes}};
-  if (!steps.before.empty()) recipe.kernels.push_back(repack_kernel(steps.before, product, "_repack"));
+  const Product given = product_of(problem);
+  if (!steps.before.empty()) {
+    recipe.kernels.push_back(repack_kernel(steps.before, product, "_repack"));
+    add_operands(recipe.kernels.back(), given);  // to prefetch them
+  }
   recipe.kernels.push_back(std::move(core.kernel));
   if (core.shares > 1) recipe.kernels.push_back(adding_kernel(product, device, core.shares, partial_sums));
   if (!steps.after.empty()) recipe.kernels.push_back(repack_kernel(steps.after, product, "_repack_output"));
@@ -108,8 +118,10 @@ Recipe lower(const Problem& problem, const Device& device, const Candidate& cand
                           {"dependent_launch", dependent},
                           {"stream_output", stream_output},
                           {"shared_bytes", kernel.launch.shared_bytes}});
-    plan_prefetch(kernel, product, device, dependent && steps.before.empty() && kernel.launch.suffix.empty());
     rescale_batch(kernel.launch, product.batch() / recipe.batch);
+    const bool first = &kernel == &recipe.kernels.front();
+    plan_prefetch(kernel, first && !steps.before.empty() ? without_terms(given) : product, device, recipe.batch,
+                  dependent && first);
   }
   return recipe;
 }

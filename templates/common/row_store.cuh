@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/geometry.cuh"
+#include "common/phase.cuh"
 #include "ptx/async_copy.cuh"
 
 __host__ __device__ constexpr u32 power_of_two_from(u32 least) {
@@ -18,7 +18,8 @@ struct RowTransfer {
   template <class AddressOf, class PixelOf>
   __device__ __forceinline__ void store(Out* output, AddressOf address_of, PixelOf pixel_of) const {
     constexpr int kBatch = kBytes < 8 ? 8 : 4;  // loads in flight
-#pragma unroll(kBytes == 16 ? 8 : 2)
+// With phases, finding a pixel takes too many registers to do many at once.
+#pragma unroll(kPhases > 1 ? 1 : kBytes == 16 ? 8 : 2)
     for (u32 first = 0; first < kVectors; first += kBatch * kThreads) {
       Packed<kBytes> values[kBatch];
 #pragma unroll

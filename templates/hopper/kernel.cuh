@@ -52,7 +52,8 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
   const int warpgroup = warp / 4;
   const u32 thread = threadIdx.x % 128;
-  constexpr bool kMulticast = P::multicast_pixels || P::multicast_weights;
+  // Without releases to wait for, only a sync tells a block that what it multicast has arrived.
+  constexpr bool kSyncsAtEnd = P::multicast_pixels && !P::pixels_refilled;
   if (warpgroup == P::consumers) {
     constexpr int kReadingWarps = P::pingpong ? 4 : 4 * P::consumers;
     if (warp % 4 == 0 && elect_one()) PixelRing(shared).init(P::copied ? 128 : 1, kReadingWarps);
@@ -67,14 +68,13 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
       if (warp % 4 == 1 && elect_one()) produce<false, true>(tensors, shared, thread);
       __syncwarp();
     }
-    if constexpr (kMulticast || (P::split_k > 1 && P::output_over_rings)) cluster_sync();
+    if constexpr (kSyncsAtEnd || (P::split_k > 1 && P::output_over_rings)) cluster_sync();
   } else {
     const Consumer consumer{warpgroup, thread, shared};
     Output output(tensors, consumer);
     sync_barriers();
     if constexpr (P::producer_registers > 0) claim_registers<P::consumer_registers>();
     consume(tensors, consumer, output);
-    // A block must not leave while the other still releases stages in it.
-    if constexpr (kMulticast) cluster_sync();
+    if constexpr (kSyncsAtEnd) cluster_sync();
   }
 }

@@ -72,7 +72,8 @@ class Reader {
     const auto clear = [&] { for_each_sum([&](int m, int i) { sums[m][i] = 0; }); };
     if (kPhases > 1 && steps == 0) {  // a phase may have no taps
       all_issued();
-      return clear();
+      clear();
+      return wait_for_sums(sums);  // keeps the zeros in this branch; hoisted, they would need registers of their own
     }
     if constexpr (P::promotion_steps == 0) {
       issue(sums, 0, steps);

@@ -98,7 +98,9 @@ __device__ __forceinline__ void produce(const Tensors& tensors, Address shared, 
       }
     }
     unit += unit_stride();
-    if (P::one_tile_each || unit >= kUnits || (P::resident_weights && !kFeedsPixels)) return;
+    if (P::one_tile_each || unit >= kUnits || (P::resident_weights && !kFeedsPixels)) break;
     work = begin(unit);
   }
+  if constexpr (kFeedsPixels) pixels.wait_until_drained();
+  if constexpr (kFeedsWeights) weights.wait_until_drained();
 }

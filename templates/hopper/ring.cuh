@@ -45,6 +45,14 @@ class Ring {
     }
   }
 
+  // A block must not leave while the other's releases are still on their way to it.
+  __device__ __forceinline__ void wait_until_drained() {
+    if constexpr (kMulticast && kRefilled) {
+#pragma unroll 1
+      for (int stage = 0; stage < kStages; ++stage, advance()) wait_until_empty();
+    }
+  }
+
   __device__ __forceinline__ void rewind() { stage_ = phase_ = 0; }
 
  private:

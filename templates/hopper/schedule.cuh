@@ -7,22 +7,36 @@
 // A unit is what one cluster works on: two tiles that share an operand, or one tile. Clusters take units in turn.
 inline constexpr u32 kUnitsDown = P::multicast_weights ? (kPixelTiles + 1) / 2 : kPixelTiles;
 inline constexpr u32 kUnitsAcross = ceil_div(kGroupFilters, kBlockFilters) / (P::multicast_pixels ? 2 : 1);
-inline constexpr u32 kUnitsInShare = kUnitsDown * kUnitsAcross * P::groups * kPhases;
-inline constexpr u32 kUnits = kUnitsInShare * P::shares;
+inline constexpr u32 kUnitsInPhase = kUnitsDown * kUnitsAcross * P::groups;
+inline constexpr u32 kUnits = kUnitsInPhase * kPhases * P::shares;
 
 __device__ __forceinline__ u32 first_unit() { return blockIdx.x / P::cluster; }
 
 __device__ __forceinline__ u32 unit_stride() { return P::one_tile_each ? kUnits : gridDim.x / P::cluster; }
 
+struct PhasedUnit {
+  u32 index, phase;
+};
+
+// Phases differ in length, so a cluster takes every phase of its tiles, each cluster starting with another. The tiles
+// that do not fill a round are dealt out phase by phase.
+__device__ __forceinline__ PhasedUnit phased(u32 unit) {
+  constexpr u32 kEven = kUnitsInPhase / P::clusters * P::clusters;
+  constexpr u32 kLeft = kEven == kUnitsInPhase ? 1 : kUnitsInPhase - kEven;  // never a divisor of 0
+  if constexpr (kPhases == 1) return {P::shares > 1 ? unit % kUnitsInPhase : unit, 0};
+  const int late = unit - kEven * kPhases;
+  if (late >= 0) return {kEven + late % kLeft, late / kLeft % kPhases};
+  const u32 round = unit / P::clusters, cluster = unit % P::clusters;
+  return {round / kPhases * P::clusters + cluster, (round + cluster / kUnitsAcross) % kPhases};
+}
+
 __device__ __forceinline__ Work work_of(u32 unit) {
-  const u32 share = P::shares > 1 ? unit / kUnitsInShare : P::split_k > 1 ? cluster_rank() : 0;
-  const u32 index = (P::shares > 1 ? unit % kUnitsInShare : unit) / kPhases;
-  GroupTile tile = group_tile<kUnitsDown, kUnitsAcross, P::raster>(index);
+  const u32 share = P::shares > 1 ? unit / kUnitsInPhase : P::split_k > 1 ? cluster_rank() : 0;
+  const PhasedUnit place = phased(unit);
+  GroupTile tile = group_tile<kUnitsDown, kUnitsAcross, P::raster>(place.index);
   if constexpr (P::multicast_weights) tile.pixel_tile = 2 * tile.pixel_tile + cluster_rank();
   if constexpr (P::multicast_pixels) tile.filter_tile = 2 * tile.filter_tile + cluster_rank();
-  // Phases differ in length, so they rotate from one round to the next, lest a cluster always get the longest.
-  constexpr u32 kRotation = (kPhases + 1 - P::clusters % kPhases) % kPhases;
-  const Phase phase((unit % kPhases + index * kPhases / P::clusters % kPhases * kRotation) % kPhases);
+  const Phase phase(place.phase);
   const u64 loads = phase.taps() / kTapsPerLoad * kChunks;
   constexpr u32 kShares = P::shares * P::split_k;
   return {phase,

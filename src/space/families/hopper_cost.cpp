@@ -1,9 +1,10 @@
 #include <algorithm>
+#include <cmath>
 
 #include "space/cost.hpp"
 #include "space/families/hopper_family.hpp"
 
-// The numbers are cycles or ratios, fitted to some 4000 kernels timed on an H100.
+// The numbers are cycles or ratios, fitted to some 6000 kernels timed on an H100.
 namespace convtune::hopper {
 namespace {
 
@@ -31,7 +32,7 @@ struct Model {
   double multiplying() const {
     const i64 depth_steps = ceil_div(std::min(product.group_channels(), tile.stage_channels) * tile.element_bytes, 32);
     const double products = taps() * real(depth_steps * tile.m_tiles * tile.pixel_parts() * tile.filter_parts());
-    return products * std::max(1.12 * real(tile.n) / 2, 1.09 * (16 + real(tile.n) / 4));
+    return products * std::max(1.12 * real(tile.n) / 2, 1.1 * (16 + real(tile.n) / 4));
   }
 
   // TMA is several times slower at making zeros than at copying.
@@ -42,55 +43,78 @@ struct Model {
     return 1 - inside;
   }
 
-  // For one pixel's or filter's part of a stage. Each row of a box, and each narrow copy, costs extra.
-  double row_cycles(bool transposed, i64 panel, i64 vector) const {
-    const double runs = transposed ? real(tile.stage_channels) / real(panel) : 1;
-    const double narrowness = tile.copied ? 16 / real(vector * tile.element_bytes) : 1;
-    return 0.47 * runs + real(tile.row_bytes()) / 78 * narrowness;
+  // What a block loads of one operand.
+  struct Operand {
+    double rows;     // of a stage's depth each
+    double readers;  // blocks that want the same rows at about the same time
+    i64 panel;       // 0 unless it is transposed
+    i64 vector;
+    bool multicast, windowed;
+  };
+
+  double loading(const Operand& operand) const {
+    // Each row of a box costs extra, and so does each narrow copy.
+    const double runs =
+        operand.panel == 0 ? 1 : real(tile.stage_channels) / real(operand.panel) * (operand.panel < 32 ? 1.55 : 1);
+    const double narrowness = tile.copied ? 16 / real(operand.vector * tile.element_bytes) : 1;
+    const double feed = tile.copied ? 1.22 : 1 + (operand.windowed ? 4.1 * share_of_zeros() : 0);
+    // L2 serves a line faster when many blocks ask for it together.
+    const double sharing = (1 + 1.55 / std::sqrt(operand.readers)) * (!operand.multicast ? 1
+                                                                      : plan.shares > 1  ? 0.95
+                                                                                         : 0.8);
+    return operand.rows * (0.32 * runs + real(tile.row_bytes()) / 147 * narrowness) * feed * sharing;
   }
 
   double loading() const {
-    const double weight_rows =
-        taps() * real(tile.block_filters()) / (plan.resident_weights ? real(plan.tiles_per_block()) : 1);
-    const double pixel_rows = loads() * real(source.load_bytes) / real(tile.row_bytes());
-    const double weight_cost = tile.multicast == Multicast::weights ? 0.72 : 0.64;
-    const double pixel_cost =
-        tile.copied ? 1.32 : (tile.multicast == Multicast::pixels ? 0.79 : 1) * (1 + 4.4 * share_of_zeros());
-    const double crowding = 0.24 + 0.76 * std::min(1.0, real(blocks()) / device.multiprocessors);
-    const double weights =
-        weight_rows * row_cycles(product.weights_transposed(), tile.weight_panel(product), product.weight_vector());
-    const double pixels =
-        pixel_rows * row_cycles(product.input_transposed(), tile.pixel_panel(), product.input_vector());
-    return (weights * weight_cost + pixels * pixel_cost) * crowding;
+    const double at_once =
+        real(std::min(blocks(), device.multiprocessors * tile.resident_blocks)) / real(tile.split_k * plan.shares);
+    const double across = real(plan.filter_tiles);
+    const Operand pixels{loads() * real(source.load_bytes) / real(tile.row_bytes()),
+                         std::min(across, at_once),
+                         product.input_transposed() ? tile.pixel_panel() : 0,
+                         product.input_vector(),
+                         tile.multicast == Multicast::pixels,
+                         !product.wgrad};
+    const Operand weights{
+        taps() * real(tile.block_filters()) / real(plan.resident_weights ? plan.tiles_per_block() : 1),
+        std::clamp(at_once / across, 1.0, real(source.tiles.at(product.batch()))),
+        product.weights_transposed() ? tile.weight_panel(product) : 0,
+        product.weight_vector(),
+        tile.multicast == Multicast::weights,
+        product.wgrad};
+    return (loading(pixels) + loading(weights)) * (0.2 + 0.8 * std::min(1.0, real(blocks()) / device.multiprocessors));
   }
 
   // A ring hides the latency of all its stages but the one in use.
   double waiting() const {
     const auto ahead = [](i64 stages) { return std::max(real(stages - 1), 0.5); };
-    const double pixels = plan.pixels_refilled() ? loads() / ahead(plan.pixel_stages + plan.lookahead) : 0;
-    const double weights = plan.resident_weights ? 0 : 0.61 * taps() / ahead(plan.weight_stages);
-    return 1600 * std::max(pixels, weights);
+    const double pixels =
+        plan.pixels_refilled() ? loads() / ahead(plan.pixel_stages + 2 * std::min<i64>(plan.lookahead, 3)) : 0;
+    const double weights = plan.resident_weights ? 0 : 0.6 * taps() / ahead(plan.weight_stages);
+    return 1660 * std::max(pixels, weights);
   }
 
   double writing() const {
     const double outputs = real(tile.block_pixels() * tile.block_filters());
-    if (tile.split_k > 1) return 620 + outputs / 2.8;
-    if (plan.shares > 1) return 620 + outputs / 4;
+    if (tile.split_k > 1) return 440 + outputs / 2;
+    if (plan.shares > 1) return 440 + outputs / 6.1;
     const double bytes =
         outputs * real(std::max<i64>(2, product.output.element_bytes)) * (product.epilogue.residual ? 1.5 : 1);
-    const double bytes_per_cycle =
-        plan.tma_store ? 28 : 1.3 * real(product.store_vector() * product.output.element_bytes);
-    return 620 + bytes / bytes_per_cycle + 150 * real(ceil_div(tile.consumer_filters(), plan.panel_filters));
+    const double by_threads =
+        real(product.store_vector() * product.output.element_bytes) * (product.phases() > 1 ? 0.57 : 1.18);
+    return 440 + bytes / (plan.tma_store ? 20 : by_threads) +
+           164 * real(ceil_div(tile.consumer_filters(), plan.panel_filters));
   }
 
   double whole_tile() const {
-    const double steps = 216 * taps() / real(plan.taps_per_step);
+    const double steps = 229 * taps() / real(plan.taps_per_step);
+    const double loads = loading();
     const double reducing =
-        overlapped({multiplying(), loading(), waiting() / together(), steps / together()}) + 0.06 * loading();
+        overlapped({multiplying(), loads, waiting() / together(), steps / together()}) + 0.03 * loads;
     const bool writes_meanwhile = tile.schedule == Schedule::pingpong || together() > 1;
     const double cycles =
-        writes_meanwhile ? overlapped({reducing, 0.41 * (reducing + writing())}) : reducing + 0.31 * writing();
-    return cycles * (1 + 0.057 * (together() - 1));
+        writes_meanwhile ? overlapped({reducing, 0.434 * (reducing + writing())}) : reducing + 0.305 * writing();
+    return cycles * (1 + 0.07 * (together() - 1));
   }
 
   // For the whole kernel.
@@ -100,25 +124,28 @@ struct Model {
                              ? std::min(64.0, real(plan.panel_row_bytes) / 2)
                              : 64;
     const double written = least * real(product.output.bytes()) / product.least_traffic_bytes();
-    const double partial_lines = 0.0126 * written * (64 * 64 / (panel * panel) - 1);
+    const double partial_lines = 0.0145 * written * (64 * 64 / (panel * panel) - 1);
     // Multiprocessors get unequal shares of the bandwidth, and in a long persistent kernel the slowest ends last.
     const double length = std::min(1.0, least / 150000);
-    const double imbalance = is_persistent() ? 0.966 + 0.082 * length * length : 1.0;
-    const double rereads = 1 + 0.055 * (1 - 1 / real(plan.units_across));
-    return (least + partial_lines) * imbalance * rereads;
+    const double imbalance = is_persistent() ? 0.954 + 0.08 * length * length : 1.02;
+    const double rereads = 1 + 0.05 * (1 - 1 / real(plan.units_across));
+    const double read_share = 1 - written / least;
+    const double disorder = 1 + real(plan.lookahead * tile.block_pixels()) / 21600 * read_share * read_share;
+    return (least + partial_lines) * imbalance * rereads * disorder;
   }
 
   double cycles() const {
     const i64 usable = usable_multiprocessors();
     const double restarts =
-        is_persistent() ? 0 : 1650 * real(ceil_div(blocks(), usable) - 1) / real(tile.resident_blocks);
-    const i64 rounds = ceil_div(plan.units * tile.cluster(), usable);
+        is_persistent() ? 0 : 1530 * real(ceil_div(blocks(), usable) - 1) / real(tile.resident_blocks);
+    const i64 rounds = is_persistent() ? ceil_div(plan.units * tile.cluster(), usable)
+                                       : ceil_div(blocks(), usable) * plan.tiles_per_block();
     // Unless every multiprocessor gets each phase equally often, some get the longest once more.
     const double uneven = rounds % product.phases() == 0 ? 0 : (1 / phase_length() - 1) * multiplying();
     const double busy = real(rounds) * whole_tile() + uneven + restarts;
-    const double first_stage = 700 + real(plan.weight_stage_bytes + plan.pixel_stage_bytes) / 160;
-    const double cluster = tile.cluster() > 1 ? 217 + 78 * real(tile.split_k) : 0;
-    return first_stage + overlapped({busy, dram()}) + 0.57 * writing() + cluster;
+    const double first_stage = 930 + real(plan.weight_stage_bytes + plan.pixel_stage_bytes) / 152;
+    const double cluster = tile.cluster() > 1 ? 196 + 66 * real(tile.split_k) : 0;
+    return first_stage + overlapped({busy, dram()}) + 0.37 * writing() + cluster;
   }
 };
 

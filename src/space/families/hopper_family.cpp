@@ -12,6 +12,14 @@ namespace {
 constexpr Reason kNothingAhead = "looks ahead where that cannot hide the latency of DRAM";
 constexpr Reason kNothingToBalance = "gives up the persistent grid, which only a long wait for DRAM repays";
 
+// Whether neither reading the input nor multiplying takes much the longer.
+bool is_balanced(const Product& product, const Device& device) {
+  const double tensor_us = product.flops() / device.tflops(product.dtype) / 1e6;
+  const double dram_us = product.least_traffic_bytes() / device.dram_gbps / 1e3;
+  const double reading_us = dram_us - real(product.output.bytes()) / device.dram_gbps / 1e3;
+  return reading_us < 1.7 * tensor_us && tensor_us < 2 * dram_us;
+}
+
 Reason waste(const Tile& tile, const Plan& plan, const Product& product, const Device& device) {
   // A transposed operand loads faster in whole panels.
   const i64 step = tile.pixels_on_m ? (product.weights_transposed() ? 64 : 8) * tile.filter_parts() : 64;
@@ -62,7 +70,14 @@ Reason WarpSpecialisedFamily::pointless(const Product& product, const Device& de
   if (name == "split_k" && std::get<i64>(value) > 1 && large) return kGpuAlreadyFull;
   if (name == "workspace_split" && std::get<i64>(value) > 0 && (large || product.depth() < 4096))
     return "a cluster can split so short a reduction";
-  if (name == "lookahead" && std::get<i64>(value) > 0 && (!large || !can_look_ahead(product))) return kNothingAhead;
+  if (name == "lookahead" && std::get<i64>(value) > 0 &&
+      !(large && can_look_ahead(product) && is_balanced(product, device)))
+    return kNothingAhead;
+  // With 1, pixel tiles vary fastest, so that neighbouring blocks share the weights.
+  if (name == "raster" && std::get<i64>(value) == 1)
+    return product.wgrad && product.weights.bytes() > product.input.bytes()
+               ? ""
+               : "shares the smaller operand between neighbouring blocks";
   if (name == "raster" && std::get<i64>(value) > 0 && (!large || 4 * product.weights.bytes() < device.l2_bytes))
     return kWeightsStayInL2;
   if (name == "block_tiles" && std::get<i64>(value) > 0 &&

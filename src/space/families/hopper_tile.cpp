@@ -172,7 +172,7 @@ Reason plan_grid(Plan& plan, const Tile& tile, const PixelSource& source, const 
 }  // namespace
 
 bool can_look_ahead(const Product& product) {
-  return product.taps() * product.phases() * product.groups() == 1 && !product.is_volume();
+  return product.taps() * product.phases() * product.groups() == 1 && !product.is_volume() && !product.wgrad;
 }
 
 Tile::Tile(const Config& config, const Product& product)
