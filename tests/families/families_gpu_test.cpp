@@ -1,157 +1,196 @@
+#include <fmt/core.h>
+
+#include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <iostream>
-#include <map>
-#include <memory>
 
 #include "codegen/compile_pool.hpp"
 #include "families/specimen.hpp"
 #include "gpu_test.hpp"
+#include "problem/values.hpp"
 #include "profiler/profiler.hpp"
-#include "profiler/tally.hpp"
+#include "profiler/remote_profiler.hpp"
 
 namespace convtune {
 namespace {
 
-// Before each kernel runs, so that a hang or a sanitizer's report follows the name of its cause.
-void announce(const Specimen& specimen) { std::cout << specimen.label() << std::endl; }
-
-// Compiles specimens on all cores, while the GPU checks those that are ready.
-class Builder {
+// Checks specimens in several GPU workers, each with one problem at a time, while other workers compile them.
+// A profiler first compiles its reference, so a single one would keep the GPU waiting; and a fault costs one kernel.
+class Examination {
  public:
-  explicit Builder(const Specimens& specimens) : pool_(CONVTUNE_PROGRAM, usable_cores()) {
-    for (const Specimen& specimen : specimens) {
-      const Program program = specimen.program();
-      pool_.submit(plans_.size(), program.source, compile_target(specimen.device));
-      plans_.push_back(program.plan);
+  explicit Examination(const Specimens& specimens)
+      : specimens_(specimens),
+        pool_(CONVTUNE_PROGRAM, usable_cores()),
+        programs_(in_parallel(specimens, std::mem_fn(&Specimen::program))),
+        compiled_(specimens.size()) {
+    for (std::size_t i = 0; i < specimens.size(); ++i) {
+      pool_.submit(i, programs_[i].source, compile_target(specimens[i].device));
+      if (i == 0 || specimens[i].problem != specimens[i - 1].problem) starts_.push_back(i);
     }
+    starts_.push_back(specimens.size());
   }
 
-  Measurement check(std::size_t index, Profiler& profiler) {
-    while (!compiled_.contains(index)) {
-      if (const auto result = pool_.next(Seconds(1))) compiled_[result->ticket] = result->compilation;
-    }
-    const Compilation& compilation = compiled_[index];
-    if (!compilation.ok()) return {.verdict = Verdict::launch_error, .reason = compilation.first_error()};
-    return profiler.check({compilation.image, plans_[index]});
+  void run(const Device& gpu, int profilers) {
+    std::atomic<bool> finished = false;
+    const std::future<void> collector = std::async(std::launch::async, [&] {
+      while (!finished) {
+        if (const auto result = pool_.next(Seconds(0.1))) compiled_[result->ticket].set_value(result->compilation);
+      }
+    });
+    EXPECT_NO_THROW(on_threads(profilers, [&] { take_problems(gpu); }));
+    finished = true;
+    std::cout << fmt::format("{} of {} kernels are right, for {} problems\n", passed_.load(), specimens_.size(),
+                             problems());
+    EXPECT_EQ(passed_, specimens_.size());
   }
 
  private:
+  static constexpr int kMostLostWorkers = 16;  // each takes seconds
+
+  std::size_t problems() const { return starts_.size() - 1; }
+
+  void take_problems(const Device& gpu) {
+    RemoteProfiler profiler(CONVTUNE_PROGRAM, [] { return false; });
+    for (std::size_t problem = taken_++; problem < problems(); problem = taken_++) {
+      profiler.prepare({specimens_[starts_[problem]].problem, gpu});
+      for (std::size_t i = starts_[problem]; i < starts_[problem + 1]; ++i) {
+        if (lost_workers_ >= kMostLostWorkers) return;
+        record(specimens_[i], check(i, profiler));
+      }
+    }
+  }
+
+  Measurement check(std::size_t index, RemoteProfiler& profiler) {
+    const Compilation compilation = compiled_[index].get_future().get();
+    if (!compilation.ok()) return {.verdict = Verdict::launch_error, .reason = compilation.first_error()};
+    const double expected_ms = specimens_[index].candidate.predicted_us / 1e3;
+    try {
+      // Every kernel is hopeless, so none is timed for long.
+      return profiler.measure({compilation.image, programs_[index].plan}, expected_ms, 0.0, {});
+    } catch (const std::exception& error) {
+      return {.verdict = Verdict::crash, .reason = std::string("the profiler failed: ") + error.what()};
+    }
+  }
+
+  void record(const Specimen& specimen, const Measurement& result) {
+    if (result.verdict == Verdict::crash || result.verdict == Verdict::timeout) ++lost_workers_;
+    if (result.ok()) {
+      ++passed_;
+    } else {
+      std::cout << fmt::format("WRONG {}\n  {}\n", specimen.label(), result.reason) << std::flush;
+    }
+  }
+
+  const Specimens& specimens_;
   CompilePool pool_;
-  std::vector<LaunchPlan> plans_;
-  std::map<std::size_t, Compilation> compiled_;
+  std::vector<Program> programs_;
+  std::vector<std::promise<Compilation>> compiled_;
+  std::vector<std::size_t> starts_;  // of each problem's specimens, and then their end
+  std::atomic<std::size_t> taken_ = 0, passed_ = 0;
+  std::atomic<int> lost_workers_ = 0;
 };
 
 class FamiliesTest : public GpuTest {
  protected:
-  // A profiler compiles its reference kernels when it is made, so several are made at once.
-  static void expect_correct(const Specimens& specimens, std::size_t profilers_at_once = 14) {
+  static void expect_correct(const Specimens& specimens, int profilers = std::clamp(usable_cores() / 2, 1, 8)) {
     ASSERT_FALSE(specimens.empty());
-    Builder builder(specimens);
-    std::string failures;
-    bool crashed = false;
-    for (std::size_t next = 0; next < specimens.size() && !crashed;) {
-      const std::vector<Problem> problems = next_problems(specimens, next, profilers_at_once);
-      const auto profilers =
-          in_parallel(problems, [](const Problem& problem) { return std::make_unique<Profiler>(problem, device()); });
-      for (std::size_t which = 0; which < problems.size(); ++which) {
-        for (; next < specimens.size() && specimens[next].problem == problems[which] && !crashed; ++next) {
-          announce(specimens[next]);
-          const Measurement result = builder.check(next, *profilers[which]);
-          if (!result.ok()) failures += specimens[next].label() + "\n  " + result.reason + "\n";
-          crashed = result.verdict == Verdict::crash;
-        }
-      }
-    }
-    EXPECT_TRUE(failures.empty()) << failures;
-  }
-
- private:
-  static std::vector<Problem> next_problems(const Specimens& specimens, std::size_t first, std::size_t most) {
-    std::vector<Problem> problems = {specimens[first].problem};
-    for (std::size_t i = first; i < specimens.size() && problems.size() < most; ++i) {
-      if (specimens[i].problem != problems.back()) problems.push_back(specimens[i].problem);
-    }
-    return problems;
+    Examination(specimens).run(device(), profilers);
   }
 };
 
 TEST_F(FamiliesTest, RandomConfigurationsAreCorrect) { expect_correct(random_configurations(device())); }
 
-TEST_F(FamiliesTest, LeadersOfRandomProblemsAreCorrect) { expect_correct(leaders_of_random_problems(device())); }
+TEST_F(FamiliesTest, LeadersOfRandomProblemsAreCorrect) { expect_correct(leaders(seeded_problems(), device())); }
 
 TEST_F(FamiliesTest, TensorsPastTwoToThe31ElementsAreCorrect) {
-  const Specimens specimens = leaders_of_huge_problems(device());
-  if (free_memory_bytes() < 3 * specimens.front().problem.tensor_bytes() / 2) GTEST_SKIP() << "too little GPU memory";
+  Specimens specimens = leaders_of_huge_problems(device());
+  const i64 free_bytes = free_memory_bytes();
+  std::erase_if(specimens, [&](const Specimen& one) {
+    return 3 * one.problem.tensor_bytes() / 2 + one.program().plan.workspace_bytes.constant * 2 > free_bytes;
+  });
+  if (specimens.empty()) GTEST_SKIP() << "too little GPU memory";
   expect_correct(specimens, 1);
 }
 
 // Runs a program with no other kernel around it, on allocations of exactly its tensors' sizes: the profiler's guard
-// bands would hide an overrun from memcheck. Every input value and weight is the same.
+// bands would hide an overrun from memcheck. Every byte of the inputs is the same.
 class BareRun {
  public:
   BareRun(const Problem& problem, const Executable& executable)
-      : program_(executable.image, executable.plan),
-        input_(2 * problem.input_elements()),
-        weights_(2 * problem.weight_elements()),
-        bias_(2 * problem.filters),
-        output_(2 * problem.output_elements()),
+      : problem_(problem),
+        program_(executable.image, executable.plan),
+        a_(problem.a_elements() * size_of(problem.dtype)),
+        b_(problem.b_elements() * size_of(problem.dtype)),
+        bias_(problem.bias_elements() * size_of(problem.bias_dtype())),
+        output_(problem.out_elements() * size_of(problem.out_dtype)),
+        residual_(problem.epilogue.residual ? output_.region().bytes : 0),
         workspace_(program_.workspace_bytes()) {}
 
-  // The outputs that are NaN or unwritten, when at most one element of the input is NaN.
+  // The outputs that are NaN or unwritten, when at most one element of `a` is NaN.
   std::vector<i64> nan_outputs(std::optional<i64> nan_input) const {
-    constexpr unsigned char kSmallNumber = 0x2C;  // twice over, 0.065 in f16
-    for (const DeviceMemory* memory : {&input_, &weights_, &bias_}) stream_.fill(memory->region(), kSmallNumber);
+    constexpr unsigned char kPositive = 0x2C;  // small in every float type
+    const i64 input_bytes = size_of(problem_.dtype);
+    for (const DeviceMemory* memory : {&a_, &b_, &bias_, &residual_}) stream_.fill(memory->region(), kPositive);
     for (const DeviceMemory* memory : {&output_, &workspace_}) stream_.fill(memory->region(), kPoison);
-    if (nan_input) stream_.fill({input_.address() + 2 * *nan_input, 2}, kPoison);
-    const Operands operands{input_.region(), weights_.region(), bias_.region(), output_.region(), workspace_.region()};
-    program_.launch(operands.buffers(), stream_.get());
+    if (nan_input) stream_.fill({a_.address() + input_bytes * *nan_input, input_bytes}, kPoison);
+    program_.launch(
+        {a_.address(), b_.address(), bias_.address(), residual_.address(), output_.address(), workspace_.address()},
+        stream_.get());
 
-    std::vector<std::uint16_t> outputs(output_.region().bytes / 2);
+    std::string outputs(output_.region().bytes, 0);
     stream_.download(output_.region(), outputs.data());
+    const i64 output_bytes = size_of(problem_.out_dtype);
     std::vector<i64> nans;
-    for (i64 i = 0; i < std::ssize(outputs); ++i) {
-      if (std::isnan(half_to_double(outputs[i]))) nans.push_back(i);
+    for (i64 i = 0; i < problem_.out_elements(); ++i) {
+      std::uint32_t bits = 0;
+      std::memcpy(&bits, &outputs[i * output_bytes], output_bytes);
+      const double value = decode(problem_.out_dtype, bits);
+      if (std::isnan(value) || value < 0) nans.push_back(i);  // the poison is -1 in s8
     }
     return nans;
   }
 
  private:
+  const Problem& problem_;
   Stream stream_;
   LoadedProgram program_;
-  DeviceMemory input_, weights_, bias_, output_, workspace_;
+  DeviceMemory a_, b_, bias_, output_, residual_, workspace_;
 };
 
-bool window_holds(const Axis& axis, i64 output, i64 cell) {
-  const i64 distance = cell + axis.pad_begin - output * axis.stride;
-  return distance >= 0 && distance < axis.reach() && distance % axis.dilation == 0;
+// Whether an element of y has an element of x in its window, with channels last.
+bool window_holds(const Problem& problem, i64 y, i64 x) {
+  if (y % problem.filters / problem.group_filters() != x % problem.channels / problem.group_channels()) return false;
+  y /= problem.filters;
+  x /= problem.channels;
+  for (auto axis = problem.axes.rbegin(); axis != problem.axes.rend(); ++axis) {
+    const i64 distance = x % axis->size + axis->pad_begin - y % axis->output() * axis->stride;
+    if (distance < 0 || distance >= axis->reach() || distance % axis->dilation != 0) return false;
+    y /= axis->output();
+    x /= axis->size;
+  }
+  return y == x;
 }
 
-std::vector<i64> outputs_that_read(const Problem& problem, i64 input_element) {
-  const Axis& h = problem.height();
-  const Axis& w = problem.width();
-  const i64 cell = input_element / problem.channels;
-  const i64 group = input_element % problem.channels / problem.group_channels();
+std::vector<i64> outputs_that_read(const Problem& problem, i64 input) {
+  const bool forward = problem.operation == Operation::fprop;
   std::vector<i64> outputs;
-  for (i64 i = 0; i < problem.output_elements(); ++i) {
-    const i64 pixel = i / problem.filters;
-    if (pixel / problem.image_pixels() == cell / (h.size * w.size) &&
-        window_holds(h, pixel / w.output() % h.output(), cell / w.size % h.size) &&
-        window_holds(w, pixel % w.output(), cell % w.size) && i % problem.filters / problem.group_filters() == group) {
-      outputs.push_back(i);
-    }
+  for (i64 output = 0, count = problem.out_elements(); output < count; ++output) {
+    if (forward ? window_holds(problem, output, input) : window_holds(problem, input, output))
+      outputs.push_back(output);
   }
   return outputs;
 }
 
 class TinyVariantsTest : public GpuTest {
  protected:
-  static void for_each_variant(const std::function<void(const Problem&, const BareRun&)>& test) {
-    const Specimens specimens = tiny_variants(device());
+  static void for_each(const Specimens& specimens, const std::function<void(const Problem&, const BareRun&)>& test) {
     const std::vector<Executable> executables =
         in_parallel(specimens, [](const Specimen& one) { return build_executable(one.program(), one.device); });
     for (std::size_t i = 0; i < specimens.size(); ++i) {
       SCOPED_TRACE(specimens[i].label());
-      announce(specimens[i]);
+      // Before it runs, so that a hang or a sanitizer's report follows the name of its cause.
+      std::cout << specimens[i].label() << std::endl;
       test(specimens[i].problem, BareRun(specimens[i].problem, executables[i]));
     }
   }
@@ -159,10 +198,10 @@ class TinyVariantsTest : public GpuTest {
 
 // A kernel that multiplies a neighbouring value by a zero weight is right on numbers, and wrong here.
 TEST_F(TinyVariantsTest, NanReachesOnlyTheOutputsWhoseWindowHoldsIt) {
-  for_each_variant([](const Problem& problem, const BareRun& run) {
+  for_each(tiny_variants_for_nan(device()), [](const Problem& problem, const BareRun& run) {
     constexpr i64 kSteps = 37;
     for (i64 step = 0; step <= kSteps; ++step) {
-      const i64 element = (problem.input_elements() - 1) * step / kSteps;
+      const i64 element = (problem.a_elements() - 1) * step / kSteps;
       ASSERT_EQ(run.nan_outputs(element), outputs_that_read(problem, element)) << "input element " << element;
     }
   });
@@ -170,7 +209,8 @@ TEST_F(TinyVariantsTest, NanReachesOnlyTheOutputsWhoseWindowHoldsIt) {
 
 // `scripts/test --gpu` runs the tests with "Sanitize" in their names under memcheck and racecheck.
 TEST_F(TinyVariantsTest, SanitizeOneLaunchOfEach) {
-  for_each_variant([](const Problem&, const BareRun& run) { EXPECT_EQ(run.nan_outputs({}), std::vector<i64>()); });
+  for_each(tiny_variants(device()),
+           [](const Problem&, const BareRun& run) { EXPECT_EQ(run.nan_outputs({}), std::vector<i64>()); });
 }
 
 }  // namespace

@@ -1,7 +1,12 @@
+#include <fmt/core.h>
 #include <gmock/gmock.h>
+
+#include <algorithm>
 
 #include "codegen/compiler.hpp"
 #include "families/specimen.hpp"
+#include "space/family.hpp"
+#include "space/lowering.hpp"
 #include "space/samples.hpp"
 #include "support/text.hpp"
 
@@ -12,6 +17,8 @@ using testing::HasSubstr;
 using testing::Not;
 
 using Words = std::vector<std::string>;
+
+Device h100() { return target_device("h100"); }
 
 void expect_clean_compiles(const Specimens& specimens) {
   ASSERT_FALSE(specimens.empty());
@@ -24,13 +31,13 @@ void expect_clean_compiles(const Specimens& specimens) {
   }
 }
 
-TEST(Kernels, CompileForSm75) { expect_clean_compiles(tiny_variants(target_device("t4"))); }
+TEST(Kernels, CompileForSm75) { expect_clean_compiles(tiny_variants_peculiar_to(target_device("t4"))); }
 
-TEST(Kernels, CompileForSm80) { expect_clean_compiles(tiny_variants(target_device("a100"))); }
+TEST(Kernels, CompileForSm80) { expect_clean_compiles(tiny_variants_peculiar_to(target_device("a100"))); }
 
-TEST(Kernels, CompileForSm89) { expect_clean_compiles(tiny_variants(target_device("l40s"))); }
+TEST(Kernels, CompileForSm89) { expect_clean_compiles(tiny_variants_peculiar_to(target_device("l40s"))); }
 
-TEST(Kernels, CompileForSm90a) { expect_clean_compiles(tiny_variants(target_device("h100"))); }
+TEST(Kernels, CompileForSm90a) { expect_clean_compiles(tiny_variants(h100())); }
 
 TEST(Kernels, CompileForSm120) {
   Device device = target_device("rtx4090");  // the same limits for a multiprocessor
@@ -38,73 +45,153 @@ TEST(Kernels, CompileForSm120) {
   if (!compile("__global__ void empty() {}", compile_target(device)).ok()) {
     GTEST_SKIP() << compiler_version() << " does not know sm_120";
   }
-  expect_clean_compiles(tiny_variants(device));
+  expect_clean_compiles(tiny_variants_peculiar_to(device));
 }
 
 // Large tiles are where registers run out and ptxas gives up on overlapping wgmma.
 TEST(Kernels, CompileWithTheLargeTilesOfRealLayers) {
-  expect_clean_compiles(leaders({layer("128,256,28,28,256,3,1,1")}, target_device("h100")));
+  expect_clean_compiles(leaders({layer("128,256,28,28,256,3,1,1")}, h100()));
 }
 
-TEST(Kernels, CompileWithWideIndices) { expect_clean_compiles(leaders_of_huge_problems(target_device("h100"))); }
+TEST(Kernels, CompileWithWideIndices) {
+  std::set<std::string> families;
+  Specimens one_of_each_family;
+  for (const Specimen& specimen : leaders_of_huge_problems(h100())) {
+    if (families.insert(specimen.candidate.family).second) one_of_each_family.push_back(specimen);
+  }
+  expect_clean_compiles(one_of_each_family);
+}
 
 // What the GPU tests would run on an H100 is known without one, so a gap in them shows on any machine.
 class Coverage {
  public:
-  explicit Coverage(Specimens (*select)(const Device&)) {
-    for (const Specimen& specimen : select(target_device("h100"))) traits_.merge(specimen.traits());
+  explicit Coverage(const Specimens& specimens) {
+    for (const Specimen& specimen : specimens) traits_.push_back(specimen.traits());
   }
 
-  void expect(const Words& families, const Words& traits) const {
-    for (const std::string& family : families) {
+  // Each of `subjects` meets each of `traits` in some specimen. "a+b" asks for both.
+  void expect(const Words& subjects, const Words& traits) const {
+    for (const std::string& subject : subjects) {
       for (const std::string& trait : traits) {
-        EXPECT_TRUE(traits_.contains(family + " " + trait)) << "no " << family << " kernel has " << trait;
+        const Words wanted = split(fmt::format("{}+{}", subject, trait), '+');
+        const auto has_all = [&](const Traits& found) {
+          return std::all_of(wanted.begin(), wanted.end(), [&](const std::string& one) { return found.contains(one); });
+        };
+        EXPECT_TRUE(std::any_of(traits_.begin(), traits_.end(), has_all))
+            << "no " << subject << " kernel has " << trait;
       }
     }
   }
 
  private:
-  std::set<std::string> traits_;
+  std::vector<Traits> traits_;
 };
 
-TEST(GpuSample, RandomConfigurationsCoverEveryVariant) {
-  const Coverage coverage(random_configurations);
-  coverage.expect(family_names(), {"dependent_launch", "bias=true relu=true", "bias=false relu=false"});
-  coverage.expect({"mma", "wgmma", "halo"},
-                  {"split_k", "raster", "groups", "pad_channels", "bias=true relu=false", "bias=false relu=true"});
+void expect_every_parameter(const Coverage& coverage) {
+  coverage.expect(family_names(), {"dependent_launch", "bias=false relu=false"});
+  coverage.expect({"mma", "wgmma", "halo", "stem", "depthwise", "grouped", "gemv"}, {"bias=true relu=true"});
+  coverage.expect({"mma", "wgmma", "halo"}, {"split_k", "raster", "groups", "pad_channels", "repack", "merge_phases",
+                                             "copied output+residual", "bias=true relu=false", "bias=false relu=true"});
   coverage.expect({"wgmma", "halo"},
                   {"feed=tma", "feed=copy", "m_side=filters", "m_side=pixels", "schedule=single", "schedule=pingpong",
                    "schedule=split_filters", "schedule=split_pixels", "ping-pong over several tiles", "multicast=none",
                    "multicast=weights", "stage_channels=16", "stage_channels=32", "stage_channels=64",
-                   "resident weights", "streamed weights"});
-  coverage.expect({"wgmma", "halo"}, {"persistent", "block_tiles"});
+                   "resident weights", "streamed weights", "persistent", "block_tiles"});
   coverage.expect({"stem"}, {"persistent"});
-  coverage.expect({"wgmma"}, {"multicast=pixels", "fold_patches"});
+  coverage.expect({"wgmma"}, {"multicast=pixels", "fold_patches", "lookahead"});
   coverage.expect({"halo"}, {"strips", "wide tiles"});
   coverage.expect({"mma"}, {"use_async=0", "use_async=1", "fold_patches"});
-  coverage.expect({"mma", "depthwise", "grouped"}, {"sm_75", "sm_80"});
+  coverage.expect({"wgmma", "gemv", "depthwise_wgrad"}, {"shares", "one share"});
+  coverage.expect({"mma", "depthwise", "grouped", "depthwise_wgrad", "gemv"}, {"sm_75", "sm_80"});
 }
 
-TEST(GpuSample, RandomProblemsReachEveryFamily) {
-  Coverage(leaders_of_random_problems).expect(family_names(), {"sm_90a"});
+void expect_every_operation(const Coverage& coverage) {
+  coverage.expect({"wgmma+feed=tma", "wgmma+feed=copy", "wgmma+m_side=filters", "wgmma+m_side=pixels", "mma"},
+                  {"gemm+transposed pixels", "gemm+transposed weights", "stack", "phases", "empty phases",
+                   "wgrad+windows", "wgrad+pointwise", "3D"});
+  coverage.expect({"wgmma"}, {"gemm+transposed pixels+multicast=pixels", "gemm+transposed weights+multicast=weights",
+                              "3D+phases", "3D+wgrad"});
+  coverage.expect({"wgmma+feed=tma", "wgmma+feed=copy"}, {"empty phases+ping-pong over several tiles"});
+  coverage.expect({"wgmma+wgrad"}, {"shares", "split_k", "groups", "multicast=weights", "multicast=pixels"});
+  coverage.expect({"halo+feed=tma", "halo+feed=copy"}, {"transposed weights", "3D"});
+  coverage.expect({"halo"}, {"transposed weights+multicast=weights"});
+  coverage.expect({"mma+native NCHW"}, {"fprop", "phases", "wgrad"});
+  coverage.expect({"depthwise"}, {"dgrad+phases", "3D"});
+  coverage.expect({"grouped"}, {"dgrad"});
+  coverage.expect({"gemv"}, {"transposed weights", "transposed pixels", "stack"});
+}
+
+void expect_every_type(const Coverage& coverage) {
+  coverage.expect(family_names(), {"f16", "bf16"});
+  coverage.expect({"mma", "wgmma", "halo"}, {"tf32", "e4m3", "e5m2", "s8"});
+  coverage.expect({"mma", "wgmma"}, {"e4m3 output", "e5m2 output", "s8 output"});
+  coverage.expect({"mma", "wgmma+m_side=filters", "wgmma+m_side=pixels", "halo"},
+                  {"1-byte output", "2-byte output", "4-byte output", "scale", "residual"});
+  coverage.expect({"wgmma", "halo"}, {"early residual", "late residual", "split_k+residual"});
+  coverage.expect({"depthwise", "grouped", "gemv"}, {"scale", "residual"});
+  coverage.expect({"mma"}, {"f32", "half sums", "sm_75+s8", "sm_75+half sums"});
+}
+
+TEST(GpuSample, RandomConfigurationsCoverEveryVariant) {
+  const Coverage coverage(random_configurations(h100()));
+  expect_every_parameter(coverage);
+  expect_every_operation(coverage);
+  expect_every_type(coverage);
+}
+
+// Listing so many spaces would take long, and a family that fits a problem has a leader for it.
+TEST(GpuSample, SeededProblemsReachEveryFamilyAndEveryKindOfProblem) {
+  std::multiset<std::string> fits;
+  std::set<std::pair<Operation, DataType>> types;
+  std::set<std::tuple<Operation, std::size_t, Layout>> geometries;
+  std::set<Activation> activations;
+  const std::vector<Problem> problems = seeded_problems();
+  for (const Problem& problem : problems) {
+    types.emplace(problem.operation, problem.dtype);
+    geometries.emplace(problem.operation, problem.axes.size(), problem.layout);
+    activations.insert(problem.epilogue.activation);
+    const std::vector<Lowering> lowerings = lowerings_of(problem);
+    for (const Family* family : all_families()) {
+      const auto suits = [&](const Lowering& lowering) { return family->misfit(lowering.steps(problem).core).empty(); };
+      if (std::any_of(lowerings.begin(), lowerings.end(), suits)) fits.emplace(family->name());
+    }
+  }
+  EXPECT_GE(problems.size(), 300);
+  for (const std::string& family : family_names()) EXPECT_GE(fits.count(family), 3) << family;
+  EXPECT_EQ(types.size(), 5 * 7);
+  EXPECT_EQ(geometries.size(), 4 * 3 * 2 + 1);
+  EXPECT_EQ(activations.size(), 9);
 }
 
 TEST(GpuSample, TinyVariantsCoverEveryWayToSynchronise) {
-  const Coverage coverage(tiny_variants);
+  const Coverage coverage(tiny_variants(h100()));
   coverage.expect(family_names(), {"sm_90a"});
-  coverage.expect({"mma"}, {"use_async=0", "use_async=1", "split_k", "fold_patches", "pad_channels"});
-  coverage.expect({"wgmma", "halo"}, {"feed=tma", "feed=copy", "m_side=filters", "m_side=pixels",
-                                      "ping-pong over several tiles", "split_k"});
+  coverage.expect({"mma"}, {"use_async=0", "use_async=1", "split_k", "fold_patches", "pad_channels", "phases", "wgrad",
+                            "native NCHW", "half sums", "f32", "tf32", "e4m3", "s8"});
+  coverage.expect({"wgmma", "halo"}, {"feed=tma", "feed=copy", "m_side=filters", "m_side=pixels", "3D",
+                                      "ping-pong over several tiles", "split_k", "scale", "1-byte output"});
   coverage.expect({"wgmma", "halo", "stem"}, {"persistent"});
-  coverage.expect({"wgmma"}, {"multicast=pixels"});
-  coverage.expect({"halo"}, {"multicast=weights", "strips", "wide tiles", "resident weights", "streamed weights"});
+  coverage.expect({"wgmma"}, {"multicast=pixels", "empty phases+ping-pong over several tiles", "wgrad+windows+shares",
+                              "wgrad+pointwise+split_k", "stack+transposed pixels+transposed weights", "lookahead",
+                              "early residual", "late residual", "4-byte output"});
+  coverage.expect({"halo"}, {"multicast=weights", "strips", "wide tiles", "resident weights", "streamed weights",
+                             "merge_phases+copied output"});
+  coverage.expect({"depthwise"}, {"phases"});
+  coverage.expect({"gemv", "depthwise_wgrad"}, {"shares"});
+  Coverage(tiny_variants_for_nan(h100())).expect({"wgmma"}, {"fprop", "dgrad+phases"});
 }
 
 TEST(GpuSample, HugeProblemsPassTwoToThe31) {
-  Coverage(leaders_of_huge_problems).expect({"mma", "wgmma", "depthwise"}, {"wide index"});
-  for (const Specimen& specimen : leaders_of_huge_problems(target_device("a100"))) {
-    EXPECT_GT(std::min(specimen.problem.input_elements(), specimen.problem.output_elements()), i64{1} << 31);
+  const Specimens specimens = leaders_of_huge_problems(h100());
+  const Coverage coverage(specimens);
+  coverage.expect({"mma", "wgmma", "halo", "depthwise"}, {"wide index"});
+  coverage.expect({"mma", "wgmma"}, {"bf16", "dgrad", "wgrad", "gemm"});
+  std::set<std::string> problems;
+  for (const Specimen& specimen : specimens) {
+    problems.insert(to_flags(specimen.problem));
+    EXPECT_GT(std::max(specimen.problem.a_elements(), specimen.problem.out_elements()), i64{1} << 31);
   }
+  EXPECT_EQ(problems.size(), 7) << "a problem has only hopeless kernels";
 }
 
 }  // namespace

@@ -26,8 +26,9 @@ i64 draw_channels(Dice& dice) {
 
 void draw_gemm(Dice& dice, Problem& problem) {
   problem.axes.clear();
-  problem.batch = dice.one_in(4) ? dice.pick({1, 1, 2, 5, 16}) : dice.between(1, 700);
+  problem.batch = dice.between(1, 700);
   if (dice.one_in(3)) problem.batch = round_up(problem.batch, 16);
+  if (dice.one_in(3)) problem.batch = dice.pick({1, 1, 2, 5, 8, 16});
   problem.filters = draw_channels(dice) * dice.pick({1, 1, 3});
   problem.channels = draw_channels(dice) * dice.pick({1, 1, 3, 11});
   problem.trans_a = dice.one_in(2);
@@ -38,19 +39,21 @@ void draw_gemm(Dice& dice, Problem& problem) {
 }
 
 void draw_groups(Dice& dice, Problem& problem) {
-  const i64 kind = dice.between(0, 9);
+  const i64 kind = dice.between(0, 10);
   i64 channels = draw_channels(dice);
   i64 filters = draw_channels(dice);
   if (kind < 2) {  // depthwise, sometimes with a multiplier
     problem.groups = channels;
     channels = 1;
     filters = dice.pick({1, 1, 1, 2, 3});
-  } else if (kind == 2) {  // narrow
-    problem.groups = dice.pick({2, 3, 4, 8, 16, 32});
+  } else if (kind < 4) {  // narrow
+    problem.groups = dice.pick({2, 3, 4, 8, 8, 16, 32});
     channels = dice.pick({2, 3, 4, 4, 8, 8, 16});
     filters = dice.one_in(4) ? dice.between(1, 16) : channels;
-  } else if (kind == 3) {
+  } else if (kind == 4) {
     problem.groups = dice.between(2, 4);
+  } else if (kind == 5) {  // a network's first layer
+    channels = dice.between(1, 4);
   }
   problem.channels = problem.groups * channels;
   problem.filters = problem.groups * filters;

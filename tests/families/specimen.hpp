@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <future>
 #include <set>
@@ -7,8 +8,11 @@
 #include <vector>
 
 #include "codegen/program.hpp"
+#include "support/process.hpp"
 
 namespace convtune {
+
+using Traits = std::set<std::string>;
 
 // A candidate, with the problem and the device that it was made for.
 struct Specimen {
@@ -19,8 +23,8 @@ struct Specimen {
   Program program() const { return render_program(problem, device, candidate); }
   // Enough to make it again.
   std::string label() const;
-  // The paths through the templates that it takes, such as "halo feed=tma" or "mma sm_75".
-  std::set<std::string> traits() const;
+  // Its family, and the paths through the templates that it takes, such as "feed=tma", "phases" or "sm_75".
+  Traits traits() const;
 };
 
 using Specimens = std::vector<Specimen>;
@@ -29,22 +33,41 @@ using Specimens = std::vector<Specimen>;
 
 // Every variant of every family once, on problems small enough for compute-sanitizer.
 Specimens tiny_variants(const Device& device);
+// Those of them whose instructions on this architecture are worth compiling besides Hopper's.
+Specimens tiny_variants_peculiar_to(const Device& device);
+// Those of them that are layers or data gradients, in floats and with channels last.
+Specimens tiny_variants_for_nan(const Device& device);
 // Random valid configurations, wasteful ones too, on a table of awkward problems.
 Specimens random_configurations(const Device& device);
-// For each problem, the best-predicted candidate of each family, and its best plain one if that is another kernel.
-Specimens leaders(const std::vector<Problem>& problems, const Device& device);
-Specimens leaders_of_random_problems(const Device& device);
-// Leaders for inputs and outputs of more than 2^31 elements.
+// For each problem, the best-predicted candidate of each family, and the best plain one if that is another kernel.
+Specimens leaders(std::vector<Problem> problems, const Device& device);
+// Leaders for tensors of more than 2^31 elements, but for those that would take very long.
 Specimens leaders_of_huge_problems(const Device& device);
 
-// The results of `work` for all items, each on a thread of its own.
+// The problems whose leaders must be right on every GPU.
+std::vector<Problem> seeded_problems();
+
+// Kernels planned for so small a GPU still run on the real one, and their blocks take several tiles of a small problem.
+inline Device with_multiprocessors(Device device, int count) {
+  device.multiprocessors = count;
+  return device;
+}
+
+// Runs `work` on so many threads at once, and passes on what it throws.
+inline void on_threads(int threads, const std::function<void()>& work) {
+  std::vector<std::future<void>> running(threads);
+  for (std::future<void>& thread : running) thread = std::async(std::launch::async, work);
+  for (std::future<void>& thread : running) thread.get();
+}
+
+// The results of `work` for all items, from a thread for each core.
 template <class Item, class Work>
 auto in_parallel(const std::vector<Item>& items, const Work& work) {
-  using Result = std::invoke_result_t<Work, const Item&>;
-  std::vector<std::future<Result>> futures;
-  for (const Item& item : items) futures.push_back(std::async(std::launch::async, work, std::cref(item)));
-  std::vector<Result> results;
-  for (std::future<Result>& future : futures) results.push_back(future.get());
+  std::vector<std::invoke_result_t<Work, const Item&>> results(items.size());
+  std::atomic<std::size_t> taken = 0;
+  on_threads(usable_cores(), [&] {
+    for (std::size_t i = taken++; i < items.size(); i = taken++) results[i] = work(items[i]);
+  });
   return results;
 }
 
