@@ -41,7 +41,10 @@ std::vector<Program> one_of_each_kind() {
           rendered(dense_layer(), "halo", "feed=copy"),
           rendered(layer("2,3,32,32,64,7,2,3"), "stem"),
           rendered(layer("2,32,9,9,32,3,1,1", {.groups = "32"}), "depthwise"),
-          rendered(layer("2,32,9,9,32,3,1,1", {.groups = "8"}), "grouped")};
+          rendered(layer("2,32,9,9,32,3,1,1", {.groups = "8"}), "grouped"),
+          rendered(layer("2,32,9,9,32,3,1,1", {.groups = "32", .op = "wgrad"}), "depthwise_wgrad"),
+          rendered(gemm("2,64,4096", {.dtype = "s8"}), "gemv"),
+          rendered(layer("2,64,9,9,64,3,1,1", {.dtype = "e4m3", .layout = "nchw"}), "wgmma", "feed=tma")};
 }
 
 // The first line of each kernel.
@@ -72,17 +75,45 @@ TEST(Program, HasAKernelForEachLaunchAndEndsWithTheLast) {
   }
 }
 
-TEST(Program, APlainKernelTakesBiasInputWeightsAndOutput) {
-  const auto buffers = [](const Program& program) {
-    std::vector<Buffer> found;
-    for (const Argument& argument : program.plan.launches.at(0).arguments) {
-      found.push_back(std::get<Pointer>(argument.value).buffer);
-    }
-    return found;
-  };
-  EXPECT_THAT(buffers(mma_with("")), ElementsAre(Buffer::bias, Buffer::a, Buffer::b, Buffer::out));
-  EXPECT_THAT(buffers(mma_with("", layer("8,64,20,20,256,3,1,1", {.epilogue = "relu"}))),
-              ElementsAre(Buffer::a, Buffer::b, Buffer::out));
+// The buffers of a plain kernel's arguments, once its source is seen to take them under the same names.
+std::vector<Buffer> plain_arguments(const Problem& problem, const std::string& family) {
+  SpaceOptions options = only(family);
+  options.plain_only = true;
+  options.shortlist = 1;
+  const Device h100 = target_device("h100");
+  const Program program = render_program(problem, h100, list_space(problem, h100, options).candidates.at(0));
+  std::vector<Buffer> buffers;
+  std::size_t place = program.source.rfind(kEntry);
+  for (const Argument& argument : program.plan.launches.at(0).arguments) {
+    buffers.push_back(std::get<Pointer>(argument.value).buffer);
+    place = program.source.find("void* " + argument.name, place);
+    EXPECT_NE(place, std::string::npos) << family << " " << argument.name;
+  }
+  return buffers;
+}
+
+TEST(Program, APlainKernelTakesBiasOperandsResidualAndOutput) {
+  using enum Buffer;
+  const std::string shape = "8,64,20,20,256,3,1,1";
+  EXPECT_THAT(plain_arguments(layer(shape), "mma"), ElementsAre(bias, a, b, out));
+  EXPECT_THAT(plain_arguments(layer(shape, {.epilogue = "relu"}), "mma"), ElementsAre(a, b, out));
+  EXPECT_THAT(plain_arguments(layer(shape, {.epilogue = "scale"}), "mma"), ElementsAre(bias, a, b, out));
+  for (const char* family : {"mma", "wgmma", "halo"}) {
+    EXPECT_THAT(plain_arguments(layer(shape, {.epilogue = "bias,residual"}), family),
+                ElementsAre(bias, a, b, residual, out));
+  }
+  EXPECT_THAT(plain_arguments(gemm("2,64,64", {.beta = "1"}), "gemv"), ElementsAre(a, b, residual, out));
+}
+
+// Inside the kernel the two change places.
+TEST(Program, APlainWeightGradientTakesXAndThenDy) {
+  using enum Buffer;
+  const std::string shape = "8,64,20,20,64,3,1,1";
+  for (const char* family : {"mma", "wgmma"}) {
+    EXPECT_THAT(plain_arguments(layer(shape, {.op = "wgrad"}), family), ElementsAre(a, b, out));
+  }
+  EXPECT_THAT(plain_arguments(layer(shape, {.groups = "64", .epilogue = "residual", .op = "wgrad"}), "depthwise_wgrad"),
+              ElementsAre(a, b, residual, out));
 }
 
 TEST(Program, HoldsOnlyWhatItUses) {
@@ -118,8 +149,11 @@ TEST(Program, EachOfTheNineMmaParametersChangesTheMachineCode) {
 TEST(Program, IndicesAreWideOnlyForHugeTensors) {
   EXPECT_THAT(mma_with("").source, HasSubstr("using Index = int;"));
   for (const char* shape : {"1024,32,256,256,1,1,1,0", "1024,1,256,256,32,1,1,0", "1,65536,1,1,32768,1,1,0"}) {
-    EXPECT_THAT(mma_with("", layer(shape)).source, HasSubstr("using Index = long long;")) << shape;
+    for (const char* op : {"fprop", "dgrad", "wgrad"}) {
+      EXPECT_THAT(mma_with("", layer(shape, {.op = op})).source, HasSubstr("using Index = long long;")) << shape << op;
+    }
   }
+  EXPECT_THAT(mma_with("", layer("60,128,513,513,128,3,2,0")).source, HasSubstr("using Index = int;"));
 }
 
 TEST(Program, RenamingReachesEveryGlobalName) {

@@ -163,11 +163,12 @@ bool window_holds(const Problem& problem, i64 y, i64 x) {
   if (y % problem.filters / problem.group_filters() != x % problem.channels / problem.group_channels()) return false;
   y /= problem.filters;
   x /= problem.channels;
-  for (auto axis = problem.axes.rbegin(); axis != problem.axes.rend(); ++axis) {
-    const i64 distance = x % axis->size + axis->pad_begin - y % axis->output() * axis->stride;
-    if (distance < 0 || distance >= axis->reach() || distance % axis->dilation != 0) return false;
-    y /= axis->output();
-    x /= axis->size;
+  for (std::size_t i = problem.axes.size(); i-- > 0;) {
+    const Axis& axis = problem.axes[i];
+    const i64 distance = x % axis.size + axis.pad_begin - y % axis.output() * axis.stride;
+    if (distance < 0 || distance >= axis.reach() || distance % axis.dilation != 0) return false;
+    y /= axis.output();
+    x /= axis.size;
   }
   return y == x;
 }

@@ -7,17 +7,13 @@
 
 #include "problem/names.hpp"
 #include "space/lowering.hpp"
-#include "space/recipe.hpp"
+#include "space/samples.hpp"
 
 namespace convtune {
 namespace {
 
 void note(Traits& traits, const char* trait, bool present) {
   if (present) traits.insert(trait);
-}
-
-const Kernel& core_of(const Recipe& recipe) {
-  return recipe.kernels[recipe.kernels.front().launch.suffix.empty() ? 0 : 1];
 }
 
 // Null if the kernel has no such constant.

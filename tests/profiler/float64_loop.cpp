@@ -16,14 +16,6 @@ namespace {
 
 using Values = std::vector<double>;
 
-// Counts through a box, last axis fastest. False after its last place.
-bool advance(Shape& place, const Shape& box) {
-  for (size_t axis = box.size(); axis-- > 0; place[axis] = 0) {
-    if (++place[axis] < box[axis]) return true;
-  }
-  return false;
-}
-
 Values gemm_sums(const Problem& problem, const Values& a, const Values& b) {
   const i64 m = problem.batch;
   const i64 n = problem.filters;

@@ -10,6 +10,14 @@ namespace convtune {
 // Small problems that between them have every operation, type, layout and epilogue, and every shape of tile.
 std::vector<Problem> awkward_problems();
 
+// Counts through a box, last axis fastest. False after its last place.
+inline bool advance(Shape& place, const Shape& box) {
+  for (size_t axis = box.size(); axis-- > 0; place[axis] = 0) {
+    if (++place[axis] < box[axis]) return true;
+  }
+  return false;
+}
+
 // The bytes of a call's inputs.
 struct HostInputs {
   explicit HostInputs(const Problem& problem);

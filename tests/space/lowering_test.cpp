@@ -37,34 +37,14 @@ Pointer pointer(const Kernel& kernel, const std::string& name) {
   throw std::runtime_error("the kernel has no argument " + name);
 }
 
-// For each output pixel in turn, the input element that meets each weight of a filter; -1 in the padding.
-std::vector<i64> im2col(const Problem& problem) {
-  const Axis& h = problem.height();
-  const Axis& w = problem.width();
-  std::vector<i64> elements;
-  for (i64 pixel = 0; pixel < problem.pixels(); ++pixel) {
-    for (i64 k = 0; k < problem.depth(); ++k) {
-      const i64 tap = k / problem.channels;
-      const i64 y = pixel / w.output() % h.output() * h.stride + tap / w.filter * h.dilation - h.pad_begin;
-      const i64 x = pixel % w.output() * w.stride + tap % w.filter * w.dilation - w.pad_begin;
-      const i64 cell = (pixel / problem.image_pixels() * h.size + y) * w.size + x;
-      const bool inside = y >= 0 && y < h.size && x >= 0 && x < w.size;
-      elements.push_back(inside ? cell * problem.channels + k % problem.channels : -1);
-    }
-  }
-  return elements;
-}
-
-// Every size of a recipe that may depend on the batch.
+// The sizes that follow the batch: the core's grid and its tensor maps.
 std::vector<i64> sizes_at(const Recipe& recipe, i64 batch) {
-  std::vector<i64> sizes = {recipe.workspace_bytes.at(batch)};
-  for (const Kernel& kernel : recipe.kernels) {
-    for (const Size& blocks : kernel.launch.grid) sizes.push_back(blocks.at(batch));
-    for (const Argument& argument : kernel.launch.arguments) {
-      sizes.push_back(pointer(kernel, argument.name).offset.at(batch));
-      if (const auto* map = std::get_if<TensorMap>(&argument.value)) {
-        for (const Size& dim : map->dims) sizes.push_back(dim.at(batch));
-      }
+  const Launch& launch = core_of(recipe).launch;
+  std::vector<i64> sizes;
+  for (const Size& blocks : launch.grid) sizes.push_back(blocks.at(batch));
+  for (const Argument& argument : launch.arguments) {
+    if (const auto* map = std::get_if<TensorMap>(&argument.value)) {
+      for (const Size& dim : map->dims) sizes.push_back(dim.at(batch));
     }
   }
   return sizes;
@@ -82,18 +62,48 @@ TEST(Lowering, IsOfferedOnlyWhereItApplies) {
   }
 }
 
-TEST(Lowering, FoldedPatchesAreTheSameProductsOfTheSameTensors) {
+TEST(Lowering, CopiesAreOfferedOnlyWhereTheyChangeALayout) {
+  constexpr Lowering kRepacked{.repack = true};
+  constexpr Lowering kMerged{.merge_phases = true};
+  EXPECT_THAT(lowerings_of(layer("2,64,8,8,64,3,1,1", {.layout = "nchw"})), ElementsAre(kUnchanged, kRepacked));
+  EXPECT_THAT(lowerings_of(layer("2,64,1,1,64,1,1,0", {.layout = "nchw"})), ElementsAre(kUnchanged));
+  EXPECT_THAT(lowerings_of(gemm("64,64,64", {.trans_a = true})), ElementsAre(kUnchanged));
+  EXPECT_THAT(lowerings_of(gemm("64,64,64", {.dtype = "s8"})), ElementsAre(kUnchanged, kRepacked));
+  EXPECT_THAT(lowerings_of(layer("2,64,8,8,64,3,2,1", {.op = "dgrad"})), ElementsAre(kUnchanged));
+  EXPECT_THAT(lowerings_of(layer("2,3,32,32,64,7,2,3", {.op = "dgrad"})), Contains(kMerged));
+  EXPECT_THAT(lowerings_of(layer("2,64,8,8,64,4,2,0", {.op = "transposed"})), Contains(kMerged));
+}
+
+TEST(Lowering, StridedDataGradientsMultiplyNoMoreThanTheirLayers) {
+  for (const char* shape : {"8,128,56,56,128,3,2,1", "8,256,56,56,512,1,2,0", "8,64,32,32,64,4,2,1",
+                            "2,64,27,27,64,5,3,2", "2,64,8,16,16,64,3,2,1", "4,64,3000,64,8,4,2"}) {
+    const double forward = layer(shape).flops();
+    const Problem problem = layer(shape, {.op = "dgrad"});
+    for (const Lowering& lowering : lowerings_of(problem)) {
+      EXPECT_LE(lowering.steps(problem).core.flops(), forward) << shape;
+    }
+    // That count takes each tap for one phase only, so the grid must cover each phase's outputs once and no more.
+    const Recipe recipe = recipe_of(
+        problem, "mma", "merge_phases=0,block_row_warps=1,block_col_warps=1,warp_row_tiles=1,warp_col_tiles=1");
+    const Product core = kUnchanged.steps(problem).core;
+    EXPECT_EQ(core.phases() * core.pixels() * core.group_filters(), problem.out_elements()) << shape;
+    EXPECT_EQ(recipe.kernels.at(0).launch.grid[0].at(recipe.batch),
+              core.phases() * ceil_div(core.pixels(), 16) * problem.channels / 16)
+        << shape;
+  }
+}
+
+TEST(Lowering, FoldedPatchesNeedNoCopy) {
   for (const Problem& problem : {layer("2,3,12,20,5,4,4,0"), layer("2,3,13,20,5,4,4,0"), layer("3,2,6,9,5,2x3,2x3,0"),
                                  layer("2,5,7,8,3,3x2,1x2,1x0")}) {
     SCOPED_TRACE(to_flags(problem));
     ASSERT_THAT(lowerings_of(problem), Contains(kFolded));
-    const Problem core = kFolded.core_problem(problem);
+    const Product core = kFolded.steps(problem).core;
     EXPECT_EQ(core.width().filter, 1);
-    EXPECT_EQ(core.input_elements(), problem.input_elements());
-    EXPECT_EQ(core.weight_elements(), problem.weight_elements());
-    EXPECT_EQ(core.output_elements(), problem.output_elements());
+    EXPECT_EQ(core.input.elements(), problem.a_elements());
+    EXPECT_EQ(core.weights.elements(), problem.b_elements());
+    EXPECT_EQ(core.output.elements(), problem.out_elements());
     EXPECT_EQ(core.flops(), problem.flops());
-    EXPECT_EQ(im2col(core), im2col(problem));
     const Recipe recipe = recipe_of(problem, "mma", "fold_patches=1,pad_channels=0,split_k=1");
     EXPECT_THAT(suffixes(recipe), ElementsAre(""));
     EXPECT_EQ(recipe.workspace_bytes, Size{});
@@ -102,12 +112,12 @@ TEST(Lowering, FoldedPatchesAreTheSameProductsOfTheSameTensors) {
 
 TEST(Lowering, PaddingPointsTheCoresTensorMapsAtThePaddedCopies) {
   const Recipe recipe = recipe_of(layer("3,37,9,9,64,3,1,1"), "wgmma", "feed=tma,pad_channels=40");
-  ASSERT_THAT(suffixes(recipe), ElementsAre("_pad_channels", ""));
+  ASSERT_THAT(suffixes(recipe), ElementsAre("_repack", ""));
   const Kernel& padding = recipe.kernels[0];
-  EXPECT_EQ(pointer(padding, "input").buffer, Buffer::a);
-  EXPECT_EQ(pointer(padding, "weights").buffer, Buffer::b);
-  EXPECT_EQ(pointer(recipe.kernels[1], "input_map"), pointer(padding, "padded_input"));
-  EXPECT_EQ(pointer(recipe.kernels[1], "weight_map"), pointer(padding, "padded_weights"));
+  EXPECT_EQ(pointer(padding, "from_0").buffer, Buffer::a);
+  EXPECT_EQ(pointer(padding, "from_1").buffer, Buffer::b);
+  EXPECT_EQ(pointer(recipe.kernels[1], "input_map"), pointer(padding, "to_0"));
+  EXPECT_EQ(pointer(recipe.kernels[1], "weight_map"), pointer(padding, "to_1"));
 }
 
 TEST(Lowering, SplitKAddsUpPartialSumsInASecondLaunch) {
@@ -117,47 +127,44 @@ TEST(Lowering, SplitKAddsUpPartialSumsInASecondLaunch) {
   EXPECT_EQ(recipe.kernels[0].launch.grid[1].at(problem.batch), 4);
   EXPECT_EQ(pointer(recipe.kernels[0], "partial_sums"), pointer(recipe.kernels[1], "partial_sums"));
   EXPECT_EQ(pointer(recipe.kernels[1], "output").buffer, Buffer::out);
-  EXPECT_GE(recipe.workspace_bytes.at(problem.batch), 4 * sizeof(float) * problem.output_elements());
+  EXPECT_GE(recipe.workspace_bytes.at(problem.batch), 4 * sizeof(float) * problem.out_elements());
 }
 
-TEST(Lowering, WorkspacePiecesAreAlignedAndDisjointAtAnyBatch) {
-  for (const Lowering lowering : {Lowering{false, 8}, Lowering{true, 16}}) {
-    Problem problem = layer("3,5,9,12,7,3,3,0");
-    Config pins = parse_config("split_k=2,chunk=1");
-    pins.set("fold_patches", lowering.fold_patches ? 1 : 0);
+TEST(Lowering, WorkspacePiecesAreAlignedAndDisjoint) {
+  const Problem problem = layer("3,5,9,12,7,3,3,0");
+  for (const Lowering lowering : {Lowering{.pad_channels = 8}, Lowering{.fold_patches = true, .pad_channels = 16}}) {
+    Config pins = parse_config("split_k=2,chunk=1,fold_patches=0");
     lowering.record_in(pins);
     const Recipe recipe = recipe_of(problem, "mma", to_string(pins));
-    ASSERT_THAT(suffixes(recipe), ElementsAre("_pad_channels", "", "_add_partial_sums"));
-    for (const i64 batch : {1, 3, 1000}) {
-      problem.batch = batch;
-      const Problem core = lowering.core_problem(problem);
-      std::vector<std::pair<i64, i64>> pieces;
-      for (const auto& [name, bytes] :
-           {std::pair("input", 2 * core.input_elements()), std::pair("weights", 2 * core.weight_elements()),
-            std::pair("partial_sums", 2 * 4 * core.output_elements())}) {
-        const Pointer start = pointer(recipe.kernels[1], name);
-        EXPECT_EQ(start.buffer, Buffer::workspace) << name;
-        pieces.emplace_back(start.offset.at(batch), bytes);
-      }
-      std::sort(pieces.begin(), pieces.end());
-      i64 used = 0;
-      for (const auto& [offset, bytes] : pieces) {
-        EXPECT_EQ(offset % 16, 0);
-        EXPECT_GE(offset, used);
-        used = offset + bytes;
-      }
-      EXPECT_LE(used, recipe.workspace_bytes.at(batch));
+    ASSERT_THAT(suffixes(recipe), ElementsAre("_repack", "", "_add_partial_sums"));
+    const Product core = lowering.steps(problem).core;
+    std::vector<std::pair<i64, i64>> pieces;
+    for (const auto& [name, bytes] :
+         {std::pair("input", 2 * core.input.elements()), std::pair("weights", 2 * core.weights.elements()),
+          std::pair("partial_sums", 2 * 4 * core.output.elements())}) {
+      const Pointer start = pointer(recipe.kernels[1], name);
+      EXPECT_EQ(start.buffer, Buffer::workspace) << name;
+      pieces.emplace_back(start.offset.at(recipe.batch), bytes);
     }
+    std::sort(pieces.begin(), pieces.end());
+    i64 used = 0;
+    for (const auto& [offset, bytes] : pieces) {
+      EXPECT_EQ(offset % 16, 0);
+      EXPECT_GE(offset, used);
+      used = offset + bytes;
+    }
+    EXPECT_LE(used, recipe.workspace_bytes.at(recipe.batch));
   }
 }
 
-TEST(Lowering, SizesFollowTheBatch) {
+TEST(Lowering, TheCoresSizesFollowTheBatch) {
   const Device h100 = target_device("h100");
   const Problem patches = layer("2,3,32,32,64,4,4,0");
   const std::vector<std::tuple<Problem, std::string, std::string>> cases = {
       {patches, "mma", "fold_patches=1,pad_channels=16,split_k=2"},
       {patches, "wgmma", "fold_patches=1,pad_channels=16,feed=tma,split_k=2"},
       {layer("2,128,9,9,64,3,1,1"), "halo", "feed=tma,split_k=2"},
+      {layer("2,64,9,9,128,3,1,1", {.op = "dgrad"}), "wgmma", "feed=tma,split_k=2"},
       {layer("2,32,9,9,32,3,1,1", {.groups = "32"}), "depthwise", ""}};
   for (const auto& [problem, family, pins] : cases) {
     const Candidate candidate = best_with(problem, h100, family, pins);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "problem/parse.hpp"
+#include "space/recipe.hpp"
 #include "space/space.hpp"
 #include "support/error.hpp"
 
@@ -48,6 +49,10 @@ inline Candidate best_with(const Problem& problem, const Device& device, const s
   const Space space = list_space(problem, device, only(family, pins));
   if (space.candidates.empty()) throw std::runtime_error(family + " takes no '" + pins + "' for " + to_flags(problem));
   return space.candidates.front();
+}
+
+inline const Kernel& core_of(const Recipe& recipe) {
+  return recipe.kernels[recipe.kernels.front().launch.suffix.empty() ? 0 : 1];
 }
 
 // The standard distributions differ between libraries, and a seed must mean the same everywhere.

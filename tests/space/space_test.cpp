@@ -5,7 +5,8 @@
 #include <cmath>
 #include <set>
 
-#include "space/lowering.hpp"
+#include "families/random_problems.hpp"
+#include "space/family.hpp"
 #include "space/samples.hpp"
 #include "support/scratch.hpp"
 
@@ -54,11 +55,17 @@ bool driver_encodes(const TensorMap& map, i64 batch) {
   for (const i64 stride : map.byte_strides) {
     if (stride % 16 != 0 || stride >= i64{1} << 40) return false;
   }
+  const i64 rank = std::ssize(map.dims);
+  if (rank > 5 || std::ssize(map.byte_strides) != rank - 1 || std::ssize(map.element_strides) != rank) return false;
   const i64 row_bytes = map.element_bytes * (map.im2col ? map.im2col->channels : map.box.front());
+  const auto corner_fits = [&](const std::vector<i64>& corner) {
+    const i64 half_range = i64{1} << (16 / (rank - 2) - 1);  // the spatial axes share 16 bits
+    return std::ssize(corner) == rank - 2 && all_between(corner, -half_range, half_range - 1);
+  };
   const bool extent_fits = map.im2col
-                               ? all_between(map.im2col->lower_corner, -128, 127) &&
-                                     all_between(map.im2col->upper_corner, -128, 127) && map.im2col->pixels <= 1024
-                               : all_between(map.box, 1, 256);
+                               ? corner_fits(map.im2col->lower_corner) && corner_fits(map.im2col->upper_corner) &&
+                                     map.im2col->channels <= 256 && map.im2col->pixels <= 1024
+                               : std::ssize(map.box) == rank && all_between(map.box, 1, 256);
   return extent_fits && all_between(map.element_strides, 1, 8) && map.base.offset.at(batch) % 16 == 0 &&
          row_bytes % 16 == 0 && (map.swizzle_bytes == 0 || row_bytes <= map.swizzle_bytes);
 }
@@ -83,27 +90,35 @@ std::string misfit(const Launch& launch, i64 batch, const Device& device) {
   return "";
 }
 
-// Every candidate can be launched and is what it says, and one of them suits any compiler.
-void expect_usable(const Problem& problem, const Device& device, const SpaceOptions& options) {
+// Every candidate can be launched and is what it says.
+void expect_launchable(const Problem& problem, const Device& device, const Space& space) {
   SCOPED_TRACE(to_flags(problem) + " on " + device.name);
-  bool has_portable = false;
-  for (const Candidate& candidate : list_space(problem, device, options).candidates) {
+  for (const Candidate& candidate : space.candidates) {
     SCOPED_TRACE(candidate.family + " " + to_string(candidate.config));
     const Recipe recipe = lower(problem, device, candidate);
-    LaunchPlan plan{problem.batch, {}, recipe.workspace_bytes};
+    LaunchPlan plan{recipe.batch, {}, recipe.workspace_bytes};
     for (const Kernel& kernel : recipe.kernels) {
-      ASSERT_EQ(misfit(kernel.launch, problem.batch, device), "");
+      ASSERT_EQ(misfit(kernel.launch, recipe.batch, device), "");
       const i64 threads = kernel.launch.block[0] * kernel.launch.block[1] * kernel.launch.block[2];
       ASSERT_GE(kernel.resident_blocks, 1);
       ASSERT_LE(kernel.resident_blocks * threads, device.threads_per_multiprocessor);
       plan.launches.push_back(kernel.launch);
     }
     ASSERT_EQ(candidate.plain, plan.is_plain());
-    ASSERT_EQ(candidate.shared_bytes, plan.most_shared_bytes());
+    ASSERT_EQ(candidate.shared_bytes, core_of(recipe).launch.shared_bytes);
     ASSERT_TRUE(std::isfinite(candidate.predicted_us) && candidate.predicted_us > 0) << candidate.predicted_us;
-    has_portable = has_portable || (candidate.plain && candidate.shared_bytes <= Device::kPortableSharedBytes);
   }
-  EXPECT_TRUE(has_portable);
+}
+
+// And one of them suits any compiler.
+void expect_usable(const Problem& problem, const Device& device, const SpaceOptions& options) {
+  const Space space = list_space(problem, device, options);
+  expect_launchable(problem, device, space);
+  const auto is_portable = [](const Candidate& one) {
+    return one.plain && one.shared_bytes <= Device::kPortableSharedBytes;
+  };
+  EXPECT_TRUE(std::any_of(space.candidates.begin(), space.candidates.end(), is_portable))
+      << to_flags(problem) << " on " << device.name;
 }
 
 TEST(Space, OrdinaryLayersHaveHundredsOfDistinctCandidatesInPredictedOrder) {
@@ -112,7 +127,10 @@ TEST(Space, OrdinaryLayersHaveHundredsOfDistinctCandidatesInPredictedOrder) {
       {layer("1,1024,14,14,256,1,1,0"), {"mma", "wgmma"}},
       {layer("64,3,224,224,64,7,2,3"), {"mma", "stem"}},
       {layer("32,96,56,56,96,7,1,3", {.groups = "96"}), {"mma", "depthwise"}},
-      {layer("32,128,56,56,128,3,1,1", {.groups = "32"}), {"mma", "grouped"}}};
+      {layer("32,128,56,56,128,3,1,1", {.groups = "32"}), {"mma", "grouped"}},
+      {layer("32,128,56,56,128,3,2,1", {.op = "dgrad"}), {"mma", "wgmma"}},
+      {layer("32,96,56,56,96,7,1,3", {.groups = "96", .op = "wgrad"}), {"mma", "depthwise_wgrad"}},
+      {gemm("1,4096,4096"), {"mma", "wgmma", "gemv"}}};
   for (const auto& [problem, families] : layers) {
     SCOPED_TRACE(to_flags(problem));
     const Space space = list_on_h100(problem);
@@ -146,7 +164,7 @@ TEST(Space, EveryRejectionHasAReasonAndEveryAbsentFamilyARejection) {
 
 TEST(Space, OnlyHopperRunsTheWgmmaFamilies) {
   EXPECT_EQ(families_on(target_device("h100")), family_names());
-  EXPECT_THAT(families_on(target_device("t4")), ElementsAre("mma", "depthwise", "grouped"));
+  EXPECT_THAT(families_on(target_device("t4")), ElementsAre("mma", "depthwise", "grouped", "depthwise_wgrad", "gemv"));
   EXPECT_THAT(families_in(list_space(dense_layer(), target_device("a100"), {})), ElementsAre("mma"));
 }
 
@@ -222,21 +240,69 @@ TEST(Space, EveryCandidateFitsItsDevice) {
   }
 }
 
+SpaceOptions few_of_each(SpaceOptions options = {}) {
+  options.shortlist = 4;
+  return options;
+}
+
+// Each target gets other problems, with every pair of operation and type that it has.
+TEST(Space, EveryOperationAndTypeFitsEveryTarget) {
+  unsigned seed = 0;
+  for (const std::string& target : target_names()) {
+    const Device device = target_device(target);
+    for (const Problem& problem : random_problems(55, ++seed)) {
+      if (has_types(device, problem)) expect_usable(problem, device, few_of_each());
+    }
+  }
+}
+
+TEST(Space, WindowsOfThreeAxesUseTmaOnlyWhileTheirCornersFitFiveBits) {
+  const SpaceOptions options = few_of_each(only("wgmma", "feed=tma"));
+  for (const char* op : {"fprop", "wgrad"}) {
+    for (const auto& [shape, fits] :
+         {std::pair("2,64,8,8,8,64,3,1,1x16x1", true), std::pair("2,64,8,8,8,64,3,1,1x17x1", false),
+          std::pair("2,64,8,8,64,3,1,17", true)}) {
+      const Problem problem = layer(shape, {.op = op});
+      EXPECT_EQ(!list_on_h100(problem, options).candidates.empty(), fits) << to_flags(problem);
+      expect_launchable(problem, target_device("h100"), list_on_h100(problem, options));
+    }
+  }
+}
+
 TEST(Space, MmaTakesEveryProblemOnEveryTarget) {
-  std::vector<Problem> problems = random_problems(42, 1);
-  for (Problem huge : random_problems(14, 2)) {
-    huge.batch *= ceil_div(i64{3} << 30, std::max(huge.input_elements(), huge.output_elements()));
+  std::vector<Problem> problems;
+  for (Problem huge : random_problems(15, 2)) {
+    const i64 factor = ceil_div(i64{3} << 30, std::max(huge.a_elements(), huge.out_elements()));
+    huge.batch = std::min(huge.batch * factor, kMostBlocks);
+    check(huge);
     problems.push_back(huge);
   }
   for (const char* shape : {"1,1,1,1,1,1,1,0", "1,1,1,1,1,31,1,15", "1,3,50000,50000,2,3,1,1",
                             "1,65536,1,1,65536,1,1,0", "1,1,1,2000000000,1,1x9,1,0", "2,8,500,500,8,101,100,0"}) {
     problems.push_back(layer(shape));
   }
-  SpaceOptions options = only("mma");
-  options.shortlist = 4;
   for (const std::string& target : target_names()) {
-    for (const Problem& problem : problems) expect_usable(problem, target_device(target), options);
+    const Device device = target_device(target);
+    for (const Problem& problem : problems) {
+      if (has_types(device, problem)) expect_usable(problem, device, few_of_each(only("mma")));
+    }
   }
+}
+
+TEST(Space, ATypeThatTheGpuLacksIsRefusedWithTheReason) {
+  const auto error = [](const char* target, const ProblemFlags& flags) {
+    return error_of([&] { list_space(layer("1,32,4,4,32,1,1,0", flags), target_device(target), only("mma")); });
+  };
+  EXPECT_THAT(error("t4", {.dtype = "bf16"}), AllOf(HasSubstr("bf16 needs sm_80"), HasSubstr("is sm_75")));
+  EXPECT_THAT(error("t4", {.dtype = "tf32"}), AllOf(HasSubstr("tf32 needs sm_80"), HasSubstr("such as f32")));
+  EXPECT_THAT(error("a100", {.dtype = "e4m3"}), AllOf(HasSubstr("e4m3 needs sm_89"), HasSubstr("is sm_80")));
+  EXPECT_THAT(error("a100", {.out_dtype = "e5m2"}), HasSubstr("e5m2 needs sm_89"));
+
+  const Problem problem = layer("1,32,4,4,32,1,1,0", {.dtype = "e4m3"});
+  const Candidate candidate = best_with(problem, target_device("l40s"), "mma");
+  EXPECT_THAT(error_of([&] { lower(problem, target_device("a100"), candidate); }), HasSubstr("needs sm_89"));
+  for (const char* type : {"f16", "f32", "s8"})
+    EXPECT_TRUE(has_types(target_device("t4"), gemm("8,8,8", {.dtype = type})));
 }
 
 }  // namespace

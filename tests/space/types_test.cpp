@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "space/lowering.hpp"
 #include "space/parameters.hpp"
+#include "space/recipe.hpp"
 #include "space/samples.hpp"
 #include "support/scratch.hpp"
 
@@ -23,7 +23,7 @@ Type through_json(const Type& value) {
 LaunchPlan plan_of(const Problem& problem, const std::string& family, const std::string& pins) {
   const Device h100 = target_device("h100");
   const Recipe recipe = lower(problem, h100, best_with(problem, h100, family, pins));
-  LaunchPlan plan{problem.batch, {}, recipe.workspace_bytes};
+  LaunchPlan plan{recipe.batch, {}, recipe.workspace_bytes};
   for (const Kernel& kernel : recipe.kernels) plan.launches.push_back(kernel.launch);
   return plan;
 }
