@@ -29,7 +29,7 @@ struct Sweep {
   // `filter` if the phase has no tap.
   __host__ __device__ static constexpr u32 first_tap(u32 phase) {
     for (u32 tap = 0; tap < u32(smaller(tap_step, kFilter)); ++tap) {
-      if ((phase + kPad) % phases == tap * kDilation % phases) return tap;
+      if ((phase + u32(kPad)) % phases == tap * kDilation % phases) return tap;
     }
     return kFilter;
   }

@@ -12,10 +12,11 @@ class Output {
   __device__ __forceinline__ void begin(const Destination&) const {}
 
   __device__ __forceinline__ void write(const Sums& sums, const TermTable&, const Destination& to) const {
+    const Consumer consumer{consumer_.index, opaque(consumer_.thread), consumer_.shared};
 #pragma unroll
     for (int block = 0; block < P::m_tiles * P::n / 8; ++block) {
       const int m = block / (P::n / 8), j = block % (P::n / 8);
-      consumer_.for_each_run<kRun>(sums[m] + 4 * j, m, j, [&](u32 slot, u32 filter, Several<Sum, kRun> run, int) {
+      consumer.for_each_run<kRun>(sums[m] + 4 * j, m, j, [&](u32 slot, u32 filter, Several<Sum, kRun> run, int) {
         store_partial_sums(partial_sums_, to.share, to.group, to.rows.pixel(OutputRows::row_of(slot)),
                            to.first_filter + filter, run);
       });

@@ -2,7 +2,6 @@
 
 #include "common/epilogue.cuh"
 #include "common/prologue.cuh"
-#include "common/row_store.cuh"
 #include "common/swizzle.cuh"
 #include "ptx/barrier.cuh"
 #include "ptx/matrix.cuh"
@@ -41,7 +40,7 @@ __device__ __forceinline__ void stage_row(Address panel, const float (&sums)[P::
 }
 
 // One warpgroup keeps 64 filters (blockIdx.y) in registers and walks over tiles of `tile_rows` by `n` output pixels.
-// The next tile's input arrives while this one is multiplied.
+// The next tile's input arrives while this one is multiplied. The header before this one supplies `store_row`.
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   prefetch_inputs(tensors);
   constexpr u32 kTiles = u32(P::batch) * ceil_div(P::out_height, P::tile_rows) * ceil_div(P::out_width, P::n);
@@ -63,6 +62,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   __syncthreads();
   Weights weights;
   weights.pick(shared, filter);
+  u32 rows_done = 0;
 
 #pragma unroll 1
   for (u32 tile = blockIdx.x; tile < kTiles; tile += gridDim.x) {
@@ -79,15 +79,11 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
       float sums[P::n / 2];
       multiply_row(sums, weights, patch + row * P::stride_y * kPatchRowBytes, zeros);
       // Two panels in turn: the barrier of the row between keeps a panel's readers ahead of its next writers.
-      const Address panel = shared + row % 2 * kPanelBytes;
+      const Address panel = shared + rows_done++ % 2 * kPanelBytes;
       if (kGroupFilters % 64 == 0 || first_filter + threadIdx.x / 32 * 16 < kGroupFilters)
         stage_row(panel, sums, terms);
-      __syncthreads();
-      const Index first_pixel = (Index(origin.image) * P::out_height + origin.y + row) * P::out_width + origin.x;
-      __builtin_assume(first_pixel >= 0);
-      RowTransfer<P::n, smaller(64, kGroupFilters), 128>{0, first_filter, threadIdx.x}.store(
-          tensors.output, [&](u32 pixel, u32 column) { return panel + swizzled<128>(pixel, 2 * column); },
-          [&](u32 x) { return P::out_width % P::n == 0 || origin.x + x < P::out_width ? first_pixel + Index(x) : -1; });
+      store_row(tensors, panel, {origin.image, 0, origin.y + row, origin.x}, first_filter);
     }
   }
+  finish_rows();
 }

@@ -107,7 +107,8 @@ class HaloFamily final : public hopper::WarpSpecialisedFamily {
       hopper::add_map(kernel, "weight_map", hopper::weight_map(tile, plan, product));
     }
     if (plan.tma_store) {
-      hopper::add_map(kernel, "output_map", hopper::rectangle_map(plan, product, patch.columns, patch.consumer_rows));
+      hopper::add_map(kernel, "output_map",
+                      hopper::rectangle_map(product, plan.panel_filters, patch.columns, patch.consumer_rows));
     }
     return {kernel};
   }

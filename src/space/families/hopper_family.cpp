@@ -12,12 +12,12 @@ namespace {
 constexpr Reason kNothingAhead = "looks ahead where that cannot hide the latency of DRAM";
 constexpr Reason kNothingToBalance = "gives up the persistent grid, which only a long wait for DRAM repays";
 
-// Whether neither reading the input nor multiplying takes much the longer.
+// Whether neither reading the input nor multiplying takes most of the time.
 bool is_balanced(const Product& product, const Device& device) {
   const double tensor_us = product.flops() / device.tflops(product.dtype) / 1e6;
   const double dram_us = product.least_traffic_bytes() / device.dram_gbps / 1e3;
   const double reading_us = dram_us - real(product.output.bytes()) / device.dram_gbps / 1e3;
-  return reading_us < 1.7 * tensor_us && tensor_us < 2 * dram_us;
+  return reading_us < std::max(1.7 * tensor_us, 0.6 * dram_us) && tensor_us < 2 * dram_us;
 }
 
 Reason waste(const Tile& tile, const Plan& plan, const Product& product, const Device& device) {

@@ -40,8 +40,8 @@ TensorMap gradient_map(const Tensor& tensor, i64 panel, i64 pixels) {
 
 i64 share_of(i64 rows, bool multicast) { return multicast ? rows / 2 : rows; }
 
-i64 box_filters(const Plan& plan, const Product& product) {
-  return std::min(plan.panel_filters, 128 / product.output.element_bytes);
+i64 box_filters(const Product& product, i64 panel_filters) {
+  return std::min(panel_filters, 128 / product.output.element_bytes);
 }
 
 // The axes along which windows move, innermost first: the order of im2col's corners too, whatever cuda.h says.
@@ -120,18 +120,18 @@ TensorMap patch_map(const Product& product, i64 channels, i64 columns, i64 rows)
   return map_of(tensor, axes);
 }
 
-TensorMap run_map(const Plan& plan, const Product& product, i64 pixels) {
+TensorMap run_map(const Product& product, i64 panel_filters, i64 pixels) {
   const Tensor& output = product.output;
   return matrix_map(
-      output, {{product.group_filters()}, 1, box_filters(plan, product)},
+      output, {{product.group_filters()}, 1, box_filters(product, panel_filters)},
       {{.per_batch = product.image_pixels()}, output.stride(product.wgrad ? Dim::row : Dim::cell), pixels});
 }
 
-TensorMap rectangle_map(const Plan& plan, const Product& product, i64 columns, i64 rows) {
+TensorMap rectangle_map(const Product& product, i64 panel_filters, i64 columns, i64 rows) {
   const i64 filters = product.output.stride(Dim::cell);
   const i64 width = product.width().outputs;
   const i64 height = product.height().outputs;
-  return map_of(product.output, {{{filters}, 1, box_filters(plan, product)},
+  return map_of(product.output, {{{filters}, 1, box_filters(product, panel_filters)},
                                  {{width}, filters, columns},
                                  {{height}, filters * width, rows},
                                  {{.per_batch = product.frames().outputs}, filters * width * height}});

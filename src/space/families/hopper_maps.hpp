@@ -2,7 +2,7 @@
 
 #include "space/families/hopper_tile.hpp"
 
-// The tensor maps of the wgmma and halo families.
+// The tensor maps of the families that use wgmma.
 namespace convtune::hopper {
 
 void add_map(Kernel& kernel, const std::string& name, const TensorMap& map);
@@ -17,7 +17,7 @@ TensorMap im2col_map(const Product& product, i64 channels, i64 positions);
 TensorMap patch_map(const Product& product, i64 channels, i64 columns, i64 rows);
 
 // Of the output: runs of pixels, or rectangles of one frame.
-TensorMap run_map(const Plan& plan, const Product& product, i64 pixels);
-TensorMap rectangle_map(const Plan& plan, const Product& product, i64 columns, i64 rows);
+TensorMap run_map(const Product& product, i64 panel_filters, i64 pixels);
+TensorMap rectangle_map(const Product& product, i64 panel_filters, i64 columns, i64 rows);
 
 }  // namespace convtune::hopper

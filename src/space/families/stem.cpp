@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "space/cost.hpp"
-#include "space/family.hpp"
+#include "space/families/hopper_maps.hpp"
 
 namespace convtune {
 namespace {
@@ -30,7 +30,8 @@ struct Tiling {
       : slices(product),
         n(config.number("n")),
         rows(config.number("tile_rows")),
-        resident(config.number("resident_blocks")) {
+        resident(config.number("resident_blocks")),
+        tma_store(config.number_or("tma_store", 0) != 0) {
     if (!in_range()) return;
     patch_height = product.height().extent(rows);
     plane_pixels = n + slices.last_shift;
@@ -53,6 +54,7 @@ struct Tiling {
 
   Slices slices;
   i64 n, rows, resident;
+  bool tma_store;
 
   i64 patch_height = 0, plane_pixels = 0, raw_vectors = 0, zeros_offset = 0, shared_bytes = 0, image_tiles = 0,
       filter_tiles = 0;
@@ -64,8 +66,8 @@ double predict_us(const Tiling& tiling, const Product& product, const Device& de
   const double rounds = real(ceil_div(tiles, blocks));
   const double together = real(ceil_div(blocks * tiling.filter_tiles, device.multiprocessors));
   const double multiplies = real(tiling.rows * tiling.slices.products * tiling.n) / 2;
-  const double stores =
-      real(tiling.rows * tiling.n * std::min<i64>(64, product.group_filters())) / 3 / real(product.store_vector());
+  const double stores = real(tiling.rows * tiling.n * std::min<i64>(64, product.group_filters())) /
+                        (tiling.tma_store ? 6 : 3) / real(product.store_vector());
   const double repack =
       real(ceil_div(tiling.patch_height * tiling.plane_pixels, kThreads) * (tiling.slices.planes + 1)) * 25;
   const double alone = multiplies + stores + 2 * repack + 250 * real(tiling.rows + 1);
@@ -109,6 +111,7 @@ class StemFamily final : public Family {
   Assessment assess(const Product& product, const Device& device, const Config& config) const override {
     const Tiling tiling(product, config);
     if (!tiling.in_range()) return {.refusal = kOutOfRange};
+    if (tiling.tma_store && product.store_vector() < 8) return {.refusal = "TMA needs a multiple of 8 filters"};
     if (tiling.shared_bytes > device.shared_per_block) return {.refusal = kTooMuchShared};
     if (tiling.registers() > register_limit(kThreads, tiling.resident)) return {.refusal = kTooManyRegisters};
     const bool fit = resident_blocks(device, {kThreads, tiling.registers(), tiling.shared_bytes}) >= tiling.resident;
@@ -116,13 +119,14 @@ class StemFamily final : public Family {
         product.batch() * tiling.image_tiles * tiling.filter_tiles > device.multiprocessors * (tiling.resident - 1);
     return {.waste = fit && needed ? "" : "fewer blocks share a multiprocessor than it plans for",
             .predicted_us = predict_us(tiling, product, device),
-            .shared_bytes = tiling.shared_bytes};
+            .shared_bytes = tiling.shared_bytes,
+            .takes_only_pointers = !tiling.tma_store};
   }
 
   Core build(const Product& product, const Device& device, const Config& config) const override {
     const Tiling tiling(product, config);
     Kernel kernel = kernel_for(product);
-    kernel.headers = {"stem/kernel.cuh"};
+    kernel.headers = {tiling.tma_store ? "stem/tma_output.cuh" : "stem/thread_output.cuh", "stem/kernel.cuh"};
     kernel.add_constants({{"n", tiling.n},
                           {"tile_rows", tiling.rows},
                           {"planes", tiling.slices.planes},
@@ -133,6 +137,7 @@ class StemFamily final : public Family {
     add_terms(kernel, product);
     add_operands(kernel, product);
     add_output(kernel, product);
+    if (tiling.tma_store) hopper::add_map(kernel, "output_map", hopper::rectangle_map(product, 64, tiling.n, 1));
     kernel.launch.grid[0] = {.per_batch = tiling.image_tiles, .limit = tiling.most_blocks(device)};
     kernel.launch.grid[1] = {tiling.filter_tiles};
     kernel.launch.block[0] = kThreads;

@@ -78,7 +78,8 @@ class WgmmaFamily final : public hopper::WarpSpecialisedFamily {
     const hopper::Plan plan = hopper::make_plan(tile, source, product, device);
     Kernel kernel = kernel_of(tile, source, plan, product, feed_headers(tile, product));
     if (!tile.copied) add_operand_maps(kernel, tile, plan, product);
-    if (plan.tma_store) hopper::add_map(kernel, "output_map", hopper::run_map(plan, product, tile.consumer_pixels()));
+    if (plan.tma_store)
+      hopper::add_map(kernel, "output_map", hopper::run_map(product, plan.panel_filters, tile.consumer_pixels()));
     return {kernel, plan.shares};
   }
 };
