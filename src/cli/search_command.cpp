@@ -71,6 +71,7 @@ class Reporter : public SearchObserver {
 SearchOptions all_options(const SearchCommand& command) {
   SearchOptions options = command.options;
   options.executable = own_executable();
+  options.cache = CubinCache::of_user();
   options.space = command.space.space_options();
   options.device = command.space.device;
   options.offline = command.space.offline;

@@ -22,8 +22,8 @@ void serve_compiles() {
   });
 }
 
-CompilePool::CompilePool(std::string executable, int jobs, Seconds time_limit)
-    : executable_(std::move(executable)), time_limit_(time_limit) {
+CompilePool::CompilePool(std::string executable, int jobs, Seconds time_limit, std::optional<CubinCache> cache)
+    : executable_(std::move(executable)), time_limit_(time_limit), cache_(std::move(cache)) {
   for (int job = 0; job < jobs; ++job) threads_.emplace_back(&CompilePool::drive_worker, this);
 }
 
@@ -70,6 +70,10 @@ std::optional<CompilePool::Job> CompilePool::take_job() {
 CompilePool::Result CompilePool::run(const Job& job, std::optional<WorkerProcess>& worker) const {
   Result result;
   result.ticket = job.ticket;
+  if (auto found = cache_ ? cache_->find(job.source, job.target) : std::nullopt) {
+    result.compilation = std::move(*found);
+    return result;
+  }
   try {
     if (!worker) worker.emplace(executable_, Message{std::string(kCompileWorkerArgument)});
     const Patience patience{time_limit_, [&] { return generation_ != job.generation; }};
@@ -78,6 +82,7 @@ CompilePool::Result CompilePool::run(const Job& job, std::optional<WorkerProcess
     result.compilation.image = std::move(reply.at(0));
     result.compilation.log = std::move(reply.at(1));
     result.compilation.usage = parse_usage(result.compilation.log);
+    if (cache_) cache_->keep(job.source, job.target, result.compilation);
   } catch (const Error& error) {
     const auto* lost = dynamic_cast<const WorkerLost*>(&error);
     result.timed_out = lost != nullptr && lost->timed_out();

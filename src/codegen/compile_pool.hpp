@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "codegen/compiler.hpp"
+#include "codegen/cubin_cache.hpp"
 #include "support/process.hpp"
 
 namespace convtune {
@@ -29,8 +29,10 @@ class CompilePool {
     bool timed_out = false;
   };
 
+  static constexpr Seconds kTimeLimit{120};
+
   // The workers start at once, so that they are warm by the time of the first source.
-  CompilePool(std::string executable, int jobs, Seconds time_limit = Seconds(120));
+  CompilePool(std::string executable, int jobs, Seconds time_limit = kTimeLimit, std::optional<CubinCache> cache = {});
   ~CompilePool();
 
   size_t jobs() const { return threads_.size(); }
@@ -55,6 +57,7 @@ class CompilePool {
 
   std::string executable_;
   Seconds time_limit_;
+  std::optional<CubinCache> cache_;
   std::mutex mutex_;
   std::condition_variable job_added_;
   std::condition_variable result_added_;

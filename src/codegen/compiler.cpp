@@ -64,16 +64,22 @@ CompileTarget compile_target(const Device& device) {
   return {.arch_name = device.arch_name(), .ptx = device.hardware_arch != device.arch};
 }
 
+std::vector<std::string> compiler_options(const CompileTarget& target) {
+  // ptxas runs for PTX too, so that its report describes the architecture that the code was written for.
+  std::vector<std::string> options = {"--std=c++17", "--gpu-architecture=" + target.arch_name, "--ptxas-options=-v"};
+  // NVRTC's own cache starts the driver in every process that compiles, and a hit has no report.
+  if (nvrtc_version() >= std::pair(12, 9)) options.emplace_back("--no-cache");
+  return options;
+}
+
 Compilation compile(const std::string& source, const CompileTarget& target) {
   nvrtcProgram program = nullptr;
   require(nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, DestroyProgram> owner(program);
 
-  // ptxas runs for PTX too, so that its report describes the architecture that the code was written for.
-  const std::string arch = "--gpu-architecture=" + target.arch_name;
-  std::vector<const char*> options = {"--std=c++17", arch.c_str(), "--ptxas-options=-v"};
-  // NVRTC's own cache starts the driver in every process that compiles, and a hit has no report.
-  if (nvrtc_version() >= std::pair(12, 9)) options.push_back("--no-cache");
+  const std::vector<std::string> words = compiler_options(target);
+  std::vector<const char*> options(words.size());
+  std::transform(words.begin(), words.end(), options.begin(), [](const std::string& word) { return word.c_str(); });
   const nvrtcResult result = nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
 
   Compilation compilation;

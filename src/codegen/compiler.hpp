@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "space/device.hpp"
 #include "support/integers.hpp"
@@ -33,6 +34,8 @@ struct CompileTarget {
 
 // A cubin for the device, or PTX when it runs the code of an older architecture.
 CompileTarget compile_target(const Device& device);
+
+std::vector<std::string> compiler_options(const CompileTarget& target);
 
 // Compiles C++17 with NVRTC, in this process. Needs no GPU.
 Compilation compile(const std::string& source, const CompileTarget& target);

@@ -57,7 +57,7 @@ struct Search::State {
   State(std::vector<Problem> all_problems, SearchOptions all_options)
       : problems(std::move(all_problems)),
         options(std::move(all_options)),
-        compilers(options.executable, job_count(options.jobs)) {}
+        compilers(options.executable, job_count(options.jobs), CompilePool::kTimeLimit, options.cache) {}
 
   i64 topk() const { return options.topk.value_or(profiler ? kMeasuringTopk : kOfflineTopk); }
   void choose_device();

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "codegen/cubin_cache.hpp"
 #include "problem/problem.hpp"
 #include "search/strategy.hpp"
 #include "space/device.hpp"
@@ -24,6 +25,7 @@ inline constexpr i64 kOfflineTopk = 2;  // nothing is compared, so a spare for a
 // Counts and limits that are given must be positive.
 struct SearchOptions {
   std::string executable;  // run to start each worker; see search/workers.hpp
+  std::optional<CubinCache> cache;
   SpaceOptions space;
   std::string strategy = "model";  // one of strategy_names()
   std::optional<i64> topk;         // by default kMeasuringTopk, or kOfflineTopk

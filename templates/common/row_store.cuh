@@ -24,8 +24,10 @@ struct RowTransfer {
       Packed<kBytes> values[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
+        // Under its store's condition, a load would be moved down to that store.
         const Slot slot = slot_at(first + i * kThreads);
-        if (slot.exists()) values[i] = load_shared<kBytes>(address_of(slot.row, slot.column));
+        values[i] =
+            load_shared<kBytes>(address_of(min(slot.row, kRows - 1), min(slot.column, kColumns - P::store_vector)));
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {

@@ -13,7 +13,7 @@ namespace convtune {
 class Cli : public testing::Test {
  protected:
   Outcome convtune(const std::string& arguments) const {
-    return run_shell(folder, "'" CONVTUNE_PROGRAM "' " + arguments);
+    return run_shell(folder, "XDG_CACHE_HOME='" + cache.path().string() + "' '" CONVTUNE_PROGRAM "' " + arguments);
   }
 
   Outcome succeed(const std::string& arguments) const {
@@ -33,6 +33,7 @@ class Cli : public testing::Test {
   Json written(const std::string& file) const { return Json::parse(read_file(folder / file)); }
 
   ScratchFolder folder;
+  ScratchFolder cache;
 };
 
 }  // namespace convtune

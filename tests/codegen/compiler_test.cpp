@@ -2,6 +2,10 @@
 
 #include <gmock/gmock.h>
 
+#include "codegen/compile_pool.hpp"
+#include "support/files.hpp"
+#include "support/scratch.hpp"
+
 namespace convtune {
 namespace {
 
@@ -41,6 +45,75 @@ TEST(Compiler, ReportsTheWorstOfSeveralKernels) {
   EXPECT_EQ(usage.registers, 168);
   EXPECT_EQ(usage.spilled_bytes, 52);
   EXPECT_TRUE(usage.serialised);
+}
+
+class Cache : public testing::Test {
+ protected:
+  std::vector<std::filesystem::path> entries() const {
+    std::vector<std::filesystem::path> paths;
+    for (const auto& entry : std::filesystem::recursive_directory_iterator(folder.path())) {
+      if (entry.is_regular_file()) paths.push_back(entry.path());
+    }
+    return paths;
+  }
+
+  ScratchFolder folder;
+  CompileTarget target{.arch_name = "sm_80"};
+};
+
+TEST_F(Cache, GivesAPoolWhatWasCompiledBeforeWithoutAWorker) {
+  const CubinCache cache(folder.path());
+  const Compilation compiled = compile(kSource, target);
+  cache.keep(kSource, target, compiled);
+  CompilePool pool("/bin/false", 1, Seconds(5), cache);
+  pool.submit(0, kSource, target);
+  const Compilation found = pool.next(Seconds(10)).value().compilation;
+  EXPECT_EQ(found.image, compiled.image);
+  EXPECT_EQ(found.usage.registers, compiled.usage.registers);
+
+  EXPECT_FALSE(cache.find(std::string(kSource) + " ", target));
+  EXPECT_FALSE(cache.find(kSource, {.arch_name = "sm_75"}));
+  EXPECT_FALSE(cache.find(kSource, {.arch_name = "sm_80", .ptx = true}));
+}
+
+TEST_F(Cache, KeepsNoFailureAndReplacesADamagedEntry) {
+  const CubinCache cache(folder.path());
+  cache.keep("source", target, {"", "error", {}});
+  EXPECT_TRUE(entries().empty());
+  const Compilation good{std::string("image\0bytes", 11), "log", {}};
+  cache.keep("source", target, good);
+  const std::filesystem::path path = entries().at(0);
+  const std::string whole = read_file(path);
+  for (const std::string& damaged :
+       {std::string(), whole.substr(0, 20), whole.substr(0, whole.size() - 1), whole + "x"}) {
+    write_file_atomically(path, damaged);
+    EXPECT_FALSE(cache.find("source", target));
+    cache.keep("source", target, good);
+    EXPECT_EQ(cache.find("source", target).value().image, good.image);
+  }
+}
+
+TEST_F(Cache, StaysWithinItsLimitByDroppingWhatWasUsedLongestAgo) {
+  constexpr i64 kLimit = i64{1} << 20;
+  const CubinCache cache(folder.path(), kLimit);
+  const Compilation kernel{std::string(1000, 'x'), "", {}};
+  cache.keep("in use", target, kernel);
+  for (int i = 0; i < 3000; ++i) {
+    cache.keep(std::to_string(i), target, kernel);
+    ASSERT_TRUE(cache.find("in use", target));
+  }
+  i64 bytes = 0;
+  for (const std::filesystem::path& path : entries()) bytes += static_cast<i64>(file_size(path));
+  EXPECT_LE(bytes, kLimit);
+  EXPECT_GT(bytes, kLimit / 2);
+  EXPECT_TRUE(cache.find("2999", target));
+}
+
+TEST_F(Cache, ThatCannotBeWrittenIsOnlyEmpty) {
+  write_file_atomically(folder / "file", "");
+  const CubinCache cache(folder / "file");
+  cache.keep("source", target, {"image", "", {}});
+  EXPECT_FALSE(cache.find("source", target));
 }
 
 }  // namespace

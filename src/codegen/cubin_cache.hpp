@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "codegen/compiler.hpp"
+
+namespace convtune {
+
+// Compiled kernels on disk, shared by any number of threads and processes. It only ever saves time: an entry that is
+// damaged is a miss, and one that cannot be written is dropped.
+class CubinCache {
+ public:
+  static constexpr i64 kDefaultBytes = i64{1} << 30;
+
+  // Past `most_bytes`, the entries that were used longest ago go.
+  explicit CubinCache(std::filesystem::path folder, i64 most_bytes = kDefaultBytes);
+
+  // Under XDG_CACHE_HOME or ~/.cache; none if the environment names neither.
+  static std::optional<CubinCache> of_user();
+
+  std::optional<Compilation> find(const std::string& source, const CompileTarget& target) const;
+  // Keeps it if it succeeded.
+  void keep(const std::string& source, const CompileTarget& target, const Compilation& compilation) const;
+
+ private:
+  std::filesystem::path path_of(const std::string& source, const CompileTarget& target) const;
+
+  std::filesystem::path folder_;
+  i64 most_bytes_;
+};
+
+}  // namespace convtune
