@@ -6,6 +6,7 @@
 #include "space/config.hpp"
 #include "space/device.hpp"
 #include "space/kernel.hpp"
+#include "space/prediction.hpp"
 
 namespace convtune {
 
@@ -16,7 +17,7 @@ using Reason = std::string_view;
 struct Assessment {
   Reason refusal{};  // it cannot run
   Reason waste{};    // it runs, but another configuration does the same job better
-  double predicted_us = 0;
+  Prediction prediction{};
   i64 shared_bytes = 0;
   bool takes_only_pointers = true;  // no tensor map and no workspace
 };

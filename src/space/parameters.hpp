@@ -13,7 +13,8 @@ struct Parameter {
   std::vector<Value> values;
 };
 
-// Reads a search space in NNI's search_space.json format.
+// Reads a search space in NNI's search_space.json format: choice, randint and quniform. Each parameter has at least
+// one value, and none twice. Throws BadInput.
 std::vector<Parameter> parse_parameters(std::string_view json_text);
 
 // Calls `visit(config)` for every combination of values. The config is reused from call to call.

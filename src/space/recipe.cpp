@@ -126,4 +126,21 @@ Recipe lower(const Problem& problem, const Device& device, const Candidate& cand
   return recipe;
 }
 
+Prediction explain(const Problem& problem, const Device& device, const Candidate& candidate) {
+  const Steps steps = Lowering::of(candidate.config).steps(problem);
+  Prediction prediction = family_named(candidate.family).assess(steps.core, device, candidate.config).prediction;
+  prediction.add_launches(steps.copying_us(device));
+  if (candidate.config.number_or("dependent_launch", 0) != 0) prediction.us -= kDependentLaunchSavesUs;
+  return prediction;
+}
+
+i64 most_shared_bytes(const Problem& problem, const Device& device, const Candidate& candidate) {
+  // Lowering takes far longer than a prediction, and most candidates have one launch.
+  if (explain(problem, device, candidate).added_us == 0) return candidate.shared_bytes;
+  i64 most = 0;
+  for (const Kernel& kernel : lower(problem, device, candidate).kernels)
+    most = std::max(most, kernel.launch.shared_bytes);
+  return most;
+}
+
 }  // namespace convtune

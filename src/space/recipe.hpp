@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "space/kernel.hpp"
+#include "space/prediction.hpp"
 #include "space/space.hpp"
 
 namespace convtune {
@@ -16,5 +17,11 @@ struct Recipe {
 
 // Throws BadInput if the problem or the device cannot take the candidate.
 Recipe lower(const Problem& problem, const Device& device, const Candidate& candidate);
+
+// The terms behind Candidate::predicted_us, for a candidate that was listed for this problem and device.
+Prediction explain(const Problem& problem, const Device& device, const Candidate& candidate);
+
+// The most that any of its launches uses. Candidate::shared_bytes is that of the family's kernel alone.
+i64 most_shared_bytes(const Problem& problem, const Device& device, const Candidate& candidate);
 
 }  // namespace convtune

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
 #include <map>
 
 #include "space/cost.hpp"
@@ -23,6 +24,10 @@ const std::vector<std::string> kCommonParameters = {"dependent_launch", "fold_pa
 constexpr Reason kNotPlain = "is not plain";
 constexpr Reason kPredictedSlow = "is predicted slower than enough others of its family";
 
+// Limits on a user's space, which bound the time and the memory that listing takes.
+constexpr i64 kMostCombinations = 10'000'000;
+constexpr i64 kMostListed = 250'000;
+
 std::vector<Parameter> parameters_of(const Family& family) {
   return parse_parameters(resource(fmt::format("configs/spaces/{}.json", family.name())));
 }
@@ -31,30 +36,63 @@ bool is_common(const std::string& name) {
   return std::find(kCommonParameters.begin(), kCommonParameters.end(), name) != kCommonParameters.end();
 }
 
-bool has_parameter(const std::vector<Parameter>& parameters, const std::string& name) {
-  return is_common(name) ||
-         std::any_of(parameters.begin(), parameters.end(), [&](const Parameter& p) { return p.name == name; });
+const Parameter* find_parameter(const std::vector<Parameter>& parameters, std::string_view name) {
+  const auto found =
+      std::find_if(parameters.begin(), parameters.end(), [&](const Parameter& p) { return p.name == name; });
+  return found == parameters.end() ? nullptr : &*found;
 }
 
-void check_pinned_names(const Config& pinned) {
-  if (pinned.entries().empty()) return;
-  std::vector<std::string> known = kCommonParameters;
+// The parameters whose values the user chose.
+std::vector<Parameter> given_parameters(const SpaceOptions& options) {
+  std::vector<Parameter> given = options.user_space;
+  std::erase_if(given, [&](const Parameter& parameter) { return options.pinned.find(parameter.name) != nullptr; });
+  for (const Config::Entry& entry : options.pinned.entries()) given.push_back({entry.first, {entry.second}});
+  return given;
+}
+
+BadInput unknown_parameter(const std::string& name, const std::vector<Parameter>& known) {
+  std::vector<std::string> names;
+  names.reserve(known.size());
+  for (const Parameter& parameter : known) names.push_back(parameter.name);
+  const std::optional<std::string> near = closest_word(name, names);
+  return BadInput(
+      fmt::format("no family has a parameter '{}'; {}", name,
+                  near ? fmt::format("did you mean '{}'?", *near) : "`convtune space` shows their parameters"));
+}
+
+void check_names_and_kinds(const std::vector<Parameter>& given) {
+  if (given.empty()) return;
+  std::vector<Parameter> known;
+  known.reserve(kCommonParameters.size());
+  for (const std::string& name : kCommonParameters) known.push_back({name, {i64{0}}});
   for (const Family* family : all_families()) {
-    for (const Parameter& parameter : parameters_of(*family)) known.push_back(parameter.name);
+    for (Parameter& parameter : parameters_of(*family)) known.push_back(std::move(parameter));
   }
-  for (const Config::Entry& entry : pinned.entries()) {
-    if (std::find(known.begin(), known.end(), entry.first) != known.end()) continue;
-    const std::optional<std::string> near = closest_word(entry.first, known);
-    throw BadInput(
-        fmt::format("no family has a parameter '{}'; {}", entry.first,
-                    near ? fmt::format("did you mean '{}'?", *near) : "`convtune space` shows their parameters"));
+  for (const Parameter& parameter : given) {
+    const Parameter* built_in = find_parameter(known, parameter.name);
+    if (built_in == nullptr) throw unknown_parameter(parameter.name, known);
+    const Value& example = built_in->values.front();
+    for (const Value& value : parameter.values) {
+      if (value.index() == example.index()) continue;
+      throw BadInput(fmt::format("parameter '{}' must be {}, such as {}; it cannot be '{}'", parameter.name,
+                                 std::holds_alternative<i64>(example) ? "a whole number" : "a word", to_string(example),
+                                 to_string(value)));
+    }
   }
 }
 
+// It stops growing long before it could overflow.
 i64 combinations(const std::vector<Parameter>& parameters) {
   i64 count = 1;
-  for (const Parameter& parameter : parameters) count *= static_cast<i64>(parameter.values.size());
+  for (const Parameter& parameter : parameters) count = std::min(count * std::ssize(parameter.values), i64{1} << 36);
   return count;
+}
+
+BadInput too_large(i64 limit, std::string_view what) {
+  return BadInput(
+      fmt::format("--space gives more than {} {}, counting the built-in values of the parameters that it leaves "
+                  "out.\nGive fewer values, name more parameters, or narrow it with --family or --config.",
+                  limit, what));
 }
 
 // The best-predicted candidates of one kind, with the slowest on top of a heap.
@@ -90,38 +128,48 @@ class Shortlist {
 class Listing {
  public:
   Listing(const Family& family, const Problem& problem, const Device& device, const SpaceOptions& options,
-          bool admit_waste)
+          const std::vector<Parameter>& given, bool admit_waste)
       : family_(family),
         problem_(problem),
         device_(device),
         options_(options),
+        given_(given),
         admit_waste_(admit_waste),
-        extended_(options.shortlist),
-        plain_(options.shortlist),
-        portable_(options.shortlist / 8 + 1) {}
+        keep_all_(!options.user_space.empty()),
+        dependent_allowed_(allowed("dependent_launch", 1)),
+        independent_allowed_(allowed("dependent_launch", 0)),
+        extended_(capacity()),
+        plain_(capacity()),
+        portable_(capacity() / 8 + 1) {}
 
-  void list(const std::vector<Parameter>& parameters) {
+  // `room` is how many more candidates a user's space may have.
+  void list(const std::vector<Parameter>& parameters, i64 room) {
     for (const Lowering& lowering : lowerings_of(problem_)) {
       const Steps steps = lowering.steps(problem_);
       const Product& core = steps.core;
       Reason misfit = family_.runs_on(device_) ? family_.misfit(core) : kWrongArchitecture;
-      if (!lowering.agrees_with(options_.pinned)) misfit = "does not have the lowering that was asked for";
+      if (!allowed(lowering)) misfit = "does not have the lowering that was asked for";
       if (misfit.empty() && options_.plain_only && steps.has_copies()) misfit = kNotPlain;
       if (!misfit.empty()) {
         rejected_[misfit] += combinations(parameters);
         continue;
       }
       const double added_us = steps.copying_us(device_);
-      for_each_config(narrowed(parameters, core), [&](const Config& config) {
+      const std::vector<Parameter> walked = narrowed(parameters, core);
+      if (combinations(walked) > kMostCombinations) {
+        throw too_large(kMostCombinations, fmt::format("combinations for {}", family_.name()));
+      }
+      for_each_config(walked, [&](const Config& config) {
         Assessment assessment = family_.assess(core, device_, config);
-        assessment.predicted_us += added_us;
+        assessment.prediction.add_launches(added_us);
         if (steps.has_copies()) assessment.takes_only_pointers = false;
         consider(config, lowering, assessment);
+        if (keep_all_ && size() > room) throw too_large(kMostListed, "valid configurations");
       });
     }
   }
 
-  bool empty() const { return extended_.kept().empty() && plain_.kept().empty() && portable_.kept().empty(); }
+  i64 size() const { return std::ssize(extended_.kept()) + std::ssize(plain_.kept()) + std::ssize(portable_.kept()); }
 
   void add_to(Space& space) {
     for (const Shortlist* shortlist : {&extended_, &plain_, &portable_}) {
@@ -133,12 +181,29 @@ class Listing {
   }
 
  private:
-  bool allowed(std::string_view name, i64 value) const { return options_.pinned.number_or(name, value) == value; }
+  std::size_t capacity() const { return keep_all_ ? std::numeric_limits<std::size_t>::max() : options_.shortlist; }
 
-  // Without the values that the family rules out, though a parameter always keeps one.
+  bool allowed(std::string_view name, i64 value) const {
+    const Parameter* given = find_parameter(given_, name);
+    return given == nullptr ||
+           std::find(given->values.begin(), given->values.end(), Value(value)) != given->values.end();
+  }
+
+  bool allowed(const Lowering& lowering) const {
+    return std::all_of(given_.begin(), given_.end(), [&](const Parameter& parameter) {
+      return std::any_of(parameter.values.begin(), parameter.values.end(), [&](const Value& value) {
+        Config setting;
+        setting.set(parameter.name, value);
+        return lowering.agrees_with(setting);
+      });
+    });
+  }
+
+  // Without the built-in values that the family rules out, though a parameter always keeps one.
   std::vector<Parameter> narrowed(std::vector<Parameter> parameters, const Product& core) {
     if (admit_waste_) return parameters;
     for (Parameter& parameter : parameters) {
+      if (find_parameter(given_, parameter.name) != nullptr) continue;
       for (std::size_t i = parameter.values.size(); i-- > 0 && parameter.values.size() > 1;) {
         const Reason reason = family_.pointless(core, device_, {parameter.name, parameter.values[i]});
         if (reason.empty()) continue;
@@ -150,17 +215,17 @@ class Listing {
   }
 
   void consider(const Config& config, const Lowering& lowering, const Assessment& assessment) {
-    const Reason reason = assessment.refusal.empty() && !admit_waste_ ? assessment.waste : assessment.refusal;
+    const Reason reason =
+        assessment.refusal.empty() && !admit_waste_ && !keep_all_ ? assessment.waste : assessment.refusal;
     if (!reason.empty()) {
       ++rejected_[reason];
       return;
     }
     const bool can_be_plain =
         assessment.takes_only_pointers && assessment.shared_bytes <= device_.static_shared_limit();
-    const bool can_be_dependent =
-        device_.has_dependent_launch() && options_.dependent_launch && allowed("dependent_launch", 1);
+    const bool can_be_dependent = device_.has_dependent_launch() && options_.dependent_launch && dependent_allowed_;
     const auto offer = [&](Shortlist& shortlist, bool dependent) {
-      const double predicted_us = assessment.predicted_us - (dependent ? kDependentLaunchSavesUs : 0);
+      const double predicted_us = assessment.prediction.us - (dependent ? kDependentLaunchSavesUs : 0);
       shortlist.offer(predicted_us, [&] {
         Candidate candidate{std::string(family_.name()), config, predicted_us, &shortlist != &extended_,
                             assessment.shared_bytes};
@@ -169,12 +234,11 @@ class Listing {
         return candidate;
       });
     };
-    const bool can_be_independent = allowed("dependent_launch", 0);
-    if (can_be_plain && can_be_independent) {
+    if (can_be_plain && independent_allowed_) {
       offer(assessment.shared_bytes <= Device::kPortableSharedBytes ? portable_ : plain_, false);
     } else if (options_.plain_only) {
       ++rejected_[kNotPlain];
-    } else if (!can_be_dependent && can_be_independent) {
+    } else if (!can_be_dependent && independent_allowed_) {
       offer(extended_, false);
     } else if (!can_be_dependent) {
       ++rejected_["asks for dependent launch, which is off or needs a newer GPU"];
@@ -186,29 +250,30 @@ class Listing {
   const Problem& problem_;
   const Device& device_;
   const SpaceOptions& options_;
-  bool admit_waste_;
+  const std::vector<Parameter>& given_;
+  bool admit_waste_, keep_all_, dependent_allowed_, independent_allowed_;
   Shortlist extended_, plain_, portable_;
   std::map<Reason, i64> rejected_;
 };
 
 void list_family(const Family& family, const Problem& problem, const Device& device, const SpaceOptions& options,
-                 Space& space) {
+                 const std::vector<Parameter>& given, Space& space) {
   std::vector<Parameter> parameters = parameters_of(family);
-  for (const Config::Entry& entry : options.pinned.entries()) {
-    if (!has_parameter(parameters, entry.first)) {
+  for (const Parameter& wanted : given) {
+    if (!is_common(wanted.name) && find_parameter(parameters, wanted.name) == nullptr) {
       space.rejections.push_back(
-          {std::string(family.name()), fmt::format("has no parameter '{}'", entry.first), combinations(parameters)});
+          {std::string(family.name()), fmt::format("has no parameter '{}'", wanted.name), combinations(parameters)});
       return;
     }
   }
   for (Parameter& parameter : parameters) {
-    if (const Value* pinned = options.pinned.find(parameter.name)) parameter.values = {*pinned};
+    if (const Parameter* wanted = find_parameter(given, parameter.name)) parameter.values = wanted->values;
   }
   // A wasteful configuration is better than none: the problem is tiny, or the user asked for it.
   for (const bool admit_waste : {false, true}) {
-    Listing listing(family, problem, device, options, admit_waste);
-    listing.list(parameters);
-    if (admit_waste || !listing.empty()) return listing.add_to(space);
+    Listing listing(family, problem, device, options, given, admit_waste);
+    listing.list(parameters, kMostListed - std::ssize(space.candidates));
+    if (admit_waste || listing.size() > 0) return listing.add_to(space);
   }
 }
 
@@ -216,13 +281,14 @@ void list_family(const Family& family, const Problem& problem, const Device& dev
 
 Space list_space(const Problem& problem, const Device& device, const SpaceOptions& options) {
   require_types(problem, device);
-  check_pinned_names(options.pinned);
+  const std::vector<Parameter> given = given_parameters(options);
+  check_names_and_kinds(given);
   for (const std::string& name : options.families) family_named(name);
   Space space;
   for (const Family* family : all_families()) {
     const std::vector<std::string>& wanted = options.families;
     if (wanted.empty() || std::find(wanted.begin(), wanted.end(), family->name()) != wanted.end()) {
-      list_family(*family, problem, device, options, space);
+      list_family(*family, problem, device, options, given, space);
     }
   }
   std::stable_sort(space.candidates.begin(), space.candidates.end(), Shortlist::faster);

@@ -6,6 +6,7 @@
 #include "problem/problem.hpp"
 #include "space/config.hpp"
 #include "space/device.hpp"
+#include "space/parameters.hpp"
 
 namespace convtune {
 
@@ -30,6 +31,9 @@ struct SpaceOptions {
   bool dependent_launch = true;  // where the device has it
   Config pinned;                 // only families with all of these parameters are listed
   std::size_t shortlist = 160;   // the best-predicted configurations that a family keeps, extended and again plain
+  // Replaces the values of these parameters, unless they are pinned, and like `pinned` it chooses the families. Every
+  // valid configuration is then listed, however wasteful or slow.
+  std::vector<Parameter> user_space{};
 };
 
 struct Space {
@@ -37,7 +41,8 @@ struct Space {
   std::vector<Rejection> rejections;
 };
 
-// Throws BadInput for an unknown family or parameter, and for a type that the device lacks.
+// Throws BadInput for an unknown family or parameter, a user's space that is too large, and a type that the device
+// lacks.
 Space list_space(const Problem& problem, const Device& device, const SpaceOptions& options);
 
 std::vector<std::string> family_names();

@@ -305,5 +305,71 @@ TEST(Space, ATypeThatTheGpuLacksIsRefusedWithTheReason) {
     EXPECT_TRUE(has_types(target_device("t4"), gemm("8,8,8", {.dtype = type})));
 }
 
+TEST(UserSpace, IsListedWholeAndChoosesItsFamilies) {
+  SpaceOptions options;
+  options.shortlist = 1;
+  options.pinned =
+      parse_config("block_row_warps=2,block_col_warps=2,warp_row_tiles=1,warp_col_tiles=1,chunk=2,stage=2");
+  options.user_space = {{"vec", {1, 2, 8}}, {"use_async", {0, 1}}, {"raster", {0, 64, -1}}, {"stage", {3, 4}}};
+  const Space space = list_on_h100(dense_layer(), options);
+  EXPECT_THAT(families_in(space), ElementsAre("mma"));
+  EXPECT_THAT(values_in(space, "stage"), ElementsAre("2"));
+  EXPECT_EQ(space.candidates.size(), 3 * 2 * 2 * 2);  // less raster -1; with dependent launch and without
+  options.user_space.push_back({"dependent_launch", {0}});
+  EXPECT_EQ(list_on_h100(dense_layer(), options).candidates.size(), 3 * 2 * 2);
+}
+
+TEST(UserSpace, ChoosesAmongLowerings) {
+  SpaceOptions options = only("mma", "block_row_warps=2,block_col_warps=2,warp_row_tiles=1,warp_col_tiles=1");
+  options.user_space = {{"pad_channels", {0, 8}}};
+  EXPECT_THAT(values_in(list_on_h100(layer("8,3,32,32,64,3,1,1"), options), "pad_channels"),
+              ElementsAre("8", "absent"));
+}
+
+TEST(UserSpace, IsRefusedIfMisspeltOrTooLarge) {
+  const auto refusal = [](const std::vector<Parameter>& parameters) {
+    SpaceOptions options;
+    options.user_space = parameters;
+    return error_of([&] { list_on_h100(dense_layer(), options); });
+  };
+  EXPECT_THAT(refusal({{"chunks", {1}}}), HasSubstr("did you mean 'chunk'?"));
+  EXPECT_THAT(refusal({{"chunk", {1, "two"}}}), HasSubstr("'two'"));
+  const std::vector<Value> many(1000, 1);
+  EXPECT_THAT(refusal({{"chunk", many}, {"stage", many}}), HasSubstr("more than 10000000 combinations"));
+}
+
+TEST(Explanation, RepeatsThePredictionAndNamesTheTermsOfEveryFamily) {
+  const Device device = target_device("h100");
+  SpaceOptions options;
+  options.shortlist = 4;
+  Names families;
+  ProblemFlags depthwise, grouped, wgrad;
+  depthwise.groups = wgrad.groups = "64";
+  grouped.groups = "8";
+  wgrad.op = "wgrad";
+  const std::string shape = "8,64,28,28,64,3,1,1";
+  for (const Problem& problem : {layer("8,3,64,64,64,3,1,1"), layer(shape), layer(shape, depthwise),
+                                 layer(shape, grouped), layer(shape, wgrad), gemm("1,64,8192")}) {
+    for (const Candidate& candidate : list_space(problem, device, options).candidates) {
+      SCOPED_TRACE(candidate.family + " " + to_string(candidate.config));
+      families.insert(candidate.family);
+      const Prediction terms = explain(problem, device, candidate);
+      EXPECT_DOUBLE_EQ(terms.us, candidate.predicted_us);
+      EXPECT_GE(std::min(terms.waves, terms.resident_blocks), 1);
+      const double products = terms.tensor + terms.arithmetic + (candidate.family == "grouped" ? terms.shared : 0);
+      for (const double cycles : {products, terms.dram}) {
+        EXPECT_GT(cycles, 0);
+        EXPECT_LT(cycles / device.clock_ghz / 1e3, terms.us);
+      }
+      const Recipe recipe = lower(problem, device, candidate);
+      EXPECT_EQ(terms.added_us > 0, recipe.kernels.size() > 1);
+      i64 most = 0;
+      for (const Kernel& kernel : recipe.kernels) most = std::max(most, kernel.launch.shared_bytes);
+      EXPECT_EQ(most_shared_bytes(problem, device, candidate), most);
+    }
+  }
+  EXPECT_EQ(families.size(), family_names().size());
+}
+
 }  // namespace
 }  // namespace convtune

@@ -111,6 +111,37 @@ TEST(Parameters, EveryCombinationOfAnNniSpaceIsVisitedOnce) {
   EXPECT_THAT(error_of([] { parse_parameters(R"({"n": {"_type": "choice", "_value": []}})"); }), HasSubstr("'n'"));
 }
 
+std::string values_of(const std::string& type, const std::string& list) {
+  std::string text;
+  const auto parameters = parse_parameters(R"({"n": {"_type": ")" + type + R"(", "_value": )" + list + "}}");
+  for (const Value& value : parameters.at(0).values) text += to_string(value) + " ";
+  return text;
+}
+
+TEST(Parameters, HaveTheValuesThatNniWouldDraw) {
+  EXPECT_EQ(values_of("choice", R"([4, 4.0, "4", 8e0, true])"), "4 8 1 ");
+  EXPECT_EQ(values_of("randint", "[1, 4.0]"), "1 2 3 ");
+  EXPECT_EQ(values_of("quniform", "[2, 10, 5]"), "2 5 10 ");
+  EXPECT_EQ(values_of("quniform", "[16, 64, 16]"), "16 32 48 64 ");
+}
+
+TEST(Parameters, BadOnesAreRefusedWithTheCause) {
+  const auto refusal = [](const char* type, const char* list) { return error_of([&] { values_of(type, list); }); };
+  EXPECT_THAT(refusal("loguniform", "[1, 2]"), HasSubstr(R"('n' has the _type "loguniform")"));
+  EXPECT_THAT(refusal("choice", "[2.5]"), HasSubstr("2.5"));
+  EXPECT_THAT(refusal("choice", "[1e30]"), HasSubstr("at most"));
+  EXPECT_THAT(refusal("choice", R"([{"_name": "a"}])"), HasSubstr("nesting"));
+  EXPECT_THAT(refusal("choice", "4"), HasSubstr("a list"));
+  EXPECT_THAT(refusal("choice", "[4,]"), HasSubstr("line 1"));
+  EXPECT_THAT(refusal("randint", "[2, 2]"), HasSubstr("upper bound"));
+  EXPECT_THAT(refusal("randint", "[5]"), HasSubstr("[lower, upper]"));
+  EXPECT_THAT(refusal("randint", "[0, 99999]"), HasSubstr("more than 10000"));
+  EXPECT_THAT(refusal("quniform", "[1, 8, 0]"), HasSubstr("q > 0"));
+  EXPECT_THAT(refusal("quniform", "[0, 10, 2.5]"), HasSubstr("2.5"));
+  EXPECT_THAT(error_of([] { parse_parameters(R"({"n": 1, "n": 2})"); }), HasSubstr("twice"));
+  EXPECT_THAT(error_of([] { parse_parameters("[]"); }), HasSubstr("no parameter"));
+}
+
 TEST(Device, EveryTargetLoadsAndSurvivesJson) {
   EXPECT_THAT(target_names(), IsSupersetOf({"h100", "h200", "a100", "l40s", "rtx4090", "t4"}));
   for (const std::string& target : target_names()) {

@@ -75,7 +75,7 @@ class DepthwiseFamily final : public Family {
     const Footprint footprint = tiling.footprint();
     if (const Reason reason = block.refusal(product, device, footprint); !reason.empty()) return {.refusal = reason};
     return {.waste = tiling.waste(),
-            .predicted_us = block.predict_us(product, device, footprint, tiling.work()),
+            .prediction = block.predict(product, device, footprint, tiling.work(), &Prediction::arithmetic),
             .shared_bytes = footprint.shared_bytes};
   }
 

@@ -66,7 +66,7 @@ struct Tiling : Pieces {
     return real(warps()) * overlapped({real(instructions) / 4, real(reads + rows * columns) * read_cycles()}) + copying;
   }
 
-  double predict_us(const Device& device) const {
+  Prediction predict(const Device& device) const {
     const i64 parts = shares(device);
     const i64 blocks = ceil_div(parts * share_blocks(), device.multiprocessors);
     const i64 resident = std::min(blocks, resident_blocks(device, footprint()));
@@ -77,11 +77,21 @@ struct Tiling : Pieces {
     const double l2 = real(stage_bytes()) / kL2BytesPerCycle;
     const double trip = 2 * kMemoryLatency + l2 + tile_work() * std::max(1.0, 8 / real(warps()));
     const double waiting = real(ceil_div(blocks, resident)) * trip / real(stages);
-    const double walking = overlapped({rounds * real(blocks) * work, rounds * real(blocks) * l2, rounds * waiting,
-                                       sliced_dram_cycles(product, device, block_channels)});
+    const double dram = sliced_dram_cycles(product, device, block_channels);
+    const double walking =
+        overlapped({rounds * real(blocks) * work, rounds * real(blocks) * l2, rounds * waiting, dram});
     const double totals = real(filter_rows() * (200 + blocks * row_sums() * (2 * warps() + lanes() / 4)));
-    return kernel_us(device, kMemoryLatency + real(resident) * std::min(work, l2) + walking + totals) +
-           partial_sums_us(product, device, parts);
+    Prediction prediction{
+        .us = kernel_us(device, kMemoryLatency + real(resident) * std::min(work, l2) + walking + totals),
+        .waves = ceil_div(blocks, resident) * ceil_div(tiles(), parts),
+        .resident_blocks = resident,
+        .arithmetic = rounds * real(blocks) * work,
+        .dram = dram,
+        .l2 = rounds * real(blocks) * l2,
+        .output = totals,
+        .waiting = rounds * waiting};
+    prediction.add_launches(partial_sums_us(product, device, parts));
+    return prediction;
   }
 };
 
@@ -119,7 +129,7 @@ class DepthwiseWgradFamily final : public Family {
     if (tiling.split == 1 && shares == 1) waste = kGpuAlreadyFull;
     if (tiling.stages > ceil_div(tiling.tiles(), shares)) waste = "has more stages than a block has tiles";
     return {.waste = waste,
-            .predicted_us = tiling.predict_us(device),
+            .prediction = tiling.predict(device),
             .shared_bytes = footprint.shared_bytes,
             .takes_only_pointers = shares == 1};
   }

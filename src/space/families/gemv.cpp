@@ -76,10 +76,11 @@ class Tiling {
             4 * depth_threads() / depth_lanes() * product_.pixels() * block_filters()};
   }
 
-  double cycles(const Device& device) const {
+  Prediction predict(const Device& device) const {
     constexpr double kFinishCycles = 300;
     const i64 blocks = ceil_div(tiles() * shares(), device.multiprocessors);  // of the busiest multiprocessor
-    const i64 waves = ceil_div(blocks, resident_blocks(device, footprint()));
+    const i64 resident = resident_blocks(device, footprint());
+    const i64 waves = ceil_div(blocks, resident);
     const double warp_steps = real(blocks) * real(threads / 32 * rounds() * round_steps());
 
     // Short runs waste part of each sector, and DRAM opens a page for less.
@@ -95,7 +96,16 @@ class Tiling {
     const i64 shuffles = sums() * std::countr_zero(static_cast<std::uint64_t>(depth_lanes()));
     const double issue =
         warp_steps * real(arithmetic + 4 * step.loads) / 4 + real(blocks) * real(threads / 32 * shuffles);
-    return overlapped({from_dram, from_l2, issue, real(waves) * (real(rounds()) * kMemoryLatency + kFinishCycles)});
+    const double waiting = real(waves) * (real(rounds()) * kMemoryLatency + kFinishCycles);
+    Prediction prediction{.us = kernel_us(device, overlapped({from_dram, from_l2, issue, waiting})),
+                          .waves = waves,
+                          .resident_blocks = std::min(blocks, resident),
+                          .arithmetic = issue,
+                          .dram = from_dram,
+                          .l2 = from_l2,
+                          .waiting = waiting};
+    prediction.add_launches(partial_sums_us(product_, device, shares()));
+    return prediction;
   }
 
  private:
@@ -134,13 +144,12 @@ class GemvFamily final : public Family {
     const bool full =
         tiling.split_k > 1 && tiling.tiles() >= device.multiprocessors * resident_blocks(device, footprint);
     const bool idle = tiling.threads > 128 && tiling.step_depth() >= 2 * product.depth();
-    return {
-        .waste = full   ? kGpuAlreadyFull
-                 : idle ? kTileTooLarge
-                        : "",
-        .predicted_us = kernel_us(device, tiling.cycles(device)) + partial_sums_us(product, device, tiling.shares()),
-        .shared_bytes = footprint.shared_bytes,
-        .takes_only_pointers = tiling.shares() == 1};
+    return {.waste = full   ? kGpuAlreadyFull
+                     : idle ? kTileTooLarge
+                            : "",
+            .prediction = tiling.predict(device),
+            .shared_bytes = footprint.shared_bytes,
+            .takes_only_pointers = tiling.shares() == 1};
   }
 
   Core build(const Product& product, const Device& device, const Config& config) const override {

@@ -73,7 +73,7 @@ class GroupedFamily final : public Family {
     if (const Reason reason = block.refusal(product, device, tiling.footprint); !reason.empty())
       return {.refusal = reason};
     return {.waste = 16 * (tiling.pixel_warps - 1) >= block.rows * block.columns ? "leaves warps without pixels" : "",
-            .predicted_us = block.predict_us(product, device, tiling.footprint, tiling.work(product)),
+            .prediction = block.predict(product, device, tiling.footprint, tiling.work(product), &Prediction::shared),
             .shared_bytes = tiling.footprint.shared_bytes};
   }
 

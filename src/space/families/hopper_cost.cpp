@@ -106,14 +106,12 @@ struct Model {
            164 * real(ceil_div(tile.consumer_filters(), plan.panel_filters));
   }
 
-  double whole_tile() const {
+  double whole_tile(double multiplies, double loads, double waits, double writes) const {
     const double steps = 229 * taps() / real(plan.taps_per_step);
-    const double loads = loading();
-    const double reducing =
-        overlapped({multiplying(), loads, waiting() / together(), steps / together()}) + 0.03 * loads;
+    const double reducing = overlapped({multiplies, loads, waits, steps / together()}) + 0.03 * loads;
     const bool writes_meanwhile = tile.schedule == Schedule::pingpong || together() > 1;
     const double cycles =
-        writes_meanwhile ? overlapped({reducing, 0.434 * (reducing + writing())}) : reducing + 0.305 * writing();
+        writes_meanwhile ? overlapped({reducing, 0.434 * (reducing + writes)}) : reducing + 0.305 * writes;
     return cycles * (1 + 0.07 * (together() - 1));
   }
 
@@ -134,27 +132,41 @@ struct Model {
     return (least + partial_lines) * imbalance * rereads * disorder;
   }
 
-  double cycles() const {
+  Prediction predict() const {
+    const double multiplies = multiplying();
+    const double loads = loading();
+    const double waits = waiting() / together();
+    const double writes = writing();
+    const double from_dram = dram();
     const i64 usable = usable_multiprocessors();
     const double restarts =
         is_persistent() ? 0 : 1530 * real(ceil_div(blocks(), usable) - 1) / real(tile.resident_blocks);
     const i64 rounds = is_persistent() ? ceil_div(plan.units * tile.cluster(), usable)
                                        : ceil_div(blocks(), usable) * plan.tiles_per_block();
     // Unless every multiprocessor gets each phase equally often, some get the longest once more.
-    const double uneven = rounds % product.phases() == 0 ? 0 : (1 / phase_length() - 1) * multiplying();
-    const double busy = real(rounds) * whole_tile() + uneven + restarts;
+    const double uneven = rounds % product.phases() == 0 ? 0 : (1 / phase_length() - 1) * multiplies;
+    const double busy = real(rounds) * whole_tile(multiplies, loads, waits, writes) + uneven + restarts;
     const double first_stage = 930 + real(plan.weight_stage_bytes + plan.pixel_stage_bytes) / 152;
     const double cluster = tile.cluster() > 1 ? 196 + 66 * real(tile.split_k) : 0;
-    return first_stage + overlapped({busy, dram()}) + 0.37 * writing() + cluster;
+    const auto resident = static_cast<i64>(together());
+    return {.us = kernel_us(device, first_stage + overlapped({busy, from_dram}) + 0.37 * writes + cluster),
+            .waves = ceil_div(rounds, resident),
+            .resident_blocks = resident,
+            .tensor = real(rounds) * multiplies,
+            .dram = from_dram,
+            .l2 = real(rounds) * loads,
+            .output = real(rounds) * writes,
+            .waiting = real(rounds) * waits};
   }
 };
 
 }  // namespace
 
-double predict_us(const Tile& tile, const PixelSource& source, const Plan& plan, const Product& product,
-                  const Device& device) {
-  return kernel_us(device, Model{tile, source, plan, product, device}.cycles()) +
-         partial_sums_us(product, device, plan.shares);
+Prediction predict(const Tile& tile, const PixelSource& source, const Plan& plan, const Product& product,
+                   const Device& device) {
+  Prediction prediction = Model{tile, source, plan, product, device}.predict();
+  prediction.add_launches(partial_sums_us(product, device, plan.shares));
+  return prediction;
 }
 
 }  // namespace convtune::hopper

@@ -105,7 +105,7 @@ Assessment WarpSpecialisedFamily::assess_plan(const Tile& tile, const PixelSourc
   const Plan plan = make_plan(tile, source, product, device);
   if (!plan.refusal.empty()) return {.refusal = plan.refusal};
   return {.waste = waste(tile, plan, product, device),
-          .predicted_us = predict_us(tile, source, plan, product, device),
+          .prediction = predict(tile, source, plan, product, device),
           .shared_bytes = plan.shared_bytes,
           .takes_only_pointers = tile.copied && plan.shares == 1};
 }

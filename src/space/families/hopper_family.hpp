@@ -20,7 +20,7 @@ class WarpSpecialisedFamily : public Family {
                           std::vector<std::string> feeds);
 };
 
-double predict_us(const Tile& tile, const PixelSource& source, const Plan& plan, const Product& product,
-                  const Device& device);
+Prediction predict(const Tile& tile, const PixelSource& source, const Plan& plan, const Product& product,
+                   const Device& device);
 
 }  // namespace convtune::hopper

@@ -115,7 +115,7 @@ Reason waste(const Tiling& tiling, const Product& product, const Device& device)
 }
 
 // The numbers are cycles or ratios, fitted to kernels timed on an H100.
-double predict_us(const Tiling& tiling, const Product& product, const Device& device) {
+Prediction predict(const Tiling& tiling, const Product& product, const Device& device) {
   const i64 blocks = ceil_div(tiling.tiles() * tiling.split_k, device.multiprocessors);
   const i64 resident = tiling.resident(device);
   const double warps = real(tiling.threads()) / 32;
@@ -141,8 +141,19 @@ double predict_us(const Tiling& tiling, const Product& product, const Device& de
   const double epilogue = 1.5 * outputs / real(product.store_vector());
   const double busy = real(blocks) * (steps * (overlapped({multiplies, shared, l2}) + 0.05 * shared) + 0.65 * epilogue);
   const double waiting = real(ceil_div(blocks, resident)) * (kMemoryLatency + epilogue + steps * step_latency);
-  return kernel_us(device, overlapped({busy, waiting, 1.02 * dram_cycles(product, device)})) +
-         partial_sums_us(product, device, tiling.split_k);
+  const double dram = 1.02 * dram_cycles(product, device);
+  const double all_steps = real(blocks) * steps;
+  Prediction prediction{.us = kernel_us(device, overlapped({busy, waiting, dram})),
+                        .waves = ceil_div(blocks, resident),
+                        .resident_blocks = std::min(blocks, resident),
+                        .dram = dram,
+                        .l2 = all_steps * l2,
+                        .shared = all_steps * shared,
+                        .output = real(blocks) * epilogue,
+                        .waiting = waiting};
+  (product.dtype == DataType::f32 ? prediction.arithmetic : prediction.tensor) = all_steps * multiplies;
+  prediction.add_launches(partial_sums_us(product, device, tiling.split_k));
+  return prediction;
 }
 
 class MmaFamily final : public Family {
@@ -176,7 +187,7 @@ class MmaFamily final : public Family {
     const Tiling tiling(product, config);
     if (const Reason reason = refusal(tiling, product, device); !reason.empty()) return {.refusal = reason};
     return {.waste = waste(tiling, product, device),
-            .predicted_us = predict_us(tiling, product, device),
+            .prediction = predict(tiling, product, device),
             .shared_bytes = tiling.shared_bytes(),
             .takes_only_pointers = tiling.split_k == 1};
   }

@@ -49,8 +49,8 @@ Reason PatchBlock::refusal(const Product& product, const Device& device, const F
   return product.batch() * image_blocks > kMostBlocks ? kTooManyBlocks : "";
 }
 
-double PatchBlock::predict_us(const Product& product, const Device& device, const Footprint& footprint,
-                              double work) const {
+Prediction PatchBlock::predict(const Product& product, const Device& device, const Footprint& footprint, double work,
+                               double Prediction::*term) const {
   const i64 blocks = ceil_div(product.batch() * image_blocks, device.multiprocessors);
   const i64 resident = resident_blocks(device, footprint);
   const i64 copied = product.frames().most_taps() * patch_pixels() * channels;
@@ -61,8 +61,18 @@ double PatchBlock::predict_us(const Product& product, const Device& device, cons
   const i64 output_bytes = product.output.element_bytes * (product.epilogue.residual ? 2 : 1);
   const double l2 = real(copied * product.element_bytes() + written * output_bytes) / kL2BytesPerCycle;
   const double waiting = real(ceil_div(blocks, resident)) * (2 * kMemoryLatency + alone + l2);
-  return kernel_us(device, kMemoryLatency + overlapped({real(blocks) * (work + copying), real(blocks) * l2, waiting,
-                                                        sliced_dram_cycles(product, device, channels)}));
+  const double dram = sliced_dram_cycles(product, device, channels);
+  const double cycles =
+      kMemoryLatency + overlapped({real(blocks) * (work + copying), real(blocks) * l2, waiting, dram});
+  Prediction prediction{.us = kernel_us(device, cycles),
+                        .waves = ceil_div(blocks, resident),
+                        .resident_blocks = std::min(blocks, resident),
+                        .dram = dram,
+                        .l2 = real(blocks) * l2,
+                        .shared = real(blocks) * copying,
+                        .waiting = waiting};
+  prediction.*term += real(blocks) * work;
+  return prediction;
 }
 
 Kernel PatchBlock::kernel(const Product& product, const Device& device, const Footprint& footprint) const {

@@ -32,8 +32,9 @@ struct PatchBlock {
 
   i64 patch_pixels() const { return patch_height * patch_width; }
   Reason refusal(const Product& product, const Device& device, const Footprint& footprint) const;
-  // `work` is the cycles for which one block's arithmetic keeps a multiprocessor busy.
-  double predict_us(const Product& product, const Device& device, const Footprint& footprint, double work) const;
+  // `work` is the cycles for which one block's products keep a multiprocessor busy, and `term` is where they count.
+  Prediction predict(const Product& product, const Device& device, const Footprint& footprint, double work,
+                     double Prediction::*term) const;
   Kernel kernel(const Product& product, const Device& device, const Footprint& footprint) const;
 };
 

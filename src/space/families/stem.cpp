@@ -60,7 +60,7 @@ struct Tiling {
       filter_tiles = 0;
 };
 
-double predict_us(const Tiling& tiling, const Product& product, const Device& device) {
+Prediction predict(const Tiling& tiling, const Product& product, const Device& device) {
   const i64 tiles = product.batch() * tiling.image_tiles;
   const i64 blocks = std::min(tiles, tiling.most_blocks(device));
   const double rounds = real(ceil_div(tiles, blocks));
@@ -73,7 +73,15 @@ double predict_us(const Tiling& tiling, const Product& product, const Device& de
   const double alone = multiplies + stores + 2 * repack + 250 * real(tiling.rows + 1);
   const double start = kMemoryLatency + 40 * real(tiling.slices.products) * together;
   const double busy = together * overlapped({multiplies, stores + repack});
-  return kernel_us(device, start + overlapped({rounds * alone, rounds * busy, dram_cycles(product, device)}));
+  const double dram = dram_cycles(product, device);
+  return {.us = kernel_us(device, start + overlapped({rounds * alone, rounds * busy, dram})),
+          .waves = static_cast<i64>(rounds),
+          .resident_blocks = static_cast<i64>(together),
+          .tensor = rounds * together * multiplies,
+          .dram = dram,
+          .shared = rounds * together * repack,
+          .output = rounds * together * stores,
+          .waiting = rounds * alone};
 }
 
 // Few channels: rows are repacked in shared memory, and the weights stay in registers.
@@ -118,7 +126,7 @@ class StemFamily final : public Family {
     const bool needed =
         product.batch() * tiling.image_tiles * tiling.filter_tiles > device.multiprocessors * (tiling.resident - 1);
     return {.waste = fit && needed ? "" : "fewer blocks share a multiprocessor than it plans for",
-            .predicted_us = predict_us(tiling, product, device),
+            .prediction = predict(tiling, product, device),
             .shared_bytes = tiling.shared_bytes,
             .takes_only_pointers = !tiling.tma_store};
   }
