@@ -128,6 +128,12 @@ class Exporter {
     if (chosen.trial.latency_ms && !kernel.measured()) {
       notices_.emplace_back(
           "These parameters now render other code than was measured, so the stored time is left out.");
+    } else if (trial.stale ||
+               (database_.kept_program(trial.id) && !renders_as_stored(kernel.problem, kernel.device, trial))) {
+      notices_.push_back(
+          fmt::format("Trial {} is stale: the templates or the compiler have changed. This is the code as it was then; "
+                      "search again for today's.",
+                      trial.id));
     }
     if (&format_ == &kInfoFormat && path.extension() == ".cu") {
       notices_.emplace_back("That file holds JSON. --format cuda writes CUDA source.");

@@ -167,6 +167,11 @@ std::vector<Result> winners_of(const Database& database, const std::vector<Subje
   std::vector<std::string> missing;
   for (const Subject& subject : subjects) {
     if (std::optional<Trial> winner = database.winner(subject.id, filter)) {
+      if (winner->stale) {
+        print_notice(
+            fmt::format("Trial {} is stale: the templates or the compiler have changed. To replace it, run: {}",
+                        winner->id, search_command(subject.problem, database.path())));
+      }
       winners.push_back({subject, std::move(*winner)});
     } else {
       missing.push_back(no_winner_message(database, subject, filter));

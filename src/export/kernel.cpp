@@ -26,9 +26,7 @@ ExportedKernel load_kernel(const Database& database, const Subject& subject, con
     kernel.program = std::move(*kept);
     return kernel;
   }
-  const Candidate candidate{
-      .family = trial.family, .config = trial.config, .plain = trial.plain, .shared_bytes = trial.shared_bytes};
-  kernel.program = render_program(subject.problem, subject.device, candidate);
+  kernel.program = render_again(subject.problem, subject.device, trial);
   if (program_hash(kernel.program) != trial.program_hash) {
     kernel.trial.status = Status::unmeasured;
     kernel.trial.latency_ms = kernel.trial.spread_ms = std::nullopt;

@@ -33,7 +33,41 @@ bool leads_its_class(const Connection& connection, i64 search, const Trial& tria
       search, trial.family, i64{trial.plain}, stored_time(trial, trial.latency_ms));
 }
 
+// Leaders that were overtaken, and finalists that lost, can win under no filter. A program that another search's trial
+// holds costs nothing, and stays linked since pick_winner must see that an earlier winner was timed again.
+void drop_beaten_programs(const Connection& connection, i64 search) {
+  std::vector<i64> beaten;
+  Statement rows = connection.query(
+      "SELECT program_id FROM ("
+      "  SELECT program_id, status, row_number() OVER (PARTITION BY family, plain ORDER BY"
+      "    id NOT IN (SELECT id FROM sound_trials WHERE search_id = ?1 AND status = 'ok'), stage != 'final_round',"
+      "    latency_ms, spilled_bytes > 0, predicted_rank) AS place"
+      "  FROM trials WHERE search_id = ?1 AND program_id IS NOT NULL) t "
+      "WHERE place > 1 AND status != 'unmeasured' AND"
+      "  (SELECT count(*) FROM trials WHERE program_id = t.program_id) = 1",
+      search);
+  while (rows.step()) beaten.push_back(rows.integer(0));
+  for (const i64 program : beaten) {
+    connection.execute("UPDATE trials SET program_id = NULL WHERE program_id = ?", program);
+    connection.execute("DELETE FROM programs WHERE id = ?", program);
+  }
+}
+
 }  // namespace
+
+Program render_again(const Problem& problem, const Device& device, const Trial& trial) {
+  return render_program(
+      problem, device,
+      {.family = trial.family, .config = trial.config, .plain = trial.plain, .shared_bytes = trial.shared_bytes});
+}
+
+bool renders_as_stored(const Problem& problem, const Device& device, const Trial& trial) {
+  try {
+    return program_hash(render_again(problem, device, trial)) == trial.program_hash;
+  } catch (const Error&) {  // its family or one of its parameters is gone
+    return false;
+  }
+}
 
 Database::Database(const std::filesystem::path& path, Access access) : path_(path) {
   const auto nothing_there = [&] {
@@ -48,7 +82,7 @@ Database::Database(const std::filesystem::path& path, Access access) : path_(pat
   // The default rollback journal leaves one file at rest, and works on NFS.
   connection_->execute_script(access == Access::read ? "PRAGMA query_only = ON"
                                                      : "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON");
-  if (is_new) create_schema(*connection_);
+  if (access != Access::read) update_schema(*connection_);
 }
 
 Database::Database(Database&&) noexcept = default;
@@ -88,7 +122,7 @@ i64 Database::add_trial(i64 search, const Trial& trial, const Program& program) 
       trial.shared_bytes, trial.predicted_rank);
   const i64 id = connection_->last_inserted_id();
   if (can_win) keep_program(id, trial.program_hash, program);
-  if (can_win || trial.status == Status::wrong_result) refresh_winner(search);
+  if (can_win || trial.status == Status::wrong_result) refresh_winner(subject_of_search(search));
   transaction.commit();
   return id;
 }
@@ -108,12 +142,25 @@ void Database::record_final_round(i64 search, const std::vector<TrialProgram>& f
     }
     if (ok) keep_program(trial.id, trial.program_hash, program);
   }
-  refresh_winner(search);
+  refresh_winner(subject_of_search(search));
   transaction.commit();
 }
 
 void Database::finish_search(i64 search) {
+  const Transaction transaction(*connection_);
   connection_->execute("UPDATE searches SET finished_ms = ? WHERE id = ?", now_ms(), search);
+  drop_beaten_programs(*connection_, search);
+  refresh_winner(subject_of_search(search));
+  transaction.commit();
+}
+
+void Database::record_staleness(i64 subject, const std::vector<Trial>& trials) {
+  const Transaction transaction(*connection_);
+  for (const Trial& trial : trials) {
+    connection_->execute("UPDATE trials SET stale = ? WHERE id = ?", i64{trial.stale}, trial.id);
+  }
+  refresh_winner(subject);
+  transaction.commit();
 }
 
 void Database::record_benchmark(i64 trial, const Benchmark& benchmark) {
@@ -129,8 +176,7 @@ void Database::keep_program(i64 trial, const std::string& hash, const Program& p
       i64{program.arch}, trial);
 }
 
-void Database::refresh_winner(i64 search) {
-  const i64 subject = subject_of_search(search);
+void Database::refresh_winner(i64 subject) {
   const std::optional<Trial> best = derive_winner(subject, {});
   connection_->execute("UPDATE subjects SET winner_id = nullif(?, 0) WHERE id = ?", best ? best->id : 0, subject);
 }

@@ -22,7 +22,17 @@ struct SearchRecord {
   Device device;
   std::string compiler;  // such as "nvrtc 13.0"
   std::string regime;    // how times were taken; unlike regimes never compete
-  std::string options;   // free text, for people
+  std::string options;   // equal for searches that would try the same candidates
+};
+
+struct PastSearch {
+  i64 id = 0;
+  i64 subject = 0;
+  Device device;
+  std::string compiler;
+  std::string regime;
+  std::string options;
+  bool finished = false;
 };
 
 // A problem on a GPU model: the thing that has a winner.
@@ -37,6 +47,10 @@ struct TrialProgram {
   Trial trial;
   Program program;
 };
+
+// The program that the trial's parameters give today. Throws BadInput if they no longer give one.
+Program render_again(const Problem& problem, const Device& device, const Trial& trial);
+bool renders_as_stored(const Problem& problem, const Device& device, const Trial& trial);
 
 // A winner timed beside another library.
 struct Benchmark {
@@ -73,25 +87,31 @@ class Database {
   // Replaces the status, reason, note and times of trials of this search, by Trial::id, all at once. Those that are
   // still ok move to Stage::final_round and keep their programs.
   void record_final_round(i64 search, const std::vector<TrialProgram>& finalists);
-  // An interrupted search is never finished; its trials count all the same.
+  // Drops the programs of its measured trials, but for the winner of each family and plainness. An interrupted search
+  // is never finished; its trials count all the same.
   void finish_search(i64 search);
+  // Stores Trial::stale of these trials of the subject.
+  void record_staleness(i64 subject, const std::vector<Trial>& trials);
   void record_benchmark(i64 trial, const Benchmark& benchmark);
 
   // In the order in which they were first searched.
   std::vector<Subject> subjects() const;
+  // On every GPU, oldest first.
+  std::vector<PastSearch> searches(const Problem& problem) const;
   i64 subject_of_search(i64 search) const;
   std::optional<i64> subject_of_trial(i64 trial) const;
 
   // See pick_winner for the rule. A winner's program is always kept.
   std::optional<Trial> winner(i64 subject, const TrialFilter& filter = {}) const;
   std::vector<Trial> trials(i64 subject) const;
+  std::vector<Trial> trials_of_search(i64 search) const;
   std::optional<Trial> trial(i64 id) const;
   std::optional<Program> kept_program(i64 trial) const;
 
  private:
   void keep_program(i64 trial, const std::string& hash, const Program& program);
   std::optional<Trial> derive_winner(i64 subject, const TrialFilter& filter) const;
-  void refresh_winner(i64 search);
+  void refresh_winner(i64 subject);
 
   std::filesystem::path path_;
   std::unique_ptr<Connection> connection_;

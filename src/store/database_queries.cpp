@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <map>
+
 #include "store/database.hpp"
 #include "store/sqlite.hpp"
 #include "store/stored_json.hpp"
@@ -10,13 +12,14 @@ namespace {
 
 constexpr std::string_view kTrialColumns =
     "id, family, params, program_hash, plain, status, reason, note, stage, latency_ms, spread_ms, registers,"
-    " spilled_bytes, shared_bytes, predicted_rank";
-constexpr int kTrialColumnCount = 15;
+    " spilled_bytes, shared_bytes, predicted_rank, stale";
+constexpr int kTrialColumnCount = 16;
 
-Trial read_trial(const Statement& row) {
+// Parsing the parameters takes longer than all the rest.
+Trial read_without_config(const Statement& row) {
   return {.id = row.integer(0),
           .family = row.text(1),
-          .config = without_family(from_stored<Config>(row.text(2))),
+          .config = {},
           .program_hash = row.text(3),
           .plain = row.integer(4) != 0,
           .status = parse_status(row.text(5)),
@@ -28,14 +31,18 @@ Trial read_trial(const Statement& row) {
           .registers = row.integer(11),
           .spilled_bytes = row.integer(12),
           .shared_bytes = row.integer(13),
-          .predicted_rank = row.integer(14)};
+          .predicted_rank = row.integer(14),
+          .stale = row.integer(15) != 0};
 }
 
 std::vector<Trial> trials_where(const Connection& connection, std::string_view condition, i64 value) {
   Statement rows =
       connection.query(fmt::format("SELECT {} FROM trials WHERE {} ORDER BY id", kTrialColumns, condition), value);
   std::vector<Trial> trials;
-  while (rows.step()) trials.push_back(read_trial(rows));
+  while (rows.step()) {
+    trials.push_back(read_without_config(rows));
+    trials.back().config = without_family(from_stored<Config>(rows.text(2)));
+  }
   return trials;
 }
 
@@ -53,13 +60,29 @@ std::vector<Subject> Database::subjects() const {
       "u.id)) "
       "ORDER BY u.id");
   std::vector<Subject> subjects;
+  std::map<std::string, Device> devices;  // few, and slow to parse
   while (rows.step()) {
-    Subject subject{rows.integer(0), from_stored<Problem>(rows.text(1)), {}, from_stored<Device>(rows.text(2))};
+    const auto [device, is_new] = devices.try_emplace(rows.text(2));
+    if (is_new) device->second = from_stored<Device>(device->first);
+    Subject subject{rows.integer(0), from_stored<Problem>(rows.text(1)), {}, device->second};
     Statement layers = connection_->query("SELECT name FROM layers WHERE problem_key = ? ORDER BY rowid", rows.text(3));
     while (layers.step()) subject.layers.push_back(layers.text(0));
     subjects.push_back(std::move(subject));
   }
   return subjects;
+}
+
+std::vector<PastSearch> Database::searches(const Problem& problem) const {
+  Statement rows = connection_->query(
+      "SELECT s.id, u.id, device, compiler, regime, options, finished_ms IS NOT NULL "
+      "FROM subjects u JOIN searches s ON s.subject_id = u.id WHERE problem_key = ? ORDER BY s.id",
+      canonical_key(problem));
+  std::vector<PastSearch> searches;
+  while (rows.step()) {
+    searches.push_back({rows.integer(0), rows.integer(1), from_stored<Device>(rows.text(2)), rows.text(3), rows.text(4),
+                        rows.text(5), rows.integer(6) != 0});
+  }
+  return searches;
 }
 
 i64 Database::subject_of_search(i64 search) const {
@@ -80,25 +103,29 @@ std::optional<Trial> Database::winner(i64 subject, const TrialFilter& filter) co
 std::optional<Trial> Database::derive_winner(i64 subject, const TrialFilter& filter) const {
   Statement rows = connection_->query(
       fmt::format("SELECT {}, search_id, compiler, regime FROM sound_trials "
-                  "WHERE subject_id = ? AND program_id IS NOT NULL ORDER BY started_ms, search_id, sequence",
+                  "WHERE subject_id = ? AND program_id IS NOT NULL AND ? IN ('', family) AND plain >= ? "
+                  "ORDER BY started_ms, search_id, sequence",
                   kTrialColumns),
-      subject);
+      subject, filter.family, i64{filter.plain_only});
   std::vector<SearchLeaders> searches;
   std::optional<i64> last_search;
   while (rows.step()) {
-    Trial trial = read_trial(rows);
-    if (!filter.admits(trial)) continue;
     const i64 search = rows.integer(kTrialColumnCount);
     if (search != last_search)
       searches.push_back({rows.text(kTrialColumnCount + 1), rows.text(kTrialColumnCount + 2), {}});
     last_search = search;
-    searches.back().trials.push_back(std::move(trial));
+    searches.back().trials.push_back(read_without_config(rows));
   }
-  return pick_winner(searches);
+  const std::optional<Trial> winner = pick_winner(std::move(searches));
+  return winner ? trial(winner->id) : std::nullopt;
 }
 
 std::vector<Trial> Database::trials(i64 subject) const {
   return trials_where(*connection_, "search_id IN (SELECT id FROM searches WHERE subject_id = ?)", subject);
+}
+
+std::vector<Trial> Database::trials_of_search(i64 search) const {
+  return trials_where(*connection_, "search_id = ?", search);
 }
 
 std::optional<Trial> Database::trial(i64 id) const { return first_of(trials_where(*connection_, "id = ?", id)); }

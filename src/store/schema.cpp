@@ -8,9 +8,9 @@ namespace convtune {
 namespace {
 
 constexpr i64 kApplicationId = 0x436E7654;  // "CnvT"
-constexpr i64 kVersion = 1;
+constexpr i64 kVersion = 2;
 
-// Released databases hold exactly this. Any change needs a new version and a migration.
+// Version 1 had exactly these tables. Any change needs a new version and a migration.
 constexpr const char* kTables = R"sql(
 CREATE TABLE subjects (  -- a problem on a GPU model
   id INTEGER PRIMARY KEY,
@@ -88,14 +88,25 @@ CREATE VIEW sound_trials AS
     WHERE w.status = 'wrong_result' AND w.program_hash = t.program_hash AND ws.subject_id = s.subject_id);
 )sql";
 
+// In version 2, deleting a program and finding a family's winner read no other trials, and a stale winner has no
+// metric.
+constexpr const char* kToVersion2 = R"sql(
+CREATE INDEX trials_by_program ON trials (program_id) WHERE program_id IS NOT NULL;
+DROP INDEX trials_with_programs;
+CREATE INDEX trials_with_programs ON trials (search_id, family, plain) WHERE program_id IS NOT NULL;
+DROP VIEW IF EXISTS MetricData;
+DROP VIEW IF EXISTS TrialJobEvent;
+DROP VIEW IF EXISTS ExperimentProfile;
+)sql";
+
 // Scripts take the smallest metric for the best, so a time that ties with the winner's or undercuts it (an early,
 // short timing can) is left out.
 constexpr const char* kNniViews = R"sql(
 CREATE VIEW MetricData (timestamp, trialJobId, parameterId, type, sequence, data) AS
   SELECT t.ended_ms, CAST(t.id AS TEXT), CAST(t.id AS TEXT), 'FINAL', 0, '"' || t.latency_ms || '"'
   FROM subjects u JOIN sound_trials w ON w.id = u.winner_id JOIN sound_trials t ON t.subject_id = u.id
-  WHERE t.status = 'ok' AND (t.id = w.id OR
-    (t.latency_ms > w.latency_ms AND NOT t.stale AND t.compiler = w.compiler AND t.regime = w.regime));
+  WHERE t.status = 'ok' AND NOT t.stale AND (t.id = w.id OR
+    (t.latency_ms > w.latency_ms AND t.compiler = w.compiler AND t.regime = w.regime));
 CREATE VIEW TrialJobEvent (timestamp, trialJobId, event, data, logPath, sequenceId, message, environmentId) AS
   SELECT ended_ms, CAST(id AS TEXT), 'WAITING',
     '{"parameter_id":' || id || ',"parameter_source":"algorithm","parameters":' || params || ',"parameter_index":0}',
@@ -127,11 +138,11 @@ bool has_schema(const Connection& connection) {
   const bool is_empty = marks.integer(2) == 0;
   const bool has_nni_tables = marks.integer(3) == 2;
 
-  if (application == kApplicationId && version == kVersion) return true;
+  if (application == kApplicationId && version >= 1 && version <= kVersion) return true;
   if (application == 0 && version == 0 && is_empty) return false;
   if (application == kApplicationId && version > kVersion) {
     throw BadInput(
-        fmt::format("'{}' has schema version {}, and this convtune knows only version {}. Upgrade convtune, or give "
+        fmt::format("'{}' has schema version {}, and this convtune knows only up to {}. Upgrade convtune, or give "
                     "--db another file.",
                     connection.path(), version, kVersion));
   }
@@ -140,11 +151,14 @@ bool has_schema(const Connection& connection) {
                   connection.path(), has_nni_tables ? "NNI itself" : "another program"));
 }
 
-void create_schema(const Connection& connection) {
+void update_schema(const Connection& connection) {
+  const auto is_current = [&] { return connection.integer("PRAGMA user_version") == kVersion; };
+  if (is_current()) return;
   const Transaction transaction(connection);
-  if (has_schema(connection)) return;
-  connection.execute_script(fmt::format("{}{}PRAGMA application_id = {}; PRAGMA user_version = {};", kTables, kNniViews,
-                                        kApplicationId, kVersion));
+  if (is_current()) return;  // another process was quicker
+  if (!has_schema(connection)) connection.execute_script(kTables);
+  connection.execute_script(fmt::format("{}{}PRAGMA application_id = {}; PRAGMA user_version = {};", kToVersion2,
+                                        kNniViews, kApplicationId, kVersion));
   transaction.commit();
 }
 

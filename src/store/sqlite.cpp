@@ -17,11 +17,22 @@ BadInput not_a_database(const std::string& path) {
 }  // namespace
 
 Statement::Statement(const Connection& connection, std::string_view sql)
-    : connection_(connection), handle_(nullptr, sqlite3_finalize) {
+    : connection_(connection), handle_(nullptr, {&connection}) {
+  const auto idle = connection.idle_statements_.find(sql);
+  if (idle != connection.idle_statements_.end() && idle->second) {
+    handle_.reset(idle->second.release());
+    return;
+  }
   sqlite3_stmt* handle = nullptr;
   connection.check(
       sqlite3_prepare_v2(connection.handle_.get(), sql.data(), static_cast<int>(sql.size()), &handle, nullptr));
   handle_.reset(handle);
+}
+
+void Statement::ReturnToConnection::operator()(sqlite3_stmt* handle) const {
+  sqlite3_reset(handle);  // which also gives up its lock
+  sqlite3_clear_bindings(handle);
+  connection->idle_statements_.try_emplace(sqlite3_sql(handle), nullptr, sqlite3_finalize).first->second.reset(handle);
 }
 
 void Statement::bind(i64 value) { connection_.check(sqlite3_bind_int64(handle_.get(), ++bound_, value)); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -33,8 +34,13 @@ class Statement {
   std::string text(int column) const;
 
  private:
+  struct ReturnToConnection {
+    const Connection* connection;
+    void operator()(sqlite3_stmt* handle) const;
+  };
+
   const Connection& connection_;
-  std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)> handle_;
+  std::unique_ptr<sqlite3_stmt, ReturnToConnection> handle_;
   int bound_ = 0;
 };
 
@@ -75,6 +81,8 @@ class Connection {
 
   std::string path_;
   std::unique_ptr<sqlite3, int (*)(sqlite3*)> handle_;
+  // By their SQL. Preparing a statement takes longer than most take to run.
+  mutable std::map<std::string, std::unique_ptr<sqlite3_stmt, int (*)(sqlite3_stmt*)>, std::less<>> idle_statements_;
 };
 
 // Takes the write lock at once, since two readers that both wanted to start writing could not wait for each other.

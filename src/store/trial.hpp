@@ -39,6 +39,7 @@ struct Trial {
   i64 spilled_bytes = 0;
   i64 shared_bytes = 0;
   i64 predicted_rank = 0;  // place in the space's predicted order, from 0
+  bool stale = false;      // its parameters now render another program, or the compiler has changed
 
   bool operator==(const Trial&) const = default;
 };

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <tuple>
+#include <utility>
 
 namespace convtune {
 namespace {
@@ -13,14 +14,11 @@ double handicapped_time(const Trial& trial) { return trial.latency_ms.value() * 
 
 const Trial& nominee_of(const SearchLeaders& search) {
   const auto standing = [](const Trial& trial) {
-    return std::tuple(!trial.latency_ms, !is_finalist(trial), trial.latency_ms, trial.spilled_bytes > 0,
-                      trial.predicted_rank);
+    return std::tuple(!is_finalist(trial), trial.latency_ms, trial.spilled_bytes > 0, trial.predicted_rank);
   };
   return *std::min_element(search.trials.begin(), search.trials.end(),
                            [&](const Trial& a, const Trial& b) { return standing(a) < standing(b); });
 }
-
-bool is_measured(const SearchLeaders& search) { return nominee_of(search).latency_ms.has_value(); }
 
 bool displaces(const SearchLeaders& search, const Trial& holder) {
   const bool timed_again = std::any_of(search.trials.begin(), search.trials.end(), [&](const Trial& trial) {
@@ -29,16 +27,29 @@ bool displaces(const SearchLeaders& search, const Trial& holder) {
   return timed_again || handicapped_time(nominee_of(search)) < handicapped_time(holder);
 }
 
+void keep_most_trusted(std::vector<SearchLeaders>& searches) {
+  const auto doubt = [](const Trial& trial) { return std::pair(!trial.latency_ms, trial.stale); };
+  std::pair least(true, true);
+  for (const SearchLeaders& search : searches) {
+    for (const Trial& trial : search.trials) least = std::min(least, doubt(trial));
+  }
+  for (SearchLeaders& search : searches) {
+    std::erase_if(search.trials, [&](const Trial& trial) { return doubt(trial) != least; });
+  }
+  std::erase_if(searches, [](const SearchLeaders& search) { return search.trials.empty(); });
+}
+
 }  // namespace
 
-std::optional<Trial> pick_winner(const std::vector<SearchLeaders>& searches) {
+std::optional<Trial> pick_winner(std::vector<SearchLeaders> searches) {
+  keep_most_trusted(searches);
   if (searches.empty()) return std::nullopt;
-  const auto latest = std::find_if(searches.rbegin(), searches.rend(), is_measured);
-  if (latest == searches.rend()) return nominee_of(searches.back());
+  const SearchLeaders& latest = searches.back();
+  if (!latest.trials.front().latency_ms) return nominee_of(latest);
 
   std::optional<Trial> winner;
   for (const SearchLeaders& search : searches) {
-    const bool competes = is_measured(search) && search.compiler == latest->compiler && search.regime == latest->regime;
+    const bool competes = search.compiler == latest.compiler && search.regime == latest.regime;
     if (competes && (!winner || displaces(search, *winner))) winner = nominee_of(search);
   }
   return winner;

@@ -21,6 +21,7 @@ struct SearchLeaders {
 // earlier winner if its final round timed that kernel again, or if it is faster. So a later final round decides, yet a
 // narrowed search does not bury a better kernel that it never tried. Only searches with the compiler and regime of
 // the latest measured one compete. If nothing was measured, the latest search's best prediction wins.
-std::optional<Trial> pick_winner(const std::vector<SearchLeaders>& searches);
+// Stale trials count only if no current one is measured, and stale predictions only if there is nothing else.
+std::optional<Trial> pick_winner(std::vector<SearchLeaders> searches);
 
 }  // namespace convtune

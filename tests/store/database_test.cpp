@@ -1,6 +1,7 @@
 #include "store/database.hpp"
 
 #include <gmock/gmock.h>
+#include <sqlite3.h>
 
 #include <thread>
 
@@ -68,6 +69,89 @@ TEST_F(Store, KeepsOnlyProgramsThatCanWin) {
   EXPECT_FALSE(is_kept(search.add(failing(sample_trial(5, 0.1), Status::crash))));
   search.final_round({slower});
   EXPECT_TRUE(is_kept(slower));
+}
+
+TEST_F(Store, AFinishedSearchKeepsOnlyItsWinnersPrograms) {
+  SampleSearch first(database);
+  first.add(sample_trial(1, 3.0));
+  const TrialProgram winner = first.add(sample_trial(2, 2.0));
+  const TrialProgram runner_up = first.add(sample_trial(3, 1.0));
+  first.add(sample_trial(4, 9.0, "stem"));
+  first.final_round({winner, retimed(runner_up, 2.5)});
+  database.finish_search(1);
+  EXPECT_THAT(column("SELECT t.id FROM programs p LEFT JOIN trials t ON t.program_id = p.id ORDER BY 1"),
+              ElementsAre("2", "4"));
+  EXPECT_EQ(database.kept_program(winner.trial.id), winner.program);
+
+  SampleSearch second(database);
+  second.final_round({second.add(sample_trial(2, 2.4)), second.add(sample_trial(5, 2.3))});
+  database.finish_search(2);
+  EXPECT_EQ(winning_tile(), 5);
+}
+
+TEST_F(Store, StaleTrialsHaveNoMetricAndYieldToCurrentTimes) {
+  Trial old = SampleSearch(database).add(sample_trial(1, 1.0)).trial;
+  old.stale = true;
+  database.record_staleness(1, {old});
+  SampleSearch(database).add(sample_trial(2, std::nullopt));
+  EXPECT_EQ(database.winner(1), old);
+  EXPECT_THAT(column("SELECT trialJobId FROM MetricData"), ElementsAre());
+  SampleSearch(database).add(sample_trial(3, 5.0));
+  EXPECT_EQ(winning_tile(), 3);
+  EXPECT_THAT(column("SELECT trialJobId FROM MetricData"), ElementsAre("3"));
+  old.stale = false;
+  database.record_staleness(1, {old});
+  EXPECT_EQ(winning_tile(), 1);
+}
+
+TEST_F(Store, Version1IsReadAsItIsAndMigratedByAWriter) {
+  SampleSearch(database).add(sample_trial(1, 1.0));
+  Connection(path, false)
+      .execute_script(
+          "DROP INDEX trials_by_program; DROP VIEW MetricData; CREATE VIEW MetricData (data) AS SELECT 'old';"
+          "PRAGMA user_version = 1");
+  const std::string before = read_file(path);
+  EXPECT_TRUE(Database(path, Access::read).winner(1));
+  EXPECT_EQ(read_file(path), before);
+  EXPECT_TRUE(Database(path, Access::update).winner(1));
+  EXPECT_THAT(column("PRAGMA user_version"), ElementsAre("2"));
+  EXPECT_THAT(column("SELECT data FROM MetricData"), ElementsAre("\"1.0\""));
+}
+
+i64 machine_steps = 0;
+
+int count_machine_steps(sqlite3* connection, char** /*error*/, const sqlite3_api_routines* /*api*/) {
+  const auto count = [](void* /*unused*/) {
+    ++machine_steps;
+    return 0;
+  };
+  sqlite3_progress_handler(connection, 1, count, nullptr);
+  return SQLITE_OK;
+}
+
+TEST_F(Store, FindingWinnersReadsNoOtherTrials) {
+  SampleSearch search(database);
+  search.add(sample_trial(1, 1.0, "wgmma", false));
+  search.add(sample_trial(2, 2.0));
+  const auto steps_for_best = [&] {
+    sqlite3_auto_extension(reinterpret_cast<void (*)()>(count_machine_steps));
+    const Database reader(path, Access::read);
+    sqlite3_reset_auto_extension();
+    machine_steps = 0;
+    const i64 subject = reader.subjects().at(0).id;
+    EXPECT_EQ(reader.winner(subject).value().id, 1);
+    EXPECT_EQ(reader.winner(subject, {"mma", true}).value().id, 2);
+    return machine_steps;
+  };
+  const i64 with_two = steps_for_best();
+  EXPECT_GT(with_two, 0);
+  Connection(path, false)
+      .execute(
+          "WITH RECURSIVE n (i) AS (SELECT 2 UNION ALL SELECT i + 1 FROM n WHERE i < 5000) "
+          "INSERT INTO trials SELECT NULL, search_id, i, ended_ms, family, params, i, NULL, plain, status, reason, "
+          "note,"
+          "  stage, 3.0, NULL, 0, 0, 0, i, 0 FROM n, trials WHERE id = 2");
+  EXPECT_LT(steps_for_best(), with_two + 100);
 }
 
 TEST_F(Store, TheFinalRoundOverrulesEarlierTimes) {
@@ -196,8 +280,8 @@ TEST_F(Store, RefusesOtherFilesUntouched) {
   expect_refused(folder / "other", "another program");
   Connection(folder / "nni", true).execute_script("CREATE TABLE MetricData (data); CREATE TABLE TrialJobEvent (data)");
   expect_refused(folder / "nni", "NNI itself");
-  Connection(path, false).execute("PRAGMA user_version = 2");
-  expect_refused(path, "schema version 2");
+  Connection(path, false).execute("PRAGMA user_version = 3");
+  expect_refused(path, "schema version 3");
 }
 
 TEST_F(Store, ReadersCreateAndChangeNothing) {
