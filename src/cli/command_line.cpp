@@ -129,6 +129,7 @@ void add_space(Flags& flags, SpaceFlags& space) {
       fmt::format("Only these kernel families: {}", fmt::join(family_names(), ",")));
   flags.flag("--plain", space.plain, "Only kernels that grid and block suffice to launch");
   flags.text("--config", "NAME=VALUE,...", space.config, "Pin parameters");
+  flags.text("--space", "FILE", space.space_file, "Your own values for parameters, in NNI's search_space.json format");
   flags.flag("--no-dependent-launch", space.no_dependent_launch,
              "Never let a kernel start before the previous one ends");
   flags.start_group("GPU");
@@ -148,7 +149,7 @@ void add_command(CLI::App& app, SearchCommand& command) {
   SearchOptions& options = command.options;
   flags.start_group("Effort");
   flags.text("--strategy", "NAME", options.strategy,
-             fmt::format("{} (default {})", fmt::join(strategy_names(), " or "), options.strategy));
+             fmt::format("{} (default {})", fmt::join(strategy_names(), ", "), options.strategy));
   flags.number("--topk", options.topk, 1, kLargestCount,
                fmt::format("How many of the best predictions to start from (default {}; offline, {})", kMeasuringTopk,
                            kOfflineTopk));
@@ -156,8 +157,9 @@ void add_command(CLI::App& app, SearchCommand& command) {
   flags.read(
       "--time-limit", "SECONDS", [&options](const std::string& text) { options.time_limit_s = parse_seconds(text); },
       "For the whole command; each problem still gets a winner");
+  flags.flag("--retune", options.retune, "Measure again what the database already holds");
   flags.number("--jobs", options.jobs, 1, kMostJobs, "Compiler processes (default: one for each core)");
-  flags.number("--seed", options.seed, 0, kLargestCount, "Of the test data");
+  flags.number("--seed", options.seed, 0, kLargestCount, "Of the test data, and of random and evolution");
 }
 
 void add_command(CLI::App& app, BestCommand& command) {
@@ -207,6 +209,7 @@ void add_command(CLI::App& app, BenchCommand& command) {
 void add_command(CLI::App& app, SpaceCommand& command) {
   Flags flags(app, "space", "List valid configurations in predicted order, and count the rejected",
               "--shape 128,64,56,56,64,3,1,1 --target a100", command);
+  flags.flag("--explain", command.explain, "Show the terms of each prediction");
   add_problem(flags, command.problem);
   add_space(flags, command.space);
   flags.exclude("--target", "--device");

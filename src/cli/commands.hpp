@@ -27,6 +27,7 @@ struct SearchCommand {
 struct SpaceCommand {
   ProblemFlags problem;
   SpaceFlags space;
+  bool explain = false;
   bool json = false;
 
   void run() const;

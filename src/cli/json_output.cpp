@@ -29,6 +29,7 @@ Json record(const Result& result) {
           {"note", trial.note},
           {"stage", to_string(trial.stage)},
           {"measured", trial.latency_ms.has_value()},
+          {"stale", trial.stale},
           {"latency", or_null(trial.latency_ms)},
           {"spread", or_null(trial.spread_ms)},
           {"registers", trial.registers},
@@ -37,11 +38,20 @@ Json record(const Result& result) {
           {"predicted_rank", trial.predicted_rank}};
 }
 
-Json record(const Candidate& candidate) {
-  return {{"family", candidate.family},
-          {"params", parameters_with_family(candidate.family, candidate.config)},
-          {"plain", candidate.plain},
-          {"shared_bytes", candidate.shared_bytes}};
+Json record(const Explanation& explanation) {
+  Json json = {{"waves", explanation.waves}, {"resident_blocks", explanation.resident_blocks}};
+  for (const Explanation::Time& time : explanation.times) json[fmt::format("{}_us", time.name)] = or_null(time.us);
+  return json;
+}
+
+Json record(const SpaceRow& row) {
+  const Candidate& candidate = row.candidate;
+  Json json = {{"family", candidate.family},
+               {"params", parameters_with_family(candidate.family, candidate.config)},
+               {"plain", candidate.plain},
+               {"shared_bytes", row.shared_bytes}};
+  if (row.explanation) json["prediction"] = record(*row.explanation);
+  return json;
 }
 
 Json record(const std::optional<PeerTime>& time) {
@@ -106,7 +116,7 @@ void print_json(const RunReport& report) {
 }
 
 void print_json(const std::vector<Result>& results) { print(records(results)); }
-void print_json(const std::vector<Candidate>& candidates) { print(records(candidates)); }
+void print_json(const std::vector<SpaceRow>& rows) { print(records(rows)); }
 void print_json(const std::vector<DeviceRow>& rows) { print(records(rows)); }
 void print_json(const std::vector<std::filesystem::path>& files) { print(records(files)); }
 

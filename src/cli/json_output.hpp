@@ -10,6 +10,24 @@
 
 namespace convtune {
 
+// A Prediction as `space --explain` shows it.
+struct Explanation {
+  struct Time {
+    const char* name;
+    std::optional<double> us;  // nothing if the prediction has no such term
+  };
+
+  i64 waves = 0;
+  i64 resident_blocks = 0;
+  std::vector<Time> times;
+};
+
+struct SpaceRow {
+  Candidate candidate;
+  i64 shared_bytes = 0;  // of the largest launch
+  std::optional<Explanation> explanation;
+};
+
 // What --json prints: one document on stdout. It is all here, so that only one file pays for the JSON header.
 
 struct BenchRow {
@@ -46,7 +64,7 @@ struct RunReport {
 
 void print_json(const RunReport& report);
 void print_json(const std::vector<Result>& results);
-void print_json(const std::vector<Candidate>& candidates);
+void print_json(const std::vector<SpaceRow>& rows);
 void print_json(const std::vector<BenchRow>& rows, std::optional<double> geometric_mean);
 void print_json(const std::vector<DeviceRow>& rows);
 void print_json(const std::vector<std::filesystem::path>& files);

@@ -37,14 +37,21 @@ std::vector<Result> leaders(const Subject& subject, const std::vector<Trial>& ra
   return results;
 }
 
+std::string summary(const SearchResult& result) {
+  if (result.finished_before) return "This search has already finished; --retune measures again.";
+  const auto failures = std::count_if(result.trials.begin(), result.trials.end(), failed);
+  return fmt::format("{} trials of {} configurations in {:.1f} s{}{}", result.trials.size(), result.space_size,
+                     result.seconds,
+                     result.reused > 0 ? fmt::format("; {} resumed from the database", result.reused) : "",
+                     failures > 0 ? fmt::format("; {} failed (`convtune trials` says why)", failures) : "");
+}
+
 class Reporter : public SearchObserver {
  public:
   Reporter(const std::vector<Subject>& subjects, bool with_tables) : subjects_(subjects), with_tables_(with_tables) {}
 
   void problem_started(size_t index, i64 /*space_size*/) override {
-    prefix_ = subjects_.size() > 1
-                  ? fmt::format("{}/{} {}: ", index + 1, subjects_.size(), printable(layer_names(subjects_[index])))
-                  : "";
+    prefix_ = prefix_of(index);
     show_progress(0, prefix_ + "compiling");
   }
 
@@ -55,14 +62,20 @@ class Reporter : public SearchObserver {
   }
 
   void problem_finished(size_t index, const SearchResult& result) override {
-    const auto failures = std::count_if(result.trials.begin(), result.trials.end(), failed);
-    print_notice(fmt::format("{}{} trials of {} configurations in {:.1f} s{}", prefix_, result.trials.size(),
-                             result.space_size, result.seconds,
-                             failures > 0 ? fmt::format("; {} failed (`convtune trials` says why)", failures) : ""));
+    if (result.newly_stale > 0) {
+      print_notice(fmt::format("{}{} stored trials are now stale: the templates or the compiler have changed.",
+                               prefix_of(index), result.newly_stale));
+    }
+    print_notice(prefix_of(index) + summary(result));
     if (with_tables_) print_leaders(leaders(subjects_[index], result.trials, subjects_.size() > 1 ? 3 : 5));
   }
 
  private:
+  std::string prefix_of(size_t index) const {
+    if (subjects_.size() == 1) return "";
+    return fmt::format("{}/{} {}: ", index + 1, subjects_.size(), printable(layer_names(subjects_[index])));
+  }
+
   const std::vector<Subject>& subjects_;
   bool with_tables_;
   std::string prefix_;
@@ -72,6 +85,7 @@ SearchOptions all_options(const SearchCommand& command) {
   SearchOptions options = command.options;
   options.executable = own_executable();
   options.cache = CubinCache::of_user();
+  options.history = command.selection.database;
   options.space = command.space.space_options();
   options.device = command.space.device;
   options.offline = command.space.offline;

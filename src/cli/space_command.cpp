@@ -6,6 +6,7 @@
 #include "cli/table.hpp"
 #include "cli/terminal.hpp"
 #include "gpu/devices.hpp"
+#include "space/recipe.hpp"
 
 namespace convtune {
 namespace {
@@ -18,12 +19,44 @@ Device chosen_gpu(const SpaceFlags& flags) {
   return target_device(flags.target_or_default());
 }
 
-void print_candidates(const std::vector<Candidate>& candidates) {
-  Table table({{"rank", Table::Kind::number}, {"family"}, {"abi"}, {"shared", Table::Kind::number}, {"params"}});
+Explanation explanation_of(const Prediction& prediction, const Device& device) {
+  const auto if_any = [](double us) { return us > 0 ? std::optional(us) : std::nullopt; };
+  const auto term = [&](double cycles) { return if_any(cycles / device.clock_ghz / 1e3); };
+  return {prediction.waves,
+          prediction.resident_blocks,
+          {{"predicted", prediction.us},
+           {"tensor", term(prediction.tensor)},
+           {"arithmetic", term(prediction.arithmetic)},
+           {"dram", term(prediction.dram)},
+           {"l2", term(prediction.l2)},
+           {"smem", term(prediction.shared)},
+           {"output", term(prediction.output)},
+           {"waiting", term(prediction.waiting)},
+           {"added", if_any(prediction.added_us)}}};
+}
+
+void print_candidates(const std::vector<SpaceRow>& rows) {
+  constexpr Table::Kind kNumber = Table::Kind::number;
+  if (rows.empty()) return;
+  std::vector<Table::Column> columns = {{"rank", kNumber}, {"family"}, {"abi"}, {"shared", kNumber}};
+  if (const std::optional<Explanation>& first = rows.front().explanation) {
+    columns.insert(columns.end(), {{"waves", kNumber}, {"resident", kNumber}});
+    for (const Explanation::Time& time : first->times) columns.push_back({time.name, kNumber});
+  }
+  columns.push_back({"params"});
+
+  Table table(std::move(columns));
   i64 rank = 0;
-  for (const Candidate& candidate : candidates) {
-    table.add({std::to_string(rank++), candidate.family, abi_name(candidate.plain),
-               std::to_string(candidate.shared_bytes), to_string(candidate.config)});
+  for (const SpaceRow& row : rows) {
+    std::vector<std::string> cells = {std::to_string(rank++), row.candidate.family, abi_name(row.candidate.plain),
+                                      std::to_string(row.shared_bytes)};
+    if (const std::optional<Explanation>& terms = row.explanation) {
+      cells.insert(cells.end(), {std::to_string(terms->waves), std::to_string(terms->resident_blocks)});
+      for (const Explanation::Time& time : terms->times)
+        cells.push_back(time.us ? fmt::format("{:.2f}", *time.us) : "");
+    }
+    cells.push_back(to_string(row.candidate.config));
+    table.add(std::move(cells));
   }
   table.print();
 }
@@ -46,17 +79,24 @@ void SpaceCommand::run() const {
   const Device gpu = chosen_gpu(space);
   const Device device = arch == 0 ? gpu : as_older_arch(gpu, arch);
   require_fit(stated, device);
-  const Space listed = list_space(stated, device, options);
+  Space listed = list_space(stated, device, options);
+  std::vector<SpaceRow> rows;
+  for (Candidate& candidate : listed.candidates) {
+    SpaceRow& row = rows.emplace_back(SpaceRow{std::move(candidate), 0, std::nullopt});
+    row.shared_bytes = most_shared_bytes(stated, device, row.candidate);
+    if (explain) row.explanation = explanation_of(convtune::explain(stated, device, row.candidate), device);
+  }
   if (json) {
-    print_json(listed.candidates);
+    print_json(rows);
   } else {
-    print_candidates(listed.candidates);
+    print_candidates(rows);
     print_rejections(listed.rejections);
   }
   i64 rejected = 0;
   for (const Rejection& rejection : listed.rejections) rejected += rejection.count;
-  print_notice(fmt::format("{} valid configurations on {}, in predicted order; {} rejected.", listed.candidates.size(),
-                           device.name, rejected));
+  print_notice(fmt::format("{} valid configurations on {}, in predicted order; {} rejected.", rows.size(), device.name,
+                           rejected));
+  if (explain) print_notice("Times are the model's predictions in us, not measurements. Its terms overlap.");
 }
 
 }  // namespace convtune

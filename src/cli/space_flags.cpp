@@ -2,28 +2,53 @@
 
 #include <fmt/core.h>
 
+#include "cli/terminal.hpp"
 #include "search/search.hpp"
 #include "store/trial.hpp"
 #include "support/error.hpp"
+#include "support/files.hpp"
 #include "support/text.hpp"
 
 namespace convtune {
+namespace {
+
+// Printed parameters include the family, and can be pasted back as they are.
+void pin(const Config& pins, SpaceOptions& options) {
+  options.pinned = without_family(pins);
+  if (pins.find(kFamilyParameter) == nullptr) return;
+  const std::vector<std::string> pinned_family = {pins.word(kFamilyParameter)};
+  if (!options.families.empty() && options.families != pinned_family) {
+    throw BadInput(
+        fmt::format("--config has family={}, and --family says otherwise. Give one of them.", pinned_family[0]));
+  }
+  options.families = pinned_family;
+}
+
+// Flags override the file, for the family as for any parameter.
+void read_space(const std::string& path, SpaceOptions& options) {
+  const std::string text = read_file(path);
+  std::vector<Parameter> parameters;
+  try {
+    parameters = parse_parameters(text);
+  } catch (const BadInput& error) {
+    throw BadInput(fmt::format("--space '{}': {}", path, printable(error.what())));
+  }
+  for (Parameter& parameter : parameters) {
+    if (parameter.name != kFamilyParameter) {
+      options.user_space.push_back(std::move(parameter));
+    } else if (options.families.empty()) {
+      for (const Value& family : parameter.values) options.families.push_back(to_string(family));
+    }
+  }
+}
+
+}  // namespace
 
 SpaceOptions SpaceFlags::space_options() const {
   SpaceOptions options{
       .families = families, .plain_only = plain, .dependent_launch = !no_dependent_launch, .pinned = {}};
-  if (!config) return options;
-  // Printed parameters include the family, and can be pasted back as they are.
-  const Config pins = parse_config(*config);
-  options.pinned = without_family(pins);
-  if (pins.find(kFamilyParameter) != nullptr) {
-    const std::vector<std::string> pinned_family = {pins.word(kFamilyParameter)};
-    if (!families.empty() && families != pinned_family) {
-      throw BadInput(
-          fmt::format("--config has family={}, and --family says otherwise. Give one of them.", pinned_family[0]));
-    }
-    options.families = pinned_family;
-  }
+  if (config) pin(parse_config(*config), options);
+  if (space_file) read_space(*space_file, options);
   return options;
 }
 

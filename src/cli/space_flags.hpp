@@ -12,6 +12,7 @@ namespace convtune {
 struct SpaceFlags {
   std::vector<std::string> families;
   std::optional<std::string> config;
+  std::optional<std::string> space_file;
   bool plain = false;
   bool no_dependent_launch = false;
   std::optional<int> device;

@@ -19,13 +19,6 @@ constexpr double kLeaderRatio = 1.15;
 // Refining starts with one part in this many of the first round pending, so that the compilers do not stand idle.
 constexpr size_t kPendingParts = 4;
 
-size_t differing_parameters(const Config& one, const Config& other) {
-  return std::count_if(one.entries().begin(), one.entries().end(), [&](const Config::Entry& entry) {
-    const Value* value = other.find(entry.first);
-    return value == nullptr || *value != entry.second;
-  });
-}
-
 }  // namespace
 
 Quotas measuring_quotas(i64 topk) {
@@ -39,15 +32,18 @@ Quotas measuring_quotas(i64 topk) {
 
 Quotas offline_quotas(i64 topk) { return {.any = static_cast<size_t>(topk), .plain = 2, .portable = 1}; }
 
-ModelStrategy::ModelStrategy(const std::vector<Candidate>& candidates, const Quotas& quotas)
+ModelStrategy::ModelStrategy(const std::vector<Candidate>& candidates, const Quotas& quotas,
+                             const std::vector<size_t>& inherited)
     : candidates_(candidates), quotas_(quotas), chosen_(candidates.size()) {
-  choose_first_round();
+  choose_first_round(inherited);
   first_round_size_ = unproposed_.size();
 }
 
-void ModelStrategy::choose_first_round() {
-  // First what even the smallest budget should hold: the best of each tier and of each family.
+void ModelStrategy::choose_first_round(const Queue& inherited) {
+  // First what even the smallest budget should hold: the best of each tier, proven winners, and the best of each
+  // family.
   for (const Tier tier : kTiers) take_in_turn(family_queues(tier, kCompetitiveRatio), 1);
+  take_in_turn({inherited}, inherited.size());
   const std::vector<Queue> families = family_queues(Tier::any, std::numeric_limits<double>::infinity());
   take_in_turn(families, families.size());
 

@@ -22,7 +22,8 @@ Quotas offline_quotas(i64 topk);
 // Measures the best predictions, then untried neighbours of those that turned out fastest.
 class ModelStrategy : public Strategy {
  public:
-  ModelStrategy(const std::vector<Candidate>& candidates, const Quotas& quotas);
+  ModelStrategy(const std::vector<Candidate>& candidates, const Quotas& quotas,
+                const std::vector<size_t>& inherited = {});
 
   std::vector<size_t> propose(const std::vector<Timing>& timings, size_t pending) override;
   size_t still_to_propose() const override;
@@ -30,7 +31,7 @@ class ModelStrategy : public Strategy {
  private:
   using Queue = std::vector<size_t>;
 
-  void choose_first_round();
+  void choose_first_round(const Queue& inherited);
   // The candidates of a tier, in one queue for each family whose best prediction is within `ratio` of the tier's.
   std::vector<Queue> family_queues(Tier tier, double ratio) const;
   // The untried candidates of a tier, in one queue for each of its measured leaders, nearest first.

@@ -10,27 +10,32 @@ namespace {
 
 constexpr double kHopelessRatio = 1.25;  // of the best time in the candidate's narrowest tier
 constexpr size_t kSourcesForEachCompiler = 3;
+constexpr size_t kMostHandicapped = 128;  // each holds its source and cubin while it waits
 constexpr Seconds kMoment{0.02};
 
-Trial new_trial(const std::string& family, const Config& config, i64 predicted_rank) {
+Trial new_trial(const std::string& family, const Config& config, i64 predicted_rank, const std::string& hash) {
   Trial trial;
   trial.family = family;
   trial.config = config;
   trial.predicted_rank = predicted_rank;
+  trial.program_hash = hash;
   return trial;
 }
 
 }  // namespace
 
 Pipeline::Pipeline(const Workshop& workshop, i64 search, const Problem& problem,
-                   const std::vector<Candidate>& candidates)
-    : workshop_(workshop), search_(search), problem_(problem), candidates_(candidates) {}
+                   const std::vector<Candidate>& candidates, KnownTrials known)
+    : workshop_(workshop), search_(search), problem_(problem), candidates_(candidates), known_(std::move(known)) {}
 
 void Pipeline::run(Strategy& strategy, const Budget& budget) {
   try {
-    const std::vector<TrialProgram> earlier_winners = stored_winners();
+    const Database& database = workshop_.database;
+    for (const Trial& winner : current_winners(database, database.subject_of_search(search_))) {
+      earlier_winners_.push_back({winner, database.kept_program(winner.id).value()});
+    }
     explore(strategy, budget);
-    final_round(earlier_winners);
+    if (!is_decided()) final_round();
   } catch (const Error&) {
     store_ended_trial();
     throw;
@@ -39,15 +44,15 @@ void Pipeline::run(Strategy& strategy, const Budget& budget) {
 
 void Pipeline::explore(Strategy& strategy, const Budget& budget) {
   const Clock::time_point began = Clock::now();
-  const size_t most_trials = budget.trials.value_or(candidates_.size());
+  const size_t most_trials = budget.trials.value_or(candidates_.size() + earlier_winners_.size());
   std::deque<size_t> proposed;
   while (!(budget.time && has_result_ && Clock::now() - began >= *budget.time)) {
     for (const size_t candidate : strategy.propose(timings_, proposed.size() + compiling_))
       proposed.push_back(candidate);
-    if (trials_.size() >= most_trials) proposed.clear();
+    if (!proposed.empty() && !has_room_for(proposed.front(), most_trials)) proposed.clear();
     if (proposed.empty() && compiling_ == 0 && handicapped_.empty()) break;
 
-    while (!proposed.empty() && trials_.size() < most_trials &&
+    while (!proposed.empty() && has_room_for(proposed.front(), most_trials) &&
            compiling_ < kSourcesForEachCompiler * workshop_.compilers.jobs()) {
       start_candidate(proposed.front());
       proposed.pop_front();
@@ -55,6 +60,7 @@ void Pipeline::explore(Strategy& strategy, const Budget& budget) {
     progress_.expected =
         static_cast<i64>(std::min(most_trials, trials_.size() + proposed.size() + strategy.still_to_propose()));
     advance();
+    release_beaten_kernels();
   }
   store_ended_trial();
 
@@ -64,27 +70,41 @@ void Pipeline::explore(Strategy& strategy, const Budget& budget) {
   std::erase_if(place_of_hash_, [&](const auto& entry) { return trials_[entry.second].id == 0; });
 }
 
-std::vector<TrialProgram> Pipeline::stored_winners() const {
-  const Database& database = workshop_.database;
-  std::vector<TrialProgram> winners;
-  for (const bool plain_only : {false, true}) {
-    const auto winner = database.winner(database.subject_of_search(search_), {.family = "", .plain_only = plain_only});
-    if (winner && winner->latency_ms) winners.push_back({*winner, database.kept_program(winner->id).value()});
-  }
-  return winners;
+bool Pipeline::has_room_for(size_t candidate, size_t most_trials) const {
+  const Candidate& next = candidates_[candidate];
+  const auto needs_a_seat = [&](const TrialProgram& winner) {
+    const Trial& trial = winner.trial;
+    return !place_of_hash_.contains(trial.program_hash) && (trial.family != next.family || trial.config != next.config);
+  };
+  const size_t reserved = std::count_if(earlier_winners_.begin(), earlier_winners_.end(), needs_a_seat);
+  return trials_.empty() || trials_.size() + reserved < most_trials;
 }
 
-void Pipeline::final_round(const std::vector<TrialProgram>& earlier_winners) {
-  const std::vector<size_t> leaders = choose_finalists(trials_);
-  if (leaders.empty()) return;
-  std::set<size_t> places = recall(earlier_winners);
-  places.insert(leaders.begin(), leaders.end());
+bool Pipeline::is_decided() const {
+  std::set<bool> undecided;  // by plainness, since the database has a winner and a plain winner
+  for (size_t place = 0; place < trials_.size(); ++place) {
+    const Trial& trial = trials_[place];
+    if (trial.status != Status::ok) continue;
+    if (!reused_.contains(place) || !known_.at(trial.program_hash).settled) return false;
+    undecided.insert(trial.plain);
+  }
+  for (const Trial& trial : trials_) {
+    if (trial.stage != Stage::final_round || !workshop_.database.kept_program(trial.id)) continue;
+    undecided.erase(false);
+    undecided.erase(trial.plain);
+  }
+  return undecided.empty();
+}
+
+void Pipeline::final_round() {
+  std::set<size_t> places = gather_finalists();
   std::erase_if(places, [&](size_t place) { return trials_[place].status != Status::ok; });
+  if (places.empty()) return;
 
   std::vector<Executable> executables;
   double slowest_ms = 0;
   for (const size_t place : places) {
-    executables.push_back(kernels_[place].executable);
+    executables.push_back(kernels_.at(place).executable);
     slowest_ms = std::max(slowest_ms, trials_[place].latency_ms.value_or(0));
   }
   const std::vector<Measurement> results = workshop_.profiler->race(executables, slowest_ms);
@@ -94,17 +114,21 @@ void Pipeline::final_round(const std::vector<TrialProgram>& earlier_winners) {
     Trial& trial = trials_[place];
     apply(results.at(finalists.size()), trial);
     if (trial.status == Status::ok) trial.stage = Stage::final_round;
-    finalists.push_back({trial, kernels_[place].program});
+    finalists.push_back({trial, kernels_.at(place).program});
   }
   workshop_.database.record_final_round(search_, finalists);
 }
 
-std::set<size_t> Pipeline::recall(const std::vector<TrialProgram>& winners) {
-  std::set<size_t> places;
-  for (const TrialProgram& winner : winners) {
-    const Trial& old = winner.trial;
-    places.insert(
-        start(new_trial(old.family, old.config, old.predicted_rank), winner.program, old.latency_ms.value_or(0)));
+std::set<size_t> Pipeline::gather_finalists() {
+  const std::vector<size_t> leaders = choose_finalists(trials_);
+  std::set<size_t> places(leaders.begin(), leaders.end());
+  for (const auto& [winner, program] : earlier_winners_) {
+    const auto [place, is_new] = enter(winner);
+    if (is_new || reused_.contains(place)) compile_again(place, program);
+    places.insert(place);
+  }
+  for (const size_t place : leaders) {
+    if (reused_.contains(place)) compile_again(place, render_again(problem_, workshop_.device, trials_[place]));
   }
   while (compiling_ > 0 || !handicapped_.empty()) advance();
   store_ended_trial();
@@ -112,29 +136,55 @@ std::set<size_t> Pipeline::recall(const std::vector<TrialProgram>& winners) {
 }
 
 void Pipeline::start_candidate(size_t candidate) {
+  if (workshop_.interrupted()) throw Interrupted();
   const Candidate& chosen = candidates_[candidate];
-  start(new_trial(chosen.family, chosen.config, static_cast<i64>(candidate)),
-        render_program(problem_, workshop_.device, chosen), chosen.predicted_us / 1e3);
+  Program program = render_program(problem_, workshop_.device, chosen);
+  const std::string hash = program_hash(program);
+  const auto [place, is_new] = enter(new_trial(chosen.family, chosen.config, static_cast<i64>(candidate), hash));
+  if (!is_new) return;
+  if (const auto known = known_.find(hash); known != known_.end()) {
+    reuse(place, known->second);
+  } else {
+    compile(place, std::move(program), chosen.predicted_us / 1e3);
+  }
 }
 
-size_t Pipeline::start(Trial trial, Program program, double expected_ms) {
-  trial.program_hash = program_hash(program);
+std::pair<size_t, bool> Pipeline::enter(Trial trial) {
   const auto [entry, is_new] = place_of_hash_.emplace(trial.program_hash, trials_.size());
-  if (!is_new) return entry->second;
+  if (is_new) trials_.push_back(std::move(trial));
+  return {entry->second, is_new};
+}
 
+void Pipeline::reuse(size_t place, const KnownTrial& known) {
+  Trial& trial = trials_[place];
+  const i64 candidate = trial.predicted_rank;
+  trial = known.trial;
+  trial.predicted_rank = candidate;
+  reused_.insert(place);
+  ++progress_.done;
+  take_result(trial);
+}
+
+void Pipeline::compile(size_t place, Program program, double expected_ms) {
+  Trial& trial = trials_[place];
   trial.plain = program.plan.is_plain();
   trial.shared_bytes = program.plan.most_shared_bytes();
-  workshop_.compilers.submit(trials_.size(), program.source, compile_target(workshop_.device));
+  workshop_.compilers.submit(place, program.source, compile_target(workshop_.device));
   ++compiling_;
   Executable executable{.image = "", .plan = program.plan};
-  trials_.push_back(std::move(trial));
-  kernels_.push_back({std::move(program), std::move(executable), expected_ms});
-  return entry->second;
+  kernels_[place] = {std::move(program), std::move(executable), expected_ms};
+}
+
+void Pipeline::compile_again(size_t place, Program program) {
+  const Trial old = trials_[place];
+  trials_[place] = new_trial(old.family, old.config, old.predicted_rank, old.program_hash);
+  reused_.erase(place);
+  compile(place, std::move(program), old.latency_ms.value_or(0));
 }
 
 void Pipeline::advance() {
   if (workshop_.interrupted()) throw Interrupted();
-  if (compiling_ == 0 && !handicapped_.empty()) {
+  if (handicapped_.size() > (compiling_ == 0 ? 0 : kMostHandicapped)) {
     measure(handicapped_.front());
     handicapped_.pop_front();
   } else if (auto compiled = workshop_.compilers.next(unstored_ || compiling_ == 0 ? Seconds(0) : kMoment)) {
@@ -159,7 +209,7 @@ void Pipeline::accept(CompilePool::Result compiled) {
     end_trial(place);
     return;
   }
-  kernels_[place].executable.image = std::move(compiled.compilation.image);
+  kernels_.at(place).executable.image = std::move(compiled.compilation.image);
   if (workshop_.profiler == nullptr) {
     end_trial(place);
   } else if (usage.handicapped()) {
@@ -173,27 +223,42 @@ void Pipeline::measure(size_t place) {
   Trial& trial = trials_[place];
   std::optional<double> hopeless_ms = best_latency(trials_, narrowest_tier(trial));
   if (hopeless_ms) *hopeless_ms *= kHopelessRatio;
-  const Kernel& kernel = kernels_[place];
+  const Kernel& kernel = kernels_.at(place);
   apply(workshop_.profiler->measure(kernel.executable, kernel.expected_ms, hopeless_ms, [&] { store_ended_trial(); }),
         trial);
-  if (trial.latency_ms) timings_.push_back({static_cast<size_t>(trial.predicted_rank), *trial.latency_ms});
   end_trial(place);
 }
 
 void Pipeline::end_trial(size_t place) {
   store_ended_trial();
   unstored_ = place;
-  has_result_ = has_result_ || !failed(trials_[place]);
+  take_result(trials_[place]);
+}
+
+void Pipeline::take_result(const Trial& trial) {
+  if (trial.latency_ms) timings_.push_back({static_cast<size_t>(trial.predicted_rank), *trial.latency_ms});
+  has_result_ = has_result_ || !failed(trial);
 }
 
 void Pipeline::store_ended_trial() {
   if (!unstored_) return;
   const size_t place = *std::exchange(unstored_, std::nullopt);
   Trial& trial = trials_[place];
-  trial.id = workshop_.database.add_trial(search_, trial, kernels_[place].program);
+  trial.id = workshop_.database.add_trial(search_, trial, kernels_.at(place).program);
   progress_.expected = std::max(progress_.expected, ++progress_.done);
   progress_.best_ms = best_latency(trials_, Tier::any);
   workshop_.observer.trial_stored(trial, progress_);
+}
+
+// Times are only added, so a trial that has lost its seat in the final round never regains it.
+void Pipeline::release_beaten_kernels() {
+  const std::vector<size_t> leaders = choose_finalists(trials_);
+  std::erase_if(kernels_, [&](const auto& entry) {
+    const Trial& trial = trials_[entry.first];
+    const auto is_same = [&](const TrialProgram& winner) { return winner.trial.program_hash == trial.program_hash; };
+    return trial.id != 0 && !std::binary_search(leaders.begin(), leaders.end(), entry.first) &&
+           std::none_of(earlier_winners_.begin(), earlier_winners_.end(), is_same);
+  });
 }
 
 std::vector<Trial> Pipeline::stored_trials() const {

@@ -5,10 +5,12 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "codegen/compile_pool.hpp"
 #include "profiler/remote_profiler.hpp"
+#include "search/history.hpp"
 #include "search/search.hpp"
 #include "search/strategy.hpp"
 #include "store/database.hpp"
@@ -35,12 +37,15 @@ struct Workshop {
 class Pipeline {
  public:
   // `search` is the id that the database gave. The profiler must have been told to prepare this problem.
-  Pipeline(const Workshop& workshop, i64 search, const Problem& problem, const std::vector<Candidate>& candidates);
+  // A known candidate takes its stored result, and runs again only if it reaches a final round.
+  Pipeline(const Workshop& workshop, i64 search, const Problem& problem, const std::vector<Candidate>& candidates,
+           KnownTrials known);
 
   // Throws Interrupted, with every trial that had ended stored.
   void run(Strategy& strategy, const Budget& budget);
 
   std::vector<Trial> stored_trials() const;
+  size_t reused_trials() const { return reused_.size(); }
 
  private:
   struct Kernel {
@@ -50,30 +55,41 @@ class Pipeline {
   };
 
   void explore(Strategy& strategy, const Budget& budget);
-  std::vector<TrialProgram> stored_winners() const;
-  void final_round(const std::vector<TrialProgram>& earlier_winners);
-  // Makes them trials of this search too, and returns their places.
-  std::set<size_t> recall(const std::vector<TrialProgram>& winners);
+  // The earlier winners, which the final round will add, count against the budget too.
+  bool has_room_for(size_t candidate, size_t most_trials) const;
+  // Whether earlier final rounds have already chosen among these trials.
+  bool is_decided() const;
+  void final_round();
+  // Makes the leaders and the earlier winners trials of this search, and returns their places.
+  std::set<size_t> gather_finalists();
 
   void start_candidate(size_t candidate);
-  // Returns the entry's place, which is an earlier one if the program has been seen before.
-  size_t start(Trial trial, Program program, double expected_ms);
+  // The place of the trial's program, and whether it is new.
+  std::pair<size_t, bool> enter(Trial trial);
+  void reuse(size_t place, const KnownTrial& known);
+  void compile(size_t place, Program program, double expected_ms);
+  void compile_again(size_t place, Program program);
   // Does one piece of work, or waits a moment for a compiler.
   void advance();
   void accept(CompilePool::Result compiled);
   void measure(size_t place);
   void end_trial(size_t place);
+  void take_result(const Trial& trial);
   void store_ended_trial();
+  void release_beaten_kernels();
 
   Workshop workshop_;
   i64 search_;
   const Problem& problem_;
   const std::vector<Candidate>& candidates_;
+  KnownTrials known_;
+  std::vector<TrialProgram> earlier_winners_;
 
-  // One entry for each distinct program, at the same place in both. A trial's id is 0 until it is stored.
+  // One entry for each distinct program. A trial's id is 0 until it is stored.
   std::vector<Trial> trials_;
-  std::vector<Kernel> kernels_;
   std::map<std::string, size_t> place_of_hash_;
+  std::map<size_t, Kernel> kernels_;  // by place; only those on their way, or that may reach the final round
+  std::set<size_t> reused_;           // the places of earlier searches' trials
 
   size_t compiling_ = 0;
   std::deque<size_t> handicapped_;  // compiled, but measured only when there is nothing else

@@ -9,8 +9,10 @@
 #include <set>
 #include <utility>
 
+#include "search/history.hpp"
 #include "search/pipeline.hpp"
 #include "search/ranking.hpp"
+#include "search/warm_start.hpp"
 
 namespace convtune {
 namespace {
@@ -18,6 +20,11 @@ namespace {
 constexpr int kMostDefaultJobs = 32;  // about one round of a default search
 
 int job_count(int asked) { return asked > 0 ? asked : std::min(usable_cores(), kMostDefaultJobs); }
+
+// Roughly: its rests, and about 500 calls, which the timer cuts short after a second.
+Seconds final_round_time(const Candidate& leader) {
+  return Seconds(0.1 + std::min(1.0, 500 * leader.predicted_us / 1e6));
+}
 
 // Every family is named, since the largest count is often that of one that the user never had in mind.
 std::string commonest_reasons(std::vector<Rejection> rejections) {
@@ -33,6 +40,15 @@ std::string commonest_reasons(std::vector<Rejection> rejections) {
     text += fmt::format("{}{}: {}", text.empty() ? "" : "; ", fmt::join(families, ", "), reason);
   }
   return text;
+}
+
+std::optional<Database> open_history(const SearchOptions& options) {
+  if (options.history.empty() || options.retune || options.offline) return std::nullopt;
+  try {
+    return Database(options.history, Database::Access::read);
+  } catch (const BadInput&) {  // it is absent, or opening it to write will say what is wrong
+    return std::nullopt;
+  }
 }
 
 }  // namespace
@@ -55,26 +71,41 @@ void require_fit(const Problem& problem, const Device& device) {
 
 struct Search::State {
   State(std::vector<Problem> all_problems, SearchOptions all_options)
-      : problems(std::move(all_problems)),
-        options(std::move(all_options)),
-        compilers(options.executable, job_count(options.jobs), CompilePool::kTimeLimit, options.cache) {}
+      : problems(std::move(all_problems)), options(std::move(all_options)), stored_winners(problems.size()) {}
 
-  i64 topk() const { return options.topk.value_or(profiler ? kMeasuringTopk : kOfflineTopk); }
+  i64 topk() const { return options.topk_or_default(profiler.has_value()); }
+  bool is_finished(size_t index) const { return !stored_winners[index].empty(); }
+  SearchRecord record_of(const Problem& problem, bool measuring) const;
+  void start_compilers();
   void choose_device();
+  // For the first unfinished problem from this one on, if there is any.
   void prepare_gpu(size_t index);
-  Budget budget_for(size_t index, const std::vector<SearchResult>& finished) const;
+  void make_strategies(const Database& database);
+  Budget budget_for(size_t index) const;
   SearchResult tune(size_t index, const Budget& budget, Database& database, SearchObserver& observer);
 
   Clock::time_point began = Clock::now();
   std::vector<Problem> problems;
   SearchOptions options;
-  CompilePool compilers;
+  std::vector<std::vector<Trial>> stored_winners;  // for each problem; empty unless its search finished before
+  i64 trials_spent = 0;
+  std::optional<CompilePool> compilers;
   std::optional<RemoteProfiler> profiler;
   Device device;
   std::string offline_reason;
   std::vector<std::vector<Candidate>> candidates;  // for each problem
   std::vector<std::unique_ptr<Strategy>> strategies;
 };
+
+SearchRecord Search::State::record_of(const Problem& problem, bool measuring) const {
+  return {problem, device, compiler_version(), std::string(kTimingRegime),
+          effective_options(options, problems.size(), measuring)};
+}
+
+void Search::State::start_compilers() {
+  if (!compilers)
+    compilers.emplace(options.executable, job_count(options.jobs), CompilePool::kTimeLimit, options.cache);
+}
 
 void Search::State::choose_device() {
   offline_reason = "--offline was given";
@@ -91,18 +122,38 @@ void Search::State::choose_device() {
 }
 
 void Search::State::prepare_gpu(size_t index) {
-  if (profiler) profiler->prepare({problems[index], device, options.device.value_or(0), options.seed});
+  while (index < problems.size() && is_finished(index)) ++index;
+  if (profiler && index < problems.size())
+    profiler->prepare({problems[index], device, options.device.value_or(0), options.seed});
 }
 
-Budget Search::State::budget_for(size_t index, const std::vector<SearchResult>& finished) const {
+// All before any is tuned, so that a problem's result does not depend on its place in the workload.
+void Search::State::make_strategies(const Database& database) {
+  const bool inherits = profiler && compilers && options.strategy == "model";
+  const std::vector<Subject> stored = inherits ? database.subjects() : std::vector<Subject>();
+  strategies.resize(problems.size());
+  for (size_t index = 0; index < problems.size(); ++index) {
+    if (is_finished(index)) continue;
+    const std::vector<Trial> winners = similar_winners(database, stored, problems[index], device);
+    strategies[index] =
+        make_strategy(options.strategy, candidates[index],
+                      {.topk = topk(),
+                       .measuring = profiler.has_value(),
+                       .has_budget = options.trials || options.time_limit_s,
+                       .seed = options.seed,
+                       .inherited = inherit(winners, problems[index], device, options.space, candidates[index])});
+  }
+}
+
+Budget Search::State::budget_for(size_t index) const {
   const auto problems_left = static_cast<i64>(problems.size() - index);
   Budget budget;
-  if (options.trials) {
-    i64 trials_left = *options.trials;
-    for (const SearchResult& result : finished) trials_left -= static_cast<i64>(result.trials.size());
-    budget.trials = std::max<i64>(1, trials_left / problems_left);
+  if (options.trials) budget.trials = std::max<i64>(1, (*options.trials - trials_spent) / problems_left);
+  if (options.time_limit_s) {
+    const Seconds share = (Seconds(*options.time_limit_s) - (Clock::now() - began)) / problems_left;
+    const bool races = profiler && !is_finished(index);
+    budget.time = races ? share - std::min(share / 2, final_round_time(candidates[index].front())) : share;
   }
-  if (options.time_limit_s) budget.time = (Seconds(*options.time_limit_s) - (Clock::now() - began)) / problems_left;
   return budget;
 }
 
@@ -110,26 +161,32 @@ SearchResult Search::State::tune(size_t index, const Budget& budget, Database& d
   const Clock::time_point start = index == 0 ? began : Clock::now();
   SearchResult result{
       .problem = problems[index], .space_size = static_cast<i64>(candidates[index].size()), .trials = {}};
+  if (is_finished(index)) {
+    result.finished_before = true;
+    result.trials = stored_winners[index];
+    trials_spent += static_cast<i64>(budget.trials.value_or(0));
+    observer.problem_finished(index, result);
+    return result;
+  }
   observer.problem_started(index, result.space_size);
 
-  SearchRecord record;
-  record.problem = result.problem;
-  record.device = device;
-  record.compiler = compiler_version();
-  record.regime = kTimingRegime;
-  record.options = fmt::format("strategy {}, topk {}, seed {}", options.strategy, topk(), options.seed);
+  const SearchRecord record = record_of(result.problem, profiler.has_value());
+  result.newly_stale = review_staleness(database, record, options.interrupted);
   const i64 search = database.begin_search(record);
 
-  const Workshop workshop{device, compilers, profiler ? &*profiler : nullptr, database, observer, options.interrupted};
-  Pipeline pipeline(workshop, search, result.problem, candidates[index]);
+  const Workshop workshop{device, *compilers, profiler ? &*profiler : nullptr, database, observer, options.interrupted};
+  Pipeline pipeline(workshop, search, result.problem, candidates[index],
+                    profiler && !options.retune ? known_trials(database, record) : KnownTrials());
   try {
     pipeline.run(*strategies[index], budget);
-    if (index + 1 < problems.size()) prepare_gpu(index + 1);
+    prepare_gpu(index + 1);
     database.finish_search(search);
   } catch (const Interrupted&) {
     result.interrupted = true;
   }
   result.trials = pipeline.stored_trials();
+  result.reused = static_cast<i64>(pipeline.reused_trials());
+  trials_spent += std::ssize(result.trials);
   sort_best_first(result.trials);
   result.seconds = Seconds(Clock::now() - start).count();
   observer.problem_finished(index, result);
@@ -139,15 +196,26 @@ SearchResult Search::State::tune(size_t index, const Budget& budget, Database& d
 Search::Search(std::vector<Problem> problems, SearchOptions options)
     : state_(std::make_unique<State>(std::move(problems), std::move(options))) {
   State& state = *state_;
+  state.options.space = space_for_strategy(state.options.strategy, state.options.space);
+  const std::optional<Database> history = open_history(state.options);
+  // The compilers warm up while the driver starts, unless it may turn out that there is nothing to compile.
+  const auto may_be_finished = [&](const Problem& problem) {
+    return history && finished_on_any_gpu(*history, state.record_of(problem, true));
+  };
+  if (!std::all_of(state.problems.begin(), state.problems.end(), may_be_finished)) state.start_compilers();
   state.choose_device();
   for (const Problem& problem : state.problems) require_fit(problem, state.device);
-  if (!state.problems.empty()) state.prepare_gpu(0);
-  for (const Problem& problem : state.problems) {
-    state.candidates.push_back(list_candidates(problem, state.device, state.options.space));
+  for (size_t index = 0; index < state.problems.size(); ++index) {
+    if (history && state.profiler) {
+      state.stored_winners[index] = winners_if_finished(*history, state.record_of(state.problems[index], true));
+    }
+    if (!state.is_finished(index)) state.start_compilers();
   }
-  for (const std::vector<Candidate>& candidates : state.candidates) {
-    state.strategies.push_back(
-        make_strategy(state.options.strategy, candidates, state.topk(), state.profiler.has_value()));
+  state.prepare_gpu(0);
+  state.candidates.resize(state.problems.size());
+  for (size_t index = 0; index < state.problems.size(); ++index) {
+    if (state.is_finished(index)) continue;
+    state.candidates[index] = list_candidates(state.problems[index], state.device, state.options.space);
   }
 }
 
@@ -158,14 +226,17 @@ const Device& Search::device() const { return state_->device; }
 const std::string& Search::offline_reason() const { return state_->offline_reason; }
 
 std::vector<SearchResult> Search::run(Database& database, SearchObserver& observer) {
+  state_->make_strategies(database);
   std::vector<SearchResult> results;
   for (size_t index = 0; index < state_->problems.size(); ++index) {
-    results.push_back(state_->tune(index, state_->budget_for(index, results), database, observer));
+    results.push_back(state_->tune(index, state_->budget_for(index), database, observer));
     if (results.back().interrupted) return results;
   }
   for (const SearchResult& result : results) {
     const std::string failure = total_failure(result.trials);
-    if (!failure.empty()) throw Error(fmt::format("{}: {}", to_flags(result.problem), failure));
+    if (failure.empty()) continue;
+    throw Error(fmt::format("{}: {}{}", to_flags(result.problem), failure,
+                            result.reused > 0 ? "\nStored failures are tried again only with --retune." : ""));
   }
   return results;
 }

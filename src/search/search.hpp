@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -26,6 +27,9 @@ inline constexpr i64 kOfflineTopk = 2;  // nothing is compared, so a spare for a
 struct SearchOptions {
   std::string executable;  // run to start each worker; see search/workers.hpp
   std::optional<CubinCache> cache;
+  // The database that `run` will be given, if finished searches are to be looked for in it. It need not exist.
+  std::filesystem::path history;
+  bool retune = false;  // measure even what the database knows
   SpaceOptions space;
   std::string strategy = "model";  // one of strategy_names()
   std::optional<i64> topk;         // by default kMeasuringTopk, or kOfflineTopk
@@ -37,8 +41,10 @@ struct SearchOptions {
   std::string target = "h100";  // the GPU that an offline search ranks for
   int arch = 0;                 // an older architecture to write kernels for, such as 80; 0 for the GPU's own
   int jobs = 0;                 // compile workers; 0 for one on each core
-  std::uint64_t seed = 0;       // of the test data
+  std::uint64_t seed = 0;       // of the test data, and of the strategy
   std::function<bool()> interrupted = [] { return false; };  // asked many times a second, on the caller's thread
+
+  i64 topk_or_default(bool measuring) const { return topk.value_or(measuring ? kMeasuringTopk : kOfflineTopk); }
 };
 
 struct SearchResult {
@@ -49,6 +55,9 @@ struct SearchResult {
   std::vector<Trial> trials;
   double seconds = 0;
   bool interrupted = false;
+  i64 reused = 0;                // how many of the trials are earlier searches'
+  i64 newly_stale = 0;           // earlier trials that a change of templates or compiler has outdated
+  bool finished_before = false;  // nothing was tried, and the trials are the stored winner and plain winner
 };
 
 struct SearchProgress {
@@ -75,8 +84,8 @@ std::vector<Candidate> list_candidates(const Problem& problem, const Device& dev
 // Tunes a list of problems with one set of workers.
 class Search {
  public:
-  // Starts the workers, finds the GPU and lists the spaces. Every BadInput is thrown from here, so open the database
-  // afterwards.
+  // Starts the workers, finds the GPU and lists the spaces, as far as unfinished problems need them. Every BadInput is
+  // thrown from here, so open the database afterwards.
   Search(std::vector<Problem> problems, SearchOptions options);
   ~Search();
 

@@ -3,10 +3,12 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
 #include "search/model_strategy.hpp"
+#include "search/random_strategies.hpp"
 #include "support/error.hpp"
 
 namespace convtune {
@@ -28,17 +30,44 @@ class ExhaustiveStrategy : public Strategy {
   size_t left_;
 };
 
-}  // namespace
+constexpr size_t kWiderForDraws = 4;
 
-std::unique_ptr<Strategy> make_strategy(const std::string& name, const std::vector<Candidate>& candidates, i64 topk,
-                                        bool measuring) {
-  if (name == "model") {
-    return std::make_unique<ModelStrategy>(candidates, measuring ? measuring_quotas(topk) : offline_quotas(topk));
-  }
-  if (name == "exhaustive") return std::make_unique<ExhaustiveStrategy>(candidates.size());
-  throw BadInput(fmt::format("there is no strategy '{}'; choose from {}", name, fmt::join(strategy_names(), ", ")));
+void require_strategy(const std::string& name) {
+  const std::vector<std::string> names = strategy_names();
+  if (std::find(names.begin(), names.end(), name) != names.end()) return;
+  throw BadInput(fmt::format("there is no strategy '{}'; choose from {}", name, fmt::join(names, ", ")));
 }
 
-std::vector<std::string> strategy_names() { return {"model", "exhaustive"}; }
+bool draws_at_random(const std::string& name) { return name == "random" || name == "evolution"; }
+
+}  // namespace
+
+std::unique_ptr<Strategy> make_strategy(const std::string& name, const std::vector<Candidate>& candidates,
+                                        const StrategyOptions& options) {
+  require_strategy(name);
+  if (draws_at_random(name)) {
+    const size_t draws = options.has_budget ? candidates.size() : kDrawsForEachTopk * options.topk;
+    if (name == "random") return std::make_unique<RandomStrategy>(candidates, draws, options.seed);
+    return std::make_unique<EvolutionStrategy>(candidates, draws, options.seed);
+  }
+  if (name == "exhaustive") return std::make_unique<ExhaustiveStrategy>(candidates.size());
+  const Quotas quotas = options.measuring ? measuring_quotas(options.topk) : offline_quotas(options.topk);
+  return std::make_unique<ModelStrategy>(candidates, quotas, options.inherited);
+}
+
+SpaceOptions space_for_strategy(const std::string& name, SpaceOptions space) {
+  require_strategy(name);
+  if (draws_at_random(name)) space.shortlist *= kWiderForDraws;
+  return space;
+}
+
+std::vector<std::string> strategy_names() { return {"model", "exhaustive", "random", "evolution"}; }
+
+size_t differing_parameters(const Config& one, const Config& other) {
+  return std::count_if(one.entries().begin(), one.entries().end(), [&](const Config::Entry& entry) {
+    const Value* value = other.find(entry.first);
+    return value == nullptr || *value != entry.second;
+  });
+}
 
 }  // namespace convtune

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -26,11 +27,25 @@ class Strategy {
   virtual size_t still_to_propose() const = 0;
 };
 
-// Throws BadInput unless the name is one of strategy_names(). The candidates must outlive the strategy.
-// When nothing can be measured, `model` proposes only its first round.
-std::unique_ptr<Strategy> make_strategy(const std::string& name, const std::vector<Candidate>& candidates, i64 topk,
-                                        bool measuring);
+struct StrategyOptions {
+  i64 topk = 1;
+  bool measuring = true;    // if not, `model` proposes only its first round
+  bool has_budget = false;  // if not, `random` and `evolution` stop after kDrawsForEachTopk * topk candidates
+  std::uint64_t seed = 0;
+  std::vector<size_t> inherited{};  // winners of similar problems, for the first round of `model`
+};
+
+inline constexpr i64 kDrawsForEachTopk = 4;
+
+// The candidates must outlive the strategy. It and the next throw BadInput unless the name is in strategy_names().
+std::unique_ptr<Strategy> make_strategy(const std::string& name, const std::vector<Candidate>& candidates,
+                                        const StrategyOptions& options);
+// The space that the strategy draws from, which for `random` and `evolution` has longer shortlists.
+SpaceOptions space_for_strategy(const std::string& name, SpaceOptions space);
 
 std::vector<std::string> strategy_names();
+
+// How many parameters of `one` are absent from `other`, or have another value there.
+size_t differing_parameters(const Config& one, const Config& other);
 
 }  // namespace convtune

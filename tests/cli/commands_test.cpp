@@ -23,7 +23,8 @@ TEST_F(Cli, SearchBestExportOffline) {
   const Json best = printed("best").at(0);
   EXPECT_TRUE(best.at("latency").is_null());
   EXPECT_FALSE(best.at("measured").get<bool>());
-  EXPECT_THAT(succeed("export -o info.json").err, HasSubstr("unmeasured and unverified"));
+  EXPECT_THAT(succeed("export -o info.json").err,
+              AllOf(HasSubstr("unmeasured and unverified"), Not(HasSubstr("stale"))));
   const Json info = written("info.json");
   EXPECT_EQ(info.at("abi").dump(), R"("plain")");
   EXPECT_EQ(info.at("problem").dump(), best.at("problem").dump());
@@ -167,6 +168,7 @@ TEST_F(Measured, InfoIsPlainUnlessAskedAndSaysWhatThatCosts) {
   EXPECT_EQ(exported_trial("--extended"), 2);
   EXPECT_EQ(exported_trial("--extended --trial 1"), 1);
   EXPECT_THAT(succeed("export --format cuda").err, HasSubstr("trial 2"));
+  EXPECT_THAT(succeed("export --format cuda").err, HasSubstr("is stale"));  // no template renders a made-up kernel
   EXPECT_THAT(succeed("export --format cuda --plain").err, HasSubstr("trial 4"));
 }
 
@@ -211,6 +213,24 @@ TEST_F(Measured, SeveralGpusNeedATargetUnlessOnlyOneWasMeasured) {
   expect_refusal("export", "--target");
   expect_refusal("export --target t4", "Model A, Model B");
   EXPECT_THAT(succeed("export --target modelb").err, HasSubstr("Model B"));
+}
+
+TEST_F(Cli, ListsAndExplainsAUsersSpace) {
+  const std::string flags = " --offline --shape 8,3,64,64,64,3,1,1 --plain --space mine.json";
+  expect_refusal("search" + flags, "mine.json");
+  write_file_atomically(folder / "mine.json", R"({"n": {"_type": "normal", "_value": [0, 1]}})");
+  expect_refusal("search" + flags, R"(--space 'mine.json': parameter 'n' has the _type "normal")");
+  EXPECT_FALSE(std::filesystem::exists(folder / "nni.sqlite"));
+
+  write_file_atomically(folder / "mine.json", R"({"family": {"_type": "choice", "_value": ["stem"]},
+      "n": {"_type": "quniform", "_value": [32, 96, 32]}, "resident_blocks": {"_type": "randint", "_value": [1, 3]}})");
+  const Json rows = printed("space --explain --config tile_rows=2" + flags);
+  ASSERT_EQ(rows.size(), 3 * 2);
+  const Json& terms = rows[0].at("prediction");
+  EXPECT_GT(terms.at("predicted_us").get<double>(), terms.at("tensor_us").get<double>());
+  EXPECT_TRUE(terms.at("added_us").is_null());
+  EXPECT_FALSE(printed("space" + flags).at(0).contains("prediction"));
+  EXPECT_THAT(succeed("space --explain" + flags).out, AllOf(HasSubstr("waves"), HasSubstr("dram")));
 }
 
 }  // namespace

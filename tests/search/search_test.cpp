@@ -1,15 +1,19 @@
 #include "search/search.hpp"
 
 #include <gmock/gmock.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <set>
 
 #include "codegen/compile_pool.hpp"
+#include "profiler/worker.hpp"
 #include "search/fake_workers.hpp"
 #include "search/ranking.hpp"
 #include "search/workers.hpp"
 #include "store/database.hpp"
+#include "store/sqlite.hpp"
+#include "support/files.hpp"
 #include "support/scratch.hpp"
 
 namespace convtune {
@@ -33,6 +37,7 @@ class SearchTest : public testing::Test, public SearchObserver {
  protected:
   SearchTest() {
     options.executable = own_executable();
+    options.history = database.path();
     options.jobs = 2;
     options.topk = 8;
   }
@@ -43,15 +48,20 @@ class SearchTest : public testing::Test, public SearchObserver {
     EXPECT_TRUE(database.trial(trial.id));
     EXPECT_LE(progress.done, progress.expected);
     ++reported;
+    heap_bytes.push_back(mallinfo2().uordblks);
   }
 
   SearchResult search() { return Search({layer()}, options).run(database, *this).at(0); }
   Trial winner() const { return database.winner(database.subjects().at(0).id).value(); }
 
+  std::vector<Trial> stored() const { return database.trials(1); }
+  void change_database(const std::string& sql) const { Connection(database.path(), false).execute_script(sql); }
+
   ScratchFolder folder;
   Database database{folder / "trials.sqlite", Database::Access::create};
   SearchOptions options;
   size_t reported = 0;
+  std::vector<size_t> heap_bytes;  // after each trial
 };
 
 TEST_F(SearchTest, StoresEachProgramOnceAndTheFinalRoundGivesTheWinnersTime) {
@@ -76,8 +86,116 @@ TEST_F(SearchTest, StoresEachProgramOnceAndTheFinalRoundGivesTheWinnersTime) {
 TEST_F(SearchTest, ANarrowerSearchRacesTheEarlierWinner) {
   const Trial first = search().trials.front();
   options.trials = 1;
+  options.retune = true;
   EXPECT_EQ(search().trials.front().program_hash, first.program_hash);
   EXPECT_GT(winner().id, first.id);
+}
+
+TEST_F(SearchTest, EarlierWinnersCountAgainstTheBudget) {
+  search();
+  options.trials = 4;
+  options.space.families = {"mma"};
+  options.retune = true;
+  EXPECT_EQ(search().trials.size(), 4);
+}
+
+TEST_F(SearchTest, AFinishedSearchStartsOnlyTheWorkerThatNamesTheGpu) {
+  options.trials = 4;
+  search();
+  const std::string before = read_file(database.path());
+  options.executable = folder / "logging-worker";
+  write_file_atomically(options.executable, "#!/bin/sh\necho $1 >> \"$0.log\"\nexec '" +
+                                                std::filesystem::canonical(own_executable()).string() + "' $1\n");
+  std::filesystem::permissions(options.executable, std::filesystem::perms::owner_all);
+  options.jobs = 3;
+  const SearchResult again = search();
+  EXPECT_TRUE(again.finished_before);
+  EXPECT_EQ(again.trials.at(0), winner());
+  EXPECT_EQ(read_file(options.executable + ".log"), std::string(kGpuWorkerArgument) + "\n");
+  EXPECT_EQ(read_file(database.path()), before);
+
+  options.topk = 9;
+  EXPECT_FALSE(search().finished_before);
+}
+
+TEST_F(SearchTest, AnInterruptedSearchResumesAndRunsOnlyFinalistsAgain) {
+  options.strategy = "exhaustive";
+  options.trials = 16;
+  options.interrupted = [&] { return reported >= 10; };
+  const std::vector<Trial> first = search().trials;
+  options.interrupted = [] { return false; };
+  const SearchResult resumed = search();
+  EXPECT_EQ(resumed.trials.size(), 16);
+  EXPECT_GE(resumed.reused, 3);
+  for (const Trial& old : first) {
+    for (const Trial& trial : database.trials_of_search(2)) {
+      EXPECT_TRUE(trial.program_hash != old.program_hash || trial.stage == Stage::final_round);
+    }
+  }
+  EXPECT_EQ(winner().id, resumed.trials.front().id);
+  EXPECT_EQ(winner().stage, Stage::final_round);
+}
+
+TEST_F(SearchTest, OtherOptionsOverTheSameCandidatesMeasureNothingUnlessRetuning) {
+  options.trials = 4;
+  search();
+  options.seed = kAllWrong;  // so that any measurement shows
+  EXPECT_EQ(search().reused, 4);
+  EXPECT_EQ(stored().size(), 4);
+  options.retune = true;
+  EXPECT_THAT(error_of<Error>([&] { search(); }), HasSubstr("planted"));
+  EXPECT_EQ(stored().size(), 8);
+
+  options.retune = false;
+  options.seed = kSound;
+  EXPECT_THAT(error_of<Error>([&] { search(); }), HasSubstr("--retune"));
+  EXPECT_EQ(stored().size(), 8);
+}
+
+TEST_F(SearchTest, StoredTimesFeedTheStrategy) {
+  options.topk = 2;
+  const size_t with_refinement = search().trials.size();
+  options.trials = 1000;
+  // The model refines only once it has times, and now its first round is all in the database.
+  EXPECT_GE(search().trials.size(), with_refinement);
+}
+
+TEST_F(SearchTest, AFinishedProblemLeavesTheOthersTheirShareOfTheBudget) {
+  options.trials = 8;
+  Search({layer(1), layer(2)}, options).run(database, *this);
+  const std::vector<SearchResult> results = Search({layer(1), layer(3)}, options).run(database, *this);
+  EXPECT_TRUE(results.at(0).finished_before);
+  EXPECT_EQ(results.at(1).trials.size(), 4);
+}
+
+TEST_F(SearchTest, AChangedCompilerOrTemplateMakesTrialsStale) {
+  options.trials = 3;
+  search();
+  change_database("UPDATE searches SET compiler = 'NVRTC 1.0'; UPDATE trials SET latency_ms = 0.001");
+  const SearchResult recompiled = search();
+  EXPECT_EQ(recompiled.newly_stale, 3);
+  EXPECT_EQ(recompiled.reused, 0);
+  EXPECT_GT(winner().latency_ms, 1);
+
+  // As if other templates had rendered the winner, and only the winner, differently.
+  const i64 outdated = winner().id;
+  change_database(
+      "UPDATE searches SET options = options || '0';"
+      "UPDATE trials SET program_hash = 'other', latency_ms = 0.001 WHERE id = " +
+      std::to_string(outdated));
+  EXPECT_EQ(search().newly_stale, 1);
+  EXPECT_TRUE(database.trial(outdated).value().stale);
+  EXPECT_GT(winner().latency_ms, 1);
+  EXPECT_TRUE(search().finished_before);
+}
+
+TEST_F(SearchTest, MemoryDoesNotGrowByASourceForEachTrial) {
+  options.strategy = "exhaustive";
+  options.trials = 80;
+  search();
+  const size_t source_bytes = database.kept_program(winner().id).value().source.size();
+  // Each kernel that is held costs two sources, since the fake compiler's image is one. Finalists come and go.
+  EXPECT_LT(heap_bytes.at(79), heap_bytes.at(19) + 30 * source_bytes);
 }
 
 TEST_F(SearchTest, ATrialBudgetIsSharedAmongTheProblems) {
@@ -92,6 +210,42 @@ TEST_F(SearchTest, ASpentTimeLimitStillGivesAWinner) {
   options.time_limit_s = 1e-6;
   EXPECT_EQ(search().trials.size(), 1);
   EXPECT_EQ(winner().stage, Stage::final_round);
+}
+
+TEST_F(SearchTest, RandomAndEvolutionKeepToTheirBudgetsAndGiveAWinner) {
+  options.space.families = {"mma"};
+  for (const auto& [strategy, batch] : {std::pair("random", 1), {"evolution", 3}}) {
+    options.strategy = strategy;
+    options.trials = 20;
+    options.time_limit_s.reset();
+    const SearchResult counted = Search({layer(batch)}, options).run(database, *this).at(0);
+    EXPECT_EQ(counted.trials.size(), 20);
+    EXPECT_EQ(counted.trials.front().stage, Stage::final_round);
+    EXPECT_GT(counted.space_size, list_candidates(layer(batch), target_device("h100"), options.space).size());
+    options.time_limit_s = 1e-6;
+    const SearchResult hurried = Search({layer(batch + 1)}, options).run(database, *this).at(0);
+    EXPECT_EQ(hurried.trials.size(), 1);
+    EXPECT_EQ(hurried.trials.front().stage, Stage::final_round);
+  }
+}
+
+TEST_F(SearchTest, StartsFromTheWinnersOfSimilarProblemsWhereTheOptionsAllow) {
+  // No shortlist has it, since narrow accesses are wasteful.
+  options.space.pinned = parse_config("vec=1");
+  options.trials = 1;
+  const Config odd = search().trials.at(0).config;
+  options.trials = 5;
+  const auto tries_it = [&](const Problem& problem, const char* pins) {
+    options.space.pinned = parse_config(pins);
+    const std::vector<Trial> trials = Search({problem}, options).run(database, *this).at(0).trials;
+    return std::any_of(trials.begin(), trials.end(), [&](const Trial& trial) { return trial.config == odd; });
+  };
+  options.space.families = {"mma"};
+  Problem other_type = layer();
+  other_type.dtype = other_type.out_dtype = DataType::bf16;
+  EXPECT_FALSE(tries_it(other_type, ""));
+  EXPECT_FALSE(tries_it(layer(64), "vec=8"));
+  EXPECT_TRUE(tries_it(layer(9), ""));
 }
 
 TEST_F(SearchTest, ADeadWorkerCostsOneTrial) {
@@ -133,6 +287,9 @@ TEST_F(SearchTest, OfflineCompilesRealKernelsAndStoresNoTime) {
   EXPECT_EQ(count(result, Status::unmeasured), result.trials.size());
   EXPECT_FALSE(winner().latency_ms);
   EXPECT_GT(winner().registers, 0);
+
+  options.executable = own_executable();
+  EXPECT_FALSE(search().finished_before);
 }
 
 TEST_F(SearchTest, RefusesWhatCannotBeSearched) {

@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 
 #include <algorithm>
+#include <set>
 
 #include "search/model_strategy.hpp"
 #include "search/ranking.hpp"
@@ -57,9 +58,77 @@ TEST(ModelStrategy, ASpaceSmallerThanItsQuotasIsTakenWhole) {
 
 TEST(ExhaustiveStrategy, ProposesEverythingOnceInPredictedOrder) {
   const std::vector<Candidate> space(4);
-  const auto strategy = make_strategy("exhaustive", space, 1, true);
+  const auto strategy = make_strategy("exhaustive", space, {});
   EXPECT_THAT(strategy->propose({}, 0), ElementsAre(0, 1, 2, 3));
   EXPECT_THAT(strategy->propose({}, 0), IsEmpty());
+}
+
+TEST(ModelStrategy, InheritedWinnersFollowTheBestOfEachTier) {
+  const std::vector<Candidate> space = made_up_space();
+  ModelStrategy strategy(space, {.any = 1}, {77, 0, 13});
+  EXPECT_THAT(strategy.propose({}, 0), ElementsAre(0, 40, 50, 77, 13, 20, 60));
+}
+
+// Four parameters of six values. The time is least where all are 4, which the predicted order does not show.
+std::vector<Candidate> bowl() {
+  std::vector<Candidate> candidates;
+  for_each_config(
+      parse_parameters(R"({"a": {"_type": "randint", "_value": [0, 6]}, "b": {"_type": "randint", "_value": [0, 6]},
+                                       "c": {"_type": "randint", "_value": [0, 6]}, "d": {"_type": "randint", "_value": [0, 6]}})"),
+      [&](const Config& config) {
+        candidates.push_back({"bowl", config});
+      });
+  return candidates;
+}
+
+double time_in_bowl(const Candidate& candidate) {
+  i64 time = 1;
+  for (const auto& [name, value] : candidate.config.entries()) time += std::abs(std::get<i64>(value) - 4);
+  return static_cast<double>(time);
+}
+
+// Everything that the strategy proposes, in order.
+std::vector<size_t> play(const std::string& name, const std::vector<Candidate>& space, const StrategyOptions& options,
+                         bool trials_end_backwards = false) {
+  const auto strategy = make_strategy(name, space, options);
+  std::vector<size_t> proposed;
+  std::vector<Timing> timings;
+  while (strategy->still_to_propose() > 0) {
+    for (const size_t candidate : strategy->propose(timings, 0)) {
+      proposed.push_back(candidate);
+      timings.insert(trials_end_backwards ? timings.begin() : timings.end(),
+                     {candidate, time_in_bowl(space[candidate])});
+    }
+    EXPECT_THAT(strategy->propose(timings, 1), IsEmpty());
+  }
+  return proposed;
+}
+
+TEST(RandomStrategies, FollowTheSeedAloneAndProposeNothingTwice) {
+  const std::vector<Candidate> space = made_up_space();
+  for (const char* name : {"random", "evolution"}) {
+    const std::vector<size_t> all = play(name, space, {.has_budget = true, .seed = 1});
+    EXPECT_EQ(all.size(), space.size());
+    EXPECT_EQ(std::set(all.begin(), all.end()).size(), space.size());
+    EXPECT_EQ(all, play(name, space, {.has_budget = true, .seed = 1}, true));
+    EXPECT_NE(all, play(name, space, {.has_budget = true, .seed = 2}));
+    EXPECT_EQ(play(name, space, {.topk = 5, .seed = 1}), std::vector(all.begin(), all.begin() + 20));
+    for (size_t i = 0; i < kTiers.size(); ++i) EXPECT_EQ(narrowest_tier(space[all[i]]), kTiers[i]);
+  }
+}
+
+TEST(RandomStrategies, EvolutionFindsTheOptimumThatRandomMisses) {
+  const std::vector<Candidate> space = bowl();
+  const auto successes_of_ten = [&](const char* name) {
+    i64 successes = 0;
+    for (std::uint64_t seed = 0; seed < 10; ++seed) {
+      for (const size_t index : play(name, space, {.topk = 32, .seed = seed}))
+        successes += time_in_bowl(space[index]) == 1 ? 1 : 0;
+    }
+    return successes;
+  };
+  EXPECT_GE(successes_of_ten("evolution"), 8);
+  EXPECT_LE(successes_of_ten("random"), 3);
 }
 
 Trial trial_of(const Measurement& measurement, bool plain = false, i64 shared_bytes = 90000) {

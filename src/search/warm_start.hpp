@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "space/space.hpp"
+#include "store/database.hpp"
+
+namespace convtune {
+
+// The measured winners and plain winners of the few other problems on this GPU that are most like this one, nearest
+// first. They have its operation, types, layout and number of axes.
+std::vector<Trial> similar_winners(const Database& database, const std::vector<Subject>& stored, const Problem& problem,
+                                   const Device& device);
+
+// The places among the candidates of those winners that this problem can take and the options allow. One that the
+// shortlist dropped is appended.
+std::vector<size_t> inherit(const std::vector<Trial>& winners, const Problem& problem, const Device& device,
+                            const SpaceOptions& options, std::vector<Candidate>& candidates);
+
+}  // namespace convtune
