@@ -11,8 +11,12 @@ namespace {
 constexpr const char* kNvcc = "nvcc -std=c++17 -gencode=arch=compute_90a,code=sm_90a ";
 
 TEST_F(Cli, TwentyExportsOfEveryFamilyCompileAsOneFile) {
-  const std::vector<std::string> problems = {"2,64,16,16,64,3,1,1", "2,3,32,32,64,3,2,1",
-                                             "2,64,16,16,64,3,1,1 --groups 64", "2,64,16,16,64,3,1,1 --groups 8"};
+  const std::vector<std::string> problems = {"2,64,16,16,64,3,1,1",
+                                             "2,3,32,32,64,3,2,1",
+                                             "2,64,16,16,64,3,1,1 --groups 64",
+                                             "2,64,16,16,64,3,1,1 --groups 8",
+                                             "2,64,16,16,64,3,1,1 --groups 64 --op wgrad",
+                                             "1,64,1,2,64,1,1,0 --dtype s8"};
   std::set<std::string> families;
   for (const std::string& problem : problems) {
     for (const Json& candidate : printed("space --offline --shape " + problem)) {
