@@ -7,9 +7,7 @@
 namespace convtune {
 namespace {
 
-i64 elements_of(const Shape& shape) {
-  return std::accumulate(shape.begin(), shape.end(), i64{1}, std::multiplies<>());
-}
+i64 elements_of(const Shape& shape) { return std::accumulate(shape.begin(), shape.end(), i64{1}, std::multiplies<>()); }
 
 template <class SizeOf>
 Shape layer_shape(const Problem& problem, i64 outer, SizeOf size_along, i64 channels) {
