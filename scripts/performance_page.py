@@ -2,7 +2,7 @@
 """Write the per-layer tables of docs/performance.md, and the chart docs/speedup.svg, from measured results.
 
 Each result file is JSON: {"gpu": NAME, "suites": {SUITE: {"layers": [LAYER, ...]}}}, where a layer has "name" and
-either "error" or "us", "over_floor" and, if cuDNN could run it, "peer_us". Files that share a label are joined, and a
+either "error" or "us", "over_floor" and, if the peer could run it, "peer_us". Files that share a label are joined, and a
 layer measured several times is shown by its run of median speed-up. The chart shows the first label.
 """
 
@@ -103,7 +103,7 @@ def tables(suites: list[Suite]) -> str:
     parts = [table(header, [summary_row(suite) for suite in suites], text_columns=2)]
     for suite in suites:
         parts.append(f"### {suite.name}, {suite.label} ({suite.gpu})")
-        header = ["layer", "µs", "cuDNN µs", "speed-up", "over floor"]
+        header = ["layer", "µs", "peer µs", "speed-up", "over floor"]
         parts.append(table(header, [layer_row(layer) for layer in suite.layers], text_columns=1))
     return "\n\n".join(parts)
 
