@@ -102,6 +102,7 @@ Reason refusal(const Tiling& tiling, const Product& product, const Device& devic
 
 Reason waste(const Tiling& tiling, const Product& product, const Device& device) {
   if (tiling.registers() > register_limit(tiling.threads(), 1)) return "would spill registers";
+  if (tiling.copies_per_thread() > 48) return "unrolls so many copies that it takes seconds to compile";
   if (tiling.block_pixels() >= 2 * std::max<i64>(16, product.pixels()) ||
       tiling.block_filters() >= 2 * std::max<i64>(16, product.group_filters())) {
     return kTileTooLarge;
