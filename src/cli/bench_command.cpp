@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
 #include <set>
 
@@ -32,6 +33,7 @@ void print_table(const std::vector<BenchRow>& rows) {
   constexpr auto kNumber = Table::Kind::number;
   Table table({{"layer"},
                {"problem"},
+               {"regime"},
                {"family"},
                {"us", kNumber},
                {names.size() == 1 ? *names.begin() + " us" : "peer us", kNumber},
@@ -42,8 +44,8 @@ void print_table(const std::vector<BenchRow>& rows) {
   int compared = 0;
   for (const BenchRow& row : rows) {
     const std::optional<double> speedup = row.speedup();
-    table.add({layer_names(row.winner.subject), problem_cell(row.winner.subject.problem), row.winner.trial.family,
-               microseconds(row.times.latency_ms), microseconds(row.peer_ms()),
+    table.add({layer_names(row.winner.subject), problem_cell(row.winner.subject.problem), regime_cell(row.winner.trial),
+               row.winner.trial.family, microseconds(row.times.latency_ms), microseconds(row.peer_ms()),
                speedup ? fmt::format("{:.2f}x", *speedup) : "", microseconds(row.times.floor_ms),
                percent(row.times.floor_ms / row.times.latency_ms)});
     if (!speedup) continue;
@@ -92,6 +94,9 @@ void BenchCommand::run() const {
     }
   }
   clear_progress();
+  const auto disturbed =
+      std::find_if(rows.begin(), rows.end(), [](const BenchRow& row) { return !row.times.disturbance.empty(); });
+  if (disturbed != rows.end()) print_notice("Some times were taken while " + disturbed->times.disturbance + ".");
   if (json) {
     print_json(rows, mean_speedup(rows));
   } else {

@@ -107,11 +107,24 @@ void add_selection(Flags& flags, Selection& selection) {
   flags.text("--layer", "NAME", selection.layer, "Only the layer of this name; with a shape, its name");
 }
 
+// `regime` is called only when a flag is given.
+void add_regime(Flags& flags, const std::function<Regime&()>& regime, const std::string& purpose) {
+  flags.read(
+      "--cache", "STATE", [regime](const std::string& name) { regime().cache = parse_cache_state(name); },
+      purpose + " with L2 cold (default) or warm");
+  flags.read(
+      "--data", "KIND", [regime](const std::string& name) { regime().data = parse_timing_data(name); },
+      purpose + " on normal (default), uniform or ones");
+}
+
 void add_stored(Flags& flags, Selection& selection, TrialFilter& filter) {
   add_selection(flags, selection);
   flags.start_group("Choosing among stored trials");
   flags.text("--family", "NAME", filter.family, "Only this kernel family");
   flags.flag("--plain", filter.plain_only, "Only kernels that grid and block suffice to launch");
+  add_regime(
+      flags, [&filter]() -> Regime& { return filter.regime ? *filter.regime : filter.regime.emplace(); },
+      "Only trials timed");
 }
 
 void add_target(Flags& flags, Selection& selection) {
@@ -147,6 +160,9 @@ void add_command(CLI::App& app, SearchCommand& command) {
   add_selection(flags, command.selection);
   add_space(flags, command.space);
   SearchOptions& options = command.options;
+  flags.start_group("Timing");
+  add_regime(
+      flags, [&options]() -> Regime& { return options.regime; }, "Time");
   flags.start_group("Effort");
   flags.text("--strategy", "NAME", options.strategy,
              fmt::format("{} (default {})", fmt::join(strategy_names(), ", "), options.strategy));
@@ -158,6 +174,7 @@ void add_command(CLI::App& app, SearchCommand& command) {
       "--time-limit", "SECONDS", [&options](const std::string& text) { options.time_limit_s = parse_seconds(text); },
       "For the whole command; each problem still gets a winner");
   flags.flag("--retune", options.retune, "Measure again what the database already holds");
+  flags.flag("--no-shipped", options.no_shipped, "Ignore the tuned configurations that convtune comes with");
   flags.number("--jobs", options.jobs, 1, kMostJobs, "Compiler processes (default: one for each core)");
   flags.number("--seed", options.seed, 0, kLargestCount, "Of the test data, and of random and evolution");
 }
@@ -182,6 +199,8 @@ void add_command(CLI::App& app, ExportCommand& command) {
   flags.exclude("--extended", "--plain");
   flags.exclude("--trial", "--all");
   flags.exclude("--trial", "--family");
+  flags.exclude("--trial", "--cache");
+  flags.exclude("--trial", "--data");
 }
 
 void add_command(CLI::App& app, RunCommand& command) {

@@ -26,6 +26,7 @@ void print_leaders(const std::vector<Result>& results) {
   Table table({{"layer"},
                {"problem"},
                {"GPU"},
+               {"regime"},
                {"trial", kNumber},
                {"us", kNumber},
                {"TFLOP/s", kNumber},
@@ -38,8 +39,8 @@ void print_leaders(const std::vector<Result>& results) {
     const std::optional<double> ms = trial.latency_ms;
     const Problem& problem = subject.problem;
     table.add({one_problem ? "" : layer_names(subject), one_problem ? "" : problem_cell(problem),
-               one_gpu ? "" : subject.device.name, std::to_string(trial.id), ms ? microseconds(ms) : "unmeasured",
-               ms ? fmt::format("{:.1f}", problem.flops() / *ms / 1e9) : "",
+               one_gpu ? "" : subject.device.name, regime_cell(trial), std::to_string(trial.id),
+               ms ? microseconds(ms) : "unmeasured", ms ? fmt::format("{:.1f}", problem.flops() / *ms / 1e9) : "",
                ms ? fmt::format("{:.0f}", problem.least_traffic_bytes() / *ms / 1e6) : "",
                ms ? percent(roofline_us(problem, subject.device) / (*ms * 1e3)) : "", trial.family,
                abi_name(trial.plain), to_string(trial.config)});

@@ -55,22 +55,37 @@ class Reporter : public SearchObserver {
     show_progress(0, prefix_ + "compiling");
   }
 
-  void trial_stored(const Trial& /*trial*/, const SearchProgress& progress) override {
+  void trial_stored(const Trial& trial, const SearchProgress& progress) override {
+    warn_if_disturbed(trial);
     const std::string best = progress.best_ms ? fmt::format(", best {} us", microseconds(progress.best_ms)) : "";
     show_progress(static_cast<double>(progress.done) / static_cast<double>(std::max<i64>(progress.expected, 1)),
                   fmt::format("{}trial {} of {}{}", prefix_, progress.done, progress.expected, best));
   }
 
   void problem_finished(size_t index, const SearchResult& result) override {
+    for (const Trial& trial : result.trials) warn_if_disturbed(trial);
     if (result.newly_stale > 0) {
       print_notice(fmt::format("{}{} stored trials are now stale: the templates or the compiler have changed.",
                                prefix_of(index), result.newly_stale));
+    }
+    if (!result.shipped_origin.empty()) {
+      print_notice(fmt::format("{}Started from shipped configurations, which were measured on {}.", prefix_of(index),
+                               result.shipped_origin));
     }
     print_notice(prefix_of(index) + summary(result));
     if (with_tables_) print_leaders(leaders(subjects_[index], result.trials, subjects_.size() > 1 ? 3 : 5));
   }
 
  private:
+  void warn_if_disturbed(const Trial& trial) {
+    const size_t cause = trial.note.find(kDisturbedNote);
+    if (warned_ || cause == std::string::npos) return;
+    warned_ = true;
+    print_notice(
+        fmt::format("Warning: trial {} was {}. `convtune trials` notes each such trial; --retune measures again.",
+                    trial.id, printable(trial.note.substr(cause))));
+  }
+
   std::string prefix_of(size_t index) const {
     if (subjects_.size() == 1) return "";
     return fmt::format("{}/{} {}: ", index + 1, subjects_.size(), printable(layer_names(subjects_[index])));
@@ -78,6 +93,7 @@ class Reporter : public SearchObserver {
 
   const std::vector<Subject>& subjects_;
   bool with_tables_;
+  bool warned_ = false;
   std::string prefix_;
 };
 
@@ -110,8 +126,10 @@ std::vector<Result> stored_winners(const Database& database, const std::vector<S
   std::vector<Result> winners;
   for (size_t i = 0; i < searched.size(); ++i) {
     if (searched[i].trials.empty()) continue;
-    const i64 subject = database.subject_of_trial(searched[i].trials.front().id).value();
-    if (std::optional<Trial> winner = database.winner(subject)) winners.push_back({subjects.at(i), std::move(*winner)});
+    const Trial& any = searched[i].trials.front();
+    const i64 subject = database.subject_of_trial(any.id).value();
+    if (std::optional<Trial> winner = database.winner(subject, {.family = "", .regime = any.regime}))
+      winners.push_back({subjects.at(i), std::move(*winner)});
   }
   return winners;
 }

@@ -153,11 +153,11 @@ std::vector<Subject> prefer_one_gpu(const Database& database, std::vector<Subjec
 
 std::string no_winner_message(const Database& database, const Subject& subject, const TrialFilter& filter) {
   const bool any_family = filter.family.empty();
-  return fmt::format("no working {}{}kernel is stored for {} on {}.\nTo look for one, run: {}{}{}",
+  return fmt::format("no working {}{}kernel is stored for {} on {}.\nTo look for one, run: {}{}{}{}",
                      filter.plain_only ? "plain " : "", any_family ? "" : filter.family + " ",
                      describe(subject.problem, layer_names(subject)), printable(subject.device.name),
                      search_command(subject.problem, database.path()), filter.plain_only ? " --plain" : "",
-                     any_family ? "" : " --family " + filter.family);
+                     any_family ? "" : " --family " + filter.family, regime_flags(filter.regime.value_or(Regime())));
 }
 
 std::vector<Result> winners_of(const Database& database, const std::vector<Subject>& subjects,
@@ -169,8 +169,8 @@ std::vector<Result> winners_of(const Database& database, const std::vector<Subje
     if (std::optional<Trial> winner = database.winner(subject.id, filter)) {
       if (winner->stale) {
         print_notice(
-            fmt::format("Trial {} is stale: the templates or the compiler have changed. To replace it, run: {}",
-                        winner->id, search_command(subject.problem, database.path())));
+            fmt::format("Trial {} is stale: the templates or the compiler have changed. To replace it, run: {}{}",
+                        winner->id, search_command(subject.problem, database.path()), regime_flags(winner->regime)));
       }
       winners.push_back({subject, std::move(*winner)});
     } else {
@@ -186,6 +186,8 @@ void check_filter(const TrialFilter& filter) {
   if (filter.family.empty() || contains(family_names(), filter.family)) return;
   throw BadInput(fmt::format("there is no family '{}'. {}", filter.family, advice(filter.family, family_names())));
 }
+
+std::string regime_cell(const Trial& trial) { return trial.regime == Regime() ? "" : to_string(trial.regime); }
 
 std::string layer_names(const Subject& subject) { return fmt::format("{}", fmt::join(subject.layers, " ")); }
 

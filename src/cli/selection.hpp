@@ -48,6 +48,7 @@ std::vector<Result> winners_of(const Database& database, const std::vector<Subje
 // Throws BadInput for a family that does not exist.
 void check_filter(const TrialFilter& filter);
 
+std::string regime_cell(const Trial& trial);      // empty for the default
 std::string layer_names(const Subject& subject);  // separated by spaces
 std::string describe(const Problem& problem, const std::string& layer);
 

@@ -28,14 +28,15 @@ void print_csv(const std::vector<Result>& results) {
                {"shared_bytes"},
                {"predicted_rank"},
                {"note"},
-               {"stale"}});
+               {"stale"},
+               {"regime"}});
   for (const auto& [subject, trial] : results) {
     table.add({std::to_string(trial.id), layer_names(subject), problem_cell(subject.problem), subject.device.name,
                trial.family, abi_name(trial.plain), to_string(trial.config), std::string(to_string(trial.status)),
                trial.reason, std::string(to_string(trial.stage)), milliseconds(trial.latency_ms),
                milliseconds(trial.spread_ms), std::to_string(trial.registers), std::to_string(trial.spilled_bytes),
                std::to_string(trial.shared_bytes), std::to_string(trial.predicted_rank), trial.note,
-               trial.stale ? "1" : "0"});
+               trial.stale ? "1" : "0", to_string(trial.regime)});
   }
   table.print_csv();
 }
@@ -46,6 +47,7 @@ void print_table(const std::vector<Result>& results, bool several_subjects) {
                {"layer"},
                {"problem"},
                {"GPU"},
+               {"regime"},
                {"status"},
                {"stage"},
                {"us", kNumber},
@@ -59,7 +61,7 @@ void print_table(const std::vector<Result>& results, bool several_subjects) {
                {"note"}});
   for (const auto& [subject, trial] : results) {
     table.add({std::to_string(trial.id), layer_names(subject), several_subjects ? problem_cell(subject.problem) : "",
-               several_subjects ? subject.device.name : "",
+               several_subjects ? subject.device.name : "", regime_cell(trial),
                fmt::format("{}{}", to_string(trial.status), trial.stale ? " (stale)" : ""),
                std::string(trial.latency_ms ? to_string(trial.stage) : ""), microseconds(trial.latency_ms),
                microseconds(trial.spread_ms), std::to_string(trial.registers), std::to_string(trial.shared_bytes),

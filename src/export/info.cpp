@@ -66,6 +66,7 @@ std::vector<OutputFile> render(const ExportedKernel& kernel, const std::filesyst
       {"workspace_bytes", plan.workspace_bytes.at(plan.batch)},
       {"kernel_offset", code.find("extern \"C\" __global__")},
       {"trial", kernel.trial.id},
+      {"regime", to_string(kernel.trial.regime)},
       {"computes", formula(kernel.problem)},
       {"tensors", describe_tensors(kernel.problem)},
   };

@@ -21,14 +21,16 @@ int tensor_rate(const Device& device) {
   return device.name.find("GeForce") == std::string::npos ? 512 : 256;
 }
 
+int attribute_of(CUdevice handle, CUdevice_attribute which) {
+  int value = 0;
+  driver().cuDeviceGetAttribute(&value, which, handle);
+  return value;
+}
+
 Device query_device(int index) {
   CUdevice handle = 0;
   driver().cuDeviceGet(&handle, index);
-  const auto attribute = [&](CUdevice_attribute which) {
-    int value = 0;
-    driver().cuDeviceGetAttribute(&value, which, handle);
-    return value;
-  };
+  const auto attribute = [&](CUdevice_attribute which) { return attribute_of(handle, which); };
   std::array<char, 256> name{};
   driver().cuDeviceGetName(name.data(), static_cast<int>(name.size()), handle);
   size_t memory_bytes = 0;
@@ -52,6 +54,18 @@ Device query_device(int index) {
 }
 
 }  // namespace
+
+std::string pci_bus_id(int index) {
+  try {
+    CUdevice handle = 0;
+    driver().cuDeviceGet(&handle, index);
+    return fmt::format("{:08X}:{:02X}:{:02X}.0", attribute_of(handle, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
+                       attribute_of(handle, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
+                       attribute_of(handle, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID));
+  } catch (const Error&) {
+    return "";
+  }
+}
 
 void estimate_rates(Device& device, double peak_dram_gbps) {
   for (const std::string& target : target_names()) {

@@ -21,6 +21,9 @@ Gpus find_gpus();
 // The GPU of that index, or the first. Throws GpuUnusable if it is absent or too old for any kernel.
 const Device& choose_gpu(const Gpus& gpus, std::optional<int> index);
 
+// Names the GPU to NVML, whose indices are not the driver's. Empty if the driver cannot tell.
+std::string pci_bus_id(int index);
+
 // Fills in the sustained rates: those of the target of the same name, or else an estimate from the hardware's peak.
 void estimate_rates(Device& device, double peak_dram_gbps);
 

@@ -61,7 +61,7 @@ void CheckKernels::visit_inputs(const Operands& operands, TestData data, i64 del
       std::max({operands.input.bytes, operands.weights.bytes, operands.residual.bytes}) / size_of(problem_.dtype);
   launch(visit_inputs_, std::min(most_blocks, ceil_div(elements, 4 * kWideThreads)), kWideThreads, stream_,
          operands.input.address, operands.weights.address, operands.bias.address, operands.residual.address, seed_,
-         static_cast<int>(data == TestData::integers), spread_of(problem_, data), delay_cycles, tally);
+         static_cast<int>(data), spread_of(problem_, data), delay_cycles, tally);
 }
 
 void CheckKernels::write_inputs(const Operands& operands, TestData data) const { visit_inputs(operands, data, 0, 0); }

@@ -48,18 +48,20 @@ std::string first_fault(const Findings& found, const Operands& operands, const P
 
 }  // namespace
 
-Checker::Checker(const CheckKernels& kernels, Tensors& tensors, i64 reference_bytes)
+Checker::Checker(const CheckKernels& kernels, Tensors& tensors, i64 reference_bytes, TestData timing_data)
     : kernels_(kernels),
       tensors_(tensors),
       findings_(sizeof(Findings)),
       integers_(kernels, TestData::integers, reference_bytes),
       normal_(kernels, TestData::normal, reference_bytes) {
+  if (timing_data != TestData::normal) timed_.emplace(kernels, timing_data, reference_bytes);
   prepare_references();
 }
 
 void Checker::prepare_references() {
   integers_.prepare(tensors_.barely_aligned());
   normal_.prepare(tensors_.barely_aligned());
+  if (timed_) timed_->prepare(tensors_.barely_aligned());
 }
 
 void Checker::reject(const std::string& reason) {
@@ -116,7 +118,7 @@ void Checker::check_timed_output(const Operands& operands, const std::function<v
   const unsigned char poison = output_poisons(kernels_.problem())[0];
   stream.fill(operands.output, poison);
   enqueue();
-  normal_.compare(operands, poison, tally.address);
+  (timed_ ? *timed_ : normal_).compare(operands, poison, tally.address);
 
   Tally found;
   stream.download(tally, &found);

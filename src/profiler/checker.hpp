@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 
 #include "gpu/loaded_program.hpp"
@@ -19,13 +20,13 @@ class WrongResult : public Error {
 // Decides whether a program computes the problem. Its checks throw WrongResult.
 class Checker {
  public:
-  // The tensors and kernels must outlive it. Each of its two references may take `reference_bytes`.
-  Checker(const CheckKernels& kernels, Tensors& tensors, i64 reference_bytes);
+  // The tensors and kernels must outlive it. Each of its references may take `reference_bytes`.
+  Checker(const CheckKernels& kernels, Tensors& tensors, i64 reference_bytes, TestData timing_data);
 
   // Runs the program three times on the first set of tensors, and waits for the GPU once.
   void check(const LoadedProgram& program);
 
-  // Checks what `enqueue` writes to the operands' output, from the normal data in their inputs.
+  // Checks what `enqueue` writes to the operands' output, from the timing data in their inputs.
   void check_timed_output(const Operands& operands, const std::function<void()>& enqueue);
 
  private:
@@ -37,6 +38,7 @@ class Checker {
   DeviceMemory findings_;
   Reference integers_;
   Reference normal_;
+  std::optional<Reference> timed_;  // unless the timing data is the normal data
 };
 
 }  // namespace convtune

@@ -8,9 +8,6 @@
 
 namespace convtune {
 
-// Names the method of timing. Times taken by unlike methods never compete.
-inline constexpr std::string_view kTimingRegime = "cold L2, normal data";
-
 // A compiled program.
 struct Executable {
   std::string image;  // Compilation::image
@@ -23,9 +20,10 @@ enum class Verdict { ok, launch_error, wrong_result, crash, timeout };
 struct Measurement {
   Verdict verdict = Verdict::ok;
   std::string reason{};
-  double latency_ms = 0;    // 0 unless it was timed
-  double spread_ms = 0;     // interquartile range of the samples
-  bool probe_only = false;  // too slow to be worth the full timing
+  double latency_ms = 0;      // 0 unless it was timed
+  double spread_ms = 0;       // interquartile range of the samples
+  bool probe_only = false;    // too slow to be worth the full timing
+  std::string disturbance{};  // see GpuWatch
 
   bool ok() const { return verdict == Verdict::ok; }
 };

@@ -24,10 +24,12 @@ Profiler::Profiler(const Problem& problem, const Device& device, const ProfilerO
                    std::future<std::string> check_kernels)
     : context_(options.gpu),
       kernels_(check_kernels.get(), problem, device, options.seed),
-      tensors_(problem, rotation_sets(problem, device.l2_bytes, free_memory_bytes())),
-      checker_(kernels_, tensors_, options.reference_bytes.value_or(free_memory_bytes() / 4)),
-      timer_(kernels_.stream(), tensors_) {
-  for (i64 set = 0; set < tensors_.sets(); ++set) kernels_.write_inputs(tensors_.aligned(set), TestData::normal);
+      timing_data_(as_test_data(options.regime.data)),
+      calls_(rotation_sets(problem, device.l2_bytes, free_memory_bytes())),
+      tensors_(problem, options.regime.cache == CacheState::warm ? 1 : calls_),
+      checker_(kernels_, tensors_, options.reference_bytes.value_or(free_memory_bytes() / 4), timing_data_),
+      timer_(kernels_.stream(), tensors_, calls_) {
+  for (i64 set = 0; set < tensors_.sets(); ++set) kernels_.write_inputs(tensors_.aligned(set), timing_data_);
   kernels_.stream().synchronize();
 }
 
@@ -50,7 +52,7 @@ Measurement Profiler::attempt(const std::function<Measurement()>& work) const {
 LoadedProgram Profiler::load_checked(const Executable& executable) {
   LoadedProgram program(executable.image, executable.plan);
   checker_.check(program);
-  kernels_.write_inputs(tensors_.aligned(0), TestData::normal);  // the check borrowed this set
+  kernels_.write_inputs(tensors_.aligned(0), timing_data_);  // the check borrowed this set
   return program;
 }
 
@@ -61,7 +63,7 @@ Call Profiler::call_of(const LoadedProgram& program) const {
 Graph Profiler::checked_rotation(const LoadedProgram& program) {
   Graph rotation = timer_.rotation(call_of(program));
   const Operands last = tensors_.aligned(tensors_.sets() - 1);
-  kernels_.write_inputs(last, TestData::normal);  // whatever earlier candidates did to it
+  kernels_.write_inputs(last, timing_data_);  // whatever earlier candidates did to it
   checker_.check_timed_output(last, [&] { rotation.launch(kernels_.stream()); });
   return rotation;
 }
@@ -99,6 +101,9 @@ std::vector<Measurement> Profiler::race(const std::vector<Executable>& executabl
         rotations.push_back(checked_rotation(programs.back()));
         return Measurement{};
       }));
+    }
+    if (rotations.size() < executables.size()) {
+      kernels_.write_inputs(tensors_.aligned(0), timing_data_);  // a failed check leaves its own data there
     }
     kernels_.stream().synchronize();
     const std::vector<Measurement> times = timer_.race(rotations);

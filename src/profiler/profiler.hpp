@@ -20,6 +20,7 @@ struct ProfilerOptions {
   int gpu = 0;  // the driver's index
   std::uint64_t seed = 0;
   std::optional<i64> reference_bytes{};  // for each data set; by default a quarter of what the tensors leave free
+  Regime regime{};
 };
 
 // Compiles in this process. Throws Error with the compiler's log.
@@ -51,6 +52,8 @@ class Profiler {
 
   Context context_;
   CheckKernels kernels_;
+  TestData timing_data_;
+  i64 calls_;  // in a timed graph, whatever the regime
   Tensors tensors_;
   Checker checker_;
   Timer timer_;

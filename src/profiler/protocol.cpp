@@ -25,7 +25,8 @@ Message encode(const Request& request) {
     json["assignment"] = {{"problem", assignment->problem},
                           {"device", assignment->device},
                           {"gpu", assignment->gpu},
-                          {"seed", assignment->seed}};
+                          {"seed", assignment->seed},
+                          {"regime", to_string(assignment->regime)}};
     if (const auto& peers = assignment->peers) json["peers"] = {{"cudnn", peers->cudnn}, {"cublas", peers->cublas}};
   }
   if (request.hopeless_ms) json["hopeless_ms"] = *request.hopeless_ms;
@@ -42,7 +43,8 @@ Request decode_request(const Message& message) {
   const Json json = Json::parse(message.at(0));
   Request request{.kind = json.at("kind")};
   if (const auto found = json.find("assignment"); found != json.end()) {
-    request.assignment = Assignment{found->at("problem"), found->at("device"), found->at("gpu"), found->at("seed")};
+    request.assignment = Assignment{found->at("problem"), found->at("device"), found->at("gpu"), found->at("seed"),
+                                    parse_regime(found->at("regime").get<std::string>())};
     if (const auto peers = json.find("peers"); peers != json.end()) {
       request.assignment->peers = PeerPaths{peers->at("cudnn"), peers->at("cublas")};
     }
@@ -70,7 +72,8 @@ Message encode(const Reply& reply) {
                                     {"reason", measurement.reason},
                                     {"latency_ms", measurement.latency_ms},
                                     {"spread_ms", measurement.spread_ms},
-                                    {"probe_only", measurement.probe_only}});
+                                    {"probe_only", measurement.probe_only},
+                                    {"disturbance", measurement.disturbance}});
   }
   return {text_of(json)};
 }
@@ -82,8 +85,8 @@ Reply decode_reply(const Message& message) {
               .peer = {json.at("peer"), json.at("peer_version"), json.at("no_peer"), read_peer_time(json.at("bare")),
                        read_peer_time(json.at("fused"))}};
   for (const Json& each : json.at("measurements")) {
-    reply.measurements.push_back(
-        {each.at("verdict"), each.at("reason"), each.at("latency_ms"), each.at("spread_ms"), each.at("probe_only")});
+    reply.measurements.push_back({each.at("verdict"), each.at("reason"), each.at("latency_ms"), each.at("spread_ms"),
+                                  each.at("probe_only"), each.at("disturbance")});
   }
   return reply;
 }

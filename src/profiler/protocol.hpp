@@ -7,6 +7,7 @@
 
 #include "gpu/devices.hpp"
 #include "problem/problem.hpp"
+#include "problem/regime.hpp"
 #include "profiler/measurement.hpp"
 #include "support/error.hpp"
 #include "support/process.hpp"
@@ -20,6 +21,7 @@ struct Assignment {
   Device device{};
   int gpu = 0;
   std::uint64_t seed = 0;
+  Regime regime{};
   std::optional<PeerPaths> peers{};  // given if `compare` is to follow
 };
 

@@ -25,7 +25,7 @@ Measurement summary(const std::vector<double>& samples) {
 
 Graph Timer::capture(const Call& call, i64 calls) const {
   return {stream_, [&] {
-            for (i64 set = 0; set < calls; ++set) call(tensors_.aligned(set));
+            for (i64 index = 0; index < calls; ++index) call(tensors_.aligned(index % tensors_.sets()));
           }};
 }
 
@@ -48,7 +48,7 @@ double Timer::single_call_ms(const Call& call) const {
 }
 
 double Timer::probe_ms(const Call& call) const {
-  const i64 calls = std::min(kProbeCalls, tensors_.sets());
+  const i64 calls = std::min(kProbeCalls, calls_);
   const Graph graph = capture(call, calls);
   const double first = sample_ms(graph, calls);
   return std::min(first, sample_ms(graph, calls));  // a stall of the host must not cost a good candidate its place
@@ -58,7 +58,7 @@ Measurement Timer::time(const Graph& rotation) const {
   std::vector<double> samples;
   const Clock::time_point began = Clock::now();
   while (!enough_samples(samples, 1e3 * Seconds(Clock::now() - began).count())) {
-    samples.push_back(sample_ms(rotation, tensors_.sets()));
+    samples.push_back(sample_ms(rotation, calls_));
   }
   return summary(samples);
 }
@@ -71,7 +71,7 @@ std::vector<Measurement> Timer::race(const std::vector<Graph>& rotations) const 
     std::this_thread::sleep_for(kPause);
     for (size_t turn = 0; turn < rotations.size(); ++turn) {
       const size_t runner = (round + turn) % rotations.size();  // each has its turn at starting on a rested GPU
-      samples[runner].push_back(sample_ms(rotations[runner], tensors_.sets()));
+      samples[runner].push_back(sample_ms(rotations[runner], calls_));
     }
   }
   std::vector<Measurement> times(samples.size());

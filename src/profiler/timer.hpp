@@ -12,13 +12,13 @@ namespace convtune {
 // Enqueues one call on the given operands.
 using Call = std::function<void(const Operands&)>;
 
-// Times a call by its share of a graph of back-to-back calls, each on another set of tensors.
+// Times a call by its share of a graph of back-to-back calls, which take the sets of tensors in turn.
 class Timer {
  public:
-  Timer(const Stream& stream, const Tensors& tensors) : stream_(stream), tensors_(tensors) {}
+  Timer(const Stream& stream, const Tensors& tensors, i64 calls) : stream_(stream), tensors_(tensors), calls_(calls) {}
 
-  // A graph with one call on every set.
-  Graph rotation(const Call& call) const { return capture(call, tensors_.sets()); }
+  // A graph of all the calls.
+  Graph rotation(const Call& call) const { return capture(call, calls_); }
 
   // One call outside a graph, launch and all: only good for telling that it is very slow.
   double single_call_ms(const Call& call) const;
@@ -35,6 +35,7 @@ class Timer {
 
   const Stream& stream_;
   const Tensors& tensors_;
+  i64 calls_;
   Event start_;
   Event stop_;
 };

@@ -3,6 +3,7 @@
 #include <future>
 #include <optional>
 
+#include "gpu/watch.hpp"
 #include "profiler/peer_shelf.hpp"
 #include "profiler/profiler.hpp"
 #include "profiler/protocol.hpp"
@@ -13,6 +14,14 @@ namespace {
 class GpuWorker {
  public:
   Reply answer(const Request& request) {
+    if (watch_) watch_->begin_period();
+    Reply reply = carry_out(request);
+    for (Measurement& measurement : reply.measurements) measurement.disturbance = watch_.value().disturbance();
+    return reply;
+  }
+
+ private:
+  Reply carry_out(const Request& request) {
     switch (request.kind) {
       case Request::Kind::find_gpus:
         return {.gpus = find_gpus()};
@@ -29,12 +38,13 @@ class GpuWorker {
     throw Error("the GPU worker got an unknown request");
   }
 
- private:
   void prepare(const Assignment& assignment) {
     offer_ = {};
     profiler_.reset();
     if (assignment.peers) start_offer(assignment);
-    profiler_.emplace(assignment.problem, assignment.device, ProfilerOptions{assignment.gpu, assignment.seed});
+    profiler_.emplace(assignment.problem, assignment.device,
+                      ProfilerOptions{.gpu = assignment.gpu, .seed = assignment.seed, .regime = assignment.regime});
+    if (!watch_) watch_.emplace(pci_bus_id(assignment.gpu));
     if (!context_) context_.emplace(assignment.gpu);
   }
 
@@ -57,6 +67,7 @@ class GpuWorker {
 
   std::optional<Context> context_;  // keeps the context from one problem to the next
   std::optional<Profiler> profiler_;
+  std::optional<GpuWatch> watch_;
   std::optional<PeerShelf> peers_;
   std::shared_future<PeerOffer> offer_;  // last, because its thread uses the others
 };

@@ -20,8 +20,11 @@ Bench::~Bench() = default;
 BenchResult Bench::run(Database& database, const Problem& problem, i64 trial) {
   const std::optional<Program> program = database.kept_program(trial);
   if (!program) throw BadInput(fmt::format("trial {} never led its search, so its kernel was not kept", trial));
-  profiler_->prepare(
-      {.problem = problem, .device = device_, .gpu = options_.device.value_or(0), .peers = options_.peers});
+  profiler_->prepare({.problem = problem,
+                      .device = device_,
+                      .gpu = options_.device.value_or(0),
+                      .regime = database.trial(trial).value().regime,
+                      .peers = options_.peers});
 
   const double floor_ms = roofline_us(problem, device_) / 1e3;
   const Comparison times = profiler_->compare(build_executable(*program, device_), floor_ms);
@@ -33,7 +36,7 @@ BenchResult Bench::run(Database& database, const Problem& problem, i64 trial) {
     record.peer_latency_ms = peer->latency_ms;
   }
   database.record_benchmark(trial, record);
-  return {times.ours.latency_ms, floor_ms, times.peer};
+  return {times.ours.latency_ms, floor_ms, times.peer, times.ours.disturbance};
 }
 
 }  // namespace convtune

@@ -26,6 +26,7 @@ struct BenchResult {
   double latency_ms = 0;
   double floor_ms = 0;  // the roofline
   PeerTimes peer;
+  std::string disturbance;  // see GpuWatch
 };
 
 // Times stored programs beside cuDNN or cuBLASLt, in turn, in one worker.
@@ -36,8 +37,8 @@ class Bench {
 
   const Device& device() const { return device_; }
 
-  // Checks and times the trial's kept program, and records the result with the trial. Throws Error if the program
-  // fails, with ExitCode::interrupted if that is the cause.
+  // Checks and times the trial's kept program in its regime, and records the result with the trial. Throws Error if the
+  // program fails, with ExitCode::interrupted if that is the cause.
   BenchResult run(Database& database, const Problem& problem, i64 trial);
 
  private:

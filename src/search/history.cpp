@@ -46,7 +46,7 @@ std::vector<PastSearch> searches_on_its_gpu(const Database& database, const Sear
 bool marks_hold(const Database& database, const std::vector<PastSearch>& searches, const SearchRecord& record) {
   const PastSearch& latest = searches.back();
   if (!has_same_tools(latest, record)) return false;
-  const std::optional<Trial> winner = database.winner(latest.subject);
+  const std::optional<Trial> winner = database.winner(latest.subject, {.family = "", .regime = record.regime});
   return !winner || winner->stale || renders_as_stored(record.problem, record.device, *winner);
 }
 
@@ -69,6 +69,7 @@ std::string effective_options(const SearchOptions& options, size_t problems, boo
   parts.insert(parts.end(), narrowings.begin(), narrowings.end());
   if (space.plain_only) parts.emplace_back("plain");
   if (!space.dependent_launch) parts.emplace_back("no dependent launch");
+  if (options.no_shipped) parts.emplace_back("no shipped");
   if (!measuring) parts.emplace_back("offline");
   parts.push_back(templates_mark());
   return fmt::format("{}", fmt::join(parts, ", "));
@@ -85,13 +86,14 @@ std::vector<Trial> winners_if_finished(const Database& database, const SearchRec
   const auto twin = std::find_if(searches.begin(), searches.end(),
                                  [&](const PastSearch& past) { return is_finished_twin(past, record); });
   if (twin == searches.end() || !marks_hold(database, searches, record)) return {};
-  return current_winners(database, twin->subject);
+  return current_winners(database, twin->subject, record.regime);
 }
 
-std::vector<Trial> current_winners(const Database& database, i64 subject) {
+std::vector<Trial> current_winners(const Database& database, i64 subject, const Regime& regime) {
   std::vector<Trial> winners;
   for (const bool plain_only : {false, true}) {
-    const std::optional<Trial> winner = database.winner(subject, {.family = "", .plain_only = plain_only});
+    const std::optional<Trial> winner =
+        database.winner(subject, {.family = "", .plain_only = plain_only, .regime = regime});
     if (!winner || !winner->latency_ms || winner->stale) continue;
     winners.push_back(*winner);
     if (winner->plain) break;

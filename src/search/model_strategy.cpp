@@ -33,8 +33,9 @@ Quotas measuring_quotas(i64 topk) {
 Quotas offline_quotas(i64 topk) { return {.any = static_cast<size_t>(topk), .plain = 2, .portable = 1}; }
 
 ModelStrategy::ModelStrategy(const std::vector<Candidate>& candidates, const Quotas& quotas,
-                             const std::vector<size_t>& inherited)
+                             const std::vector<size_t>& inherited, const std::vector<size_t>& shipped)
     : candidates_(candidates), quotas_(quotas), chosen_(candidates.size()) {
+  take_in_turn({shipped}, shipped.size());
   choose_first_round(inherited);
   first_round_size_ = unproposed_.size();
 }

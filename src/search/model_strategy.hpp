@@ -23,7 +23,7 @@ Quotas offline_quotas(i64 topk);
 class ModelStrategy : public Strategy {
  public:
   ModelStrategy(const std::vector<Candidate>& candidates, const Quotas& quotas,
-                const std::vector<size_t>& inherited = {});
+                const std::vector<size_t>& inherited = {}, const std::vector<size_t>& shipped = {});
 
   std::vector<size_t> propose(const std::vector<Timing>& timings, size_t pending) override;
   size_t still_to_propose() const override;

@@ -31,7 +31,7 @@ Pipeline::Pipeline(const Workshop& workshop, i64 search, const Problem& problem,
 void Pipeline::run(Strategy& strategy, const Budget& budget) {
   try {
     const Database& database = workshop_.database;
-    for (const Trial& winner : current_winners(database, database.subject_of_search(search_))) {
+    for (const Trial& winner : current_winners(database, database.subject_of_search(search_), workshop_.regime)) {
       earlier_winners_.push_back({winner, database.kept_program(winner.id).value()});
     }
     explore(strategy, budget);
@@ -167,6 +167,7 @@ void Pipeline::reuse(size_t place, const KnownTrial& known) {
 
 void Pipeline::compile(size_t place, Program program, double expected_ms) {
   Trial& trial = trials_[place];
+  trial.regime = workshop_.regime;
   trial.plain = program.plan.is_plain();
   trial.shared_bytes = program.plan.most_shared_bytes();
   workshop_.compilers.submit(place, program.source, compile_target(workshop_.device));

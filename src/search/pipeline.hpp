@@ -30,6 +30,7 @@ struct Workshop {
   Database& database;
   SearchObserver& observer;
   const std::function<bool()>& interrupted;
+  Regime regime;
 };
 
 // Takes one problem's candidates from the strategy, through the compilers and the GPU, into the database. The compilers

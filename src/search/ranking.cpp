@@ -39,6 +39,14 @@ std::multimap<double, size_t> by_latency(const std::vector<Trial>& trials, Tier 
   return places;
 }
 
+// A new time replaces the old, and so does the doubt about it.
+void note_disturbance(const std::string& disturbance, std::string& note) {
+  const std::string separator = "; ";
+  if (const size_t old = note.find(kDisturbedNote); old != std::string::npos)
+    note.erase(old == 0 ? 0 : old - separator.size());
+  if (!disturbance.empty()) note.append(note.empty() ? "" : separator).append(kDisturbedNote).append(disturbance);
+}
+
 }  // namespace
 
 void apply(const Measurement& measurement, Trial& trial) {
@@ -47,6 +55,7 @@ void apply(const Measurement& measurement, Trial& trial) {
   trial.stage = Stage::none;
   trial.latency_ms.reset();
   trial.spread_ms.reset();
+  note_disturbance(measurement.disturbance, trial.note);
   if (!measurement.ok()) return;
   trial.stage = measurement.probe_only ? Stage::probe : Stage::full;
   trial.latency_ms = measurement.latency_ms;

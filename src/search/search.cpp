@@ -9,9 +9,11 @@
 #include <set>
 #include <utility>
 
+#include "profiler/check/test_data.hpp"
 #include "search/history.hpp"
 #include "search/pipeline.hpp"
 #include "search/ranking.hpp"
+#include "search/shipped.hpp"
 #include "search/warm_start.hpp"
 
 namespace convtune {
@@ -80,6 +82,8 @@ struct Search::State {
   void choose_device();
   // For the first unfinished problem from this one on, if there is any.
   void prepare_gpu(size_t index);
+  // The places of those shipped winners that are valid and allowed.
+  std::vector<size_t> admit_shipped(size_t index);
   void make_strategies(const Database& database);
   Budget budget_for(size_t index) const;
   SearchResult tune(size_t index, const Budget& budget, Database& database, SearchObserver& observer);
@@ -95,11 +99,11 @@ struct Search::State {
   std::string offline_reason;
   std::vector<std::vector<Candidate>> candidates;  // for each problem
   std::vector<std::unique_ptr<Strategy>> strategies;
+  std::vector<std::string> shipped_origins = std::vector<std::string>(problems.size());
 };
 
 SearchRecord Search::State::record_of(const Problem& problem, bool measuring) const {
-  return {problem, device, compiler_version(), std::string(kTimingRegime),
-          effective_options(options, problems.size(), measuring)};
+  return {problem, device, compiler_version(), options.regime, effective_options(options, problems.size(), measuring)};
 }
 
 void Search::State::start_compilers() {
@@ -124,7 +128,18 @@ void Search::State::choose_device() {
 void Search::State::prepare_gpu(size_t index) {
   while (index < problems.size() && is_finished(index)) ++index;
   if (profiler && index < problems.size())
-    profiler->prepare({problems[index], device, options.device.value_or(0), options.seed});
+    profiler->prepare({problems[index], device, options.device.value_or(0), options.seed, options.regime});
+}
+
+std::vector<size_t> Search::State::admit_shipped(size_t index) {
+  if (options.no_shipped || options.strategy != "model") return {};
+  const Shipped shipped = shipped_for(problems[index], device);
+  const std::vector<size_t> places =
+      inherit(shipped.winners, problems[index], device, options.space, candidates[index]);
+  if (places.empty()) return {};
+  shipped_origins[index] = shipped.origin;
+  // Among unmeasured trials, the first in the order of the candidates wins.
+  return profiler ? places : promote(places, candidates[index]);
 }
 
 // All before any is tuned, so that a problem's result does not depend on its place in the workload.
@@ -134,14 +149,16 @@ void Search::State::make_strategies(const Database& database) {
   strategies.resize(problems.size());
   for (size_t index = 0; index < problems.size(); ++index) {
     if (is_finished(index)) continue;
-    const std::vector<Trial> winners = similar_winners(database, stored, problems[index], device);
+    const std::vector<Trial> winners = similar_winners(database, stored, problems[index], device, options.regime);
+    const std::vector<size_t> shipped = admit_shipped(index);
     strategies[index] =
         make_strategy(options.strategy, candidates[index],
                       {.topk = topk(),
                        .measuring = profiler.has_value(),
                        .has_budget = options.trials || options.time_limit_s,
                        .seed = options.seed,
-                       .inherited = inherit(winners, problems[index], device, options.space, candidates[index])});
+                       .inherited = inherit(winners, problems[index], device, options.space, candidates[index]),
+                       .shipped = shipped});
   }
 }
 
@@ -168,13 +185,15 @@ SearchResult Search::State::tune(size_t index, const Budget& budget, Database& d
     observer.problem_finished(index, result);
     return result;
   }
+  result.shipped_origin = shipped_origins[index];
   observer.problem_started(index, result.space_size);
 
   const SearchRecord record = record_of(result.problem, profiler.has_value());
   result.newly_stale = review_staleness(database, record, options.interrupted);
   const i64 search = database.begin_search(record);
 
-  const Workshop workshop{device, *compilers, profiler ? &*profiler : nullptr, database, observer, options.interrupted};
+  const Workshop workshop{
+      device, *compilers, profiler ? &*profiler : nullptr, database, observer, options.interrupted, options.regime};
   Pipeline pipeline(workshop, search, result.problem, candidates[index],
                     profiler && !options.retune ? known_trials(database, record) : KnownTrials());
   try {
@@ -196,6 +215,7 @@ SearchResult Search::State::tune(size_t index, const Budget& budget, Database& d
 Search::Search(std::vector<Problem> problems, SearchOptions options)
     : state_(std::make_unique<State>(std::move(problems), std::move(options))) {
   State& state = *state_;
+  for (const Problem& problem : state.problems) require_checkable(problem, state.options.regime.data);
   state.options.space = space_for_strategy(state.options.strategy, state.options.space);
   const std::optional<Database> history = open_history(state.options);
   // The compilers warm up while the driver starts, unless it may turn out that there is nothing to compile.

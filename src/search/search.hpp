@@ -29,7 +29,9 @@ struct SearchOptions {
   std::optional<CubinCache> cache;
   // The database that `run` will be given, if finished searches are to be looked for in it. It need not exist.
   std::filesystem::path history;
-  bool retune = false;  // measure even what the database knows
+  bool retune = false;      // measure even what the database knows
+  bool no_shipped = false;  // ignore configs/tuned/
+  Regime regime;
   SpaceOptions space;
   std::string strategy = "model";  // one of strategy_names()
   std::optional<i64> topk;         // by default kMeasuringTopk, or kOfflineTopk
@@ -58,6 +60,7 @@ struct SearchResult {
   i64 reused = 0;                // how many of the trials are earlier searches'
   i64 newly_stale = 0;           // earlier trials that a change of templates or compiler has outdated
   bool finished_before = false;  // nothing was tried, and the trials are the stored winner and plain winner
+  std::string shipped_origin{};  // where the shipped configurations that it started from were measured, if any
 };
 
 struct SearchProgress {

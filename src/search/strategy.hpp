@@ -33,6 +33,7 @@ struct StrategyOptions {
   bool has_budget = false;  // if not, `random` and `evolution` stop after kDrawsForEachTopk * topk candidates
   std::uint64_t seed = 0;
   std::vector<size_t> inherited{};  // winners of similar problems, for the first round of `model`
+  std::vector<size_t> shipped{};    // this problem's own, which `model` proposes before all else
 };
 
 inline constexpr i64 kDrawsForEachTopk = 4;

@@ -59,7 +59,7 @@ std::vector<Candidate> listed_like(const Trial& winner, const Problem& problem, 
 }  // namespace
 
 std::vector<Trial> similar_winners(const Database& database, const std::vector<Subject>& stored, const Problem& problem,
-                                   const Device& device) {
+                                   const Device& device, const Regime& regime) {
   std::multimap<double, i64> nearest_first;
   for (const Subject& subject : stored) {
     if (subject.device.name != device.name || subject.problem == problem || !are_alike(subject.problem, problem))
@@ -69,7 +69,7 @@ std::vector<Trial> similar_winners(const Database& database, const std::vector<S
   std::vector<Trial> winners;
   size_t problems = 0;
   for (const auto& [distance, subject] : nearest_first) {
-    const std::vector<Trial> its_winners = current_winners(database, subject);
+    const std::vector<Trial> its_winners = current_winners(database, subject, regime);
     winners.insert(winners.end(), its_winners.begin(), its_winners.end());
     if (!its_winners.empty() && ++problems == kSimilarProblems) break;
   }
@@ -90,6 +90,20 @@ std::vector<size_t> inherit(const std::vector<Trial>& winners, const Problem& pr
     places.push_back(place);
   }
   return places;
+}
+
+std::vector<size_t> promote(const std::vector<size_t>& places, std::vector<Candidate>& candidates) {
+  std::vector<Candidate> reordered;
+  std::vector<size_t> new_places;
+  for (const size_t place : places) {
+    new_places.push_back(reordered.size());
+    reordered.push_back(candidates[place]);
+  }
+  for (size_t place = 0; place < candidates.size(); ++place) {
+    if (std::find(places.begin(), places.end(), place) == places.end()) reordered.push_back(candidates[place]);
+  }
+  candidates = std::move(reordered);
+  return new_places;
 }
 
 }  // namespace convtune

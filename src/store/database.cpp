@@ -101,7 +101,8 @@ i64 Database::begin_search(const SearchRecord& record) {
   connection_->execute(
       "INSERT INTO searches (uid, subject_id, device, compiler, regime, options, started_ms) "
       "SELECT lower(hex(randomblob(16))), id, ?, ?, ?, ?, ? FROM subjects WHERE problem_key = ? AND gpu = ?",
-      to_stored(record.device), record.compiler, record.regime, record.options, now_ms(), key, record.device.name);
+      to_stored(record.device), record.compiler, to_string(record.regime), record.options, now_ms(), key,
+      record.device.name);
   const i64 search = connection_->last_inserted_id();
   transaction.commit();
   return search;

@@ -21,8 +21,8 @@ struct SearchRecord {
   Problem problem;
   Device device;
   std::string compiler;  // such as "nvrtc 13.0"
-  std::string regime;    // how times were taken; unlike regimes never compete
-  std::string options;   // equal for searches that would try the same candidates
+  Regime regime;
+  std::string options;  // equal for searches that would try the same candidates
 };
 
 struct PastSearch {
@@ -30,7 +30,7 @@ struct PastSearch {
   i64 subject = 0;
   Device device;
   std::string compiler;
-  std::string regime;
+  Regime regime;
   std::string options;
   bool finished = false;
 };
@@ -101,7 +101,8 @@ class Database {
   i64 subject_of_search(i64 search) const;
   std::optional<i64> subject_of_trial(i64 trial) const;
 
-  // See pick_winner for the rule. A winner's program is always kept.
+  // See pick_winner for the rule. A filter without a regime takes that of the unfiltered winner.
+  // A winner's program is always kept.
   std::optional<Trial> winner(i64 subject, const TrialFilter& filter = {}) const;
   std::vector<Trial> trials(i64 subject) const;
   std::vector<Trial> trials_of_search(i64 search) const;

@@ -12,8 +12,8 @@ namespace {
 
 constexpr std::string_view kTrialColumns =
     "id, family, params, program_hash, plain, status, reason, note, stage, latency_ms, spread_ms, registers,"
-    " spilled_bytes, shared_bytes, predicted_rank, stale";
-constexpr int kTrialColumnCount = 16;
+    " spilled_bytes, shared_bytes, predicted_rank, stale, (SELECT regime FROM searches WHERE searches.id = search_id)";
+constexpr int kTrialColumnCount = 17;
 
 // Parsing the parameters takes longer than all the rest.
 Trial read_without_config(const Statement& row) {
@@ -32,7 +32,8 @@ Trial read_without_config(const Statement& row) {
           .spilled_bytes = row.integer(12),
           .shared_bytes = row.integer(13),
           .predicted_rank = row.integer(14),
-          .stale = row.integer(15) != 0};
+          .stale = row.integer(15) != 0,
+          .regime = parse_regime(row.text(16))};
 }
 
 std::vector<Trial> trials_where(const Connection& connection, std::string_view condition, i64 value) {
@@ -79,8 +80,8 @@ std::vector<PastSearch> Database::searches(const Problem& problem) const {
       canonical_key(problem));
   std::vector<PastSearch> searches;
   while (rows.step()) {
-    searches.push_back({rows.integer(0), rows.integer(1), from_stored<Device>(rows.text(2)), rows.text(3), rows.text(4),
-                        rows.text(5), rows.integer(6) != 0});
+    searches.push_back({rows.integer(0), rows.integer(1), from_stored<Device>(rows.text(2)), rows.text(3),
+                        parse_regime(rows.text(4)), rows.text(5), rows.integer(6) != 0});
   }
   return searches;
 }
@@ -95,24 +96,23 @@ std::optional<i64> Database::subject_of_trial(i64 trial) const {
 }
 
 std::optional<Trial> Database::winner(i64 subject, const TrialFilter& filter) const {
-  const auto overall =
-      first_of(trials_where(*connection_, "id = (SELECT winner_id FROM subjects WHERE id = ?)", subject));
-  return !overall || filter.admits(*overall) ? overall : derive_winner(subject, filter);
+  auto overall = first_of(trials_where(*connection_, "id = (SELECT winner_id FROM subjects WHERE id = ?)", subject));
+  if (!overall || filter.admits(*overall)) return overall;
+  return derive_winner(subject, {filter.family, filter.plain_only, filter.regime.value_or(overall->regime)});
 }
 
 std::optional<Trial> Database::derive_winner(i64 subject, const TrialFilter& filter) const {
   Statement rows = connection_->query(
-      fmt::format("SELECT {}, search_id, compiler, regime FROM sound_trials "
+      fmt::format("SELECT {}, search_id, compiler FROM sound_trials "
                   "WHERE subject_id = ? AND program_id IS NOT NULL AND ? IN ('', family) AND plain >= ? "
-                  "ORDER BY started_ms, search_id, sequence",
+                  "AND ? IN ('', regime) ORDER BY started_ms, search_id, sequence",
                   kTrialColumns),
-      subject, filter.family, i64{filter.plain_only});
+      subject, filter.family, i64{filter.plain_only}, filter.regime ? to_string(*filter.regime) : "");
   std::vector<SearchLeaders> searches;
   std::optional<i64> last_search;
   while (rows.step()) {
     const i64 search = rows.integer(kTrialColumnCount);
-    if (search != last_search)
-      searches.push_back({rows.text(kTrialColumnCount + 1), rows.text(kTrialColumnCount + 2), {}});
+    if (search != last_search) searches.push_back({rows.text(kTrialColumnCount + 1), {}});
     last_search = search;
     searches.back().trials.push_back(read_without_config(rows));
   }

@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "problem/regime.hpp"
 #include "space/config.hpp"
 #include "support/integers.hpp"
 
@@ -40,9 +41,13 @@ struct Trial {
   i64 shared_bytes = 0;
   i64 predicted_rank = 0;  // place in the space's predicted order, from 0
   bool stale = false;      // its parameters now render another program, or the compiler has changed
+  Regime regime{};         // its search's
 
   bool operator==(const Trial&) const = default;
 };
+
+// In a note, what disturbed the time follows these words, and comes last.
+inline constexpr std::string_view kDisturbedNote = "timed while ";
 
 inline bool failed(const Trial& trial) { return trial.status != Status::ok && trial.status != Status::unmeasured; }
 
@@ -54,9 +59,11 @@ Config without_family(const Config& parameters);
 struct TrialFilter {
   std::string family;  // empty for any
   bool plain_only = false;
+  std::optional<Regime> regime{};
 
   bool admits(const Trial& trial) const {
-    return (family.empty() || family == trial.family) && (trial.plain || !plain_only);
+    return (family.empty() || family == trial.family) && (trial.plain || !plain_only) &&
+           (!regime || regime == trial.regime);
   }
 };
 

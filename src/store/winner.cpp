@@ -27,6 +27,20 @@ bool displaces(const SearchLeaders& search, const Trial& holder) {
   return timed_again || handicapped_time(nominee_of(search)) < handicapped_time(holder);
 }
 
+void keep_one_regime(std::vector<SearchLeaders>& searches) {
+  std::pair most(false, false);
+  Regime chosen;
+  for (const SearchLeaders& search : searches) {
+    for (const Trial& trial : search.trials) {
+      const std::pair claim(trial.latency_ms.has_value(), trial.regime == Regime());
+      if (claim < most) continue;
+      most = claim;
+      chosen = trial.regime;
+    }
+  }
+  std::erase_if(searches, [&](const SearchLeaders& search) { return search.trials.front().regime != chosen; });
+}
+
 void keep_most_trusted(std::vector<SearchLeaders>& searches) {
   const auto doubt = [](const Trial& trial) { return std::pair(!trial.latency_ms, trial.stale); };
   std::pair least(true, true);
@@ -42,6 +56,7 @@ void keep_most_trusted(std::vector<SearchLeaders>& searches) {
 }  // namespace
 
 std::optional<Trial> pick_winner(std::vector<SearchLeaders> searches) {
+  keep_one_regime(searches);
   keep_most_trusted(searches);
   if (searches.empty()) return std::nullopt;
   const SearchLeaders& latest = searches.back();
@@ -49,7 +64,7 @@ std::optional<Trial> pick_winner(std::vector<SearchLeaders> searches) {
 
   std::optional<Trial> winner;
   for (const SearchLeaders& search : searches) {
-    const bool competes = search.compiler == latest.compiler && search.regime == latest.regime;
+    const bool competes = search.compiler == latest.compiler;
     if (competes && (!winner || displaces(search, *winner))) winner = nominee_of(search);
   }
   return winner;

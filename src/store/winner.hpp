@@ -11,7 +11,6 @@ namespace convtune {
 // The sound trials of one search that kept their programs.
 struct SearchLeaders {
   std::string compiler;
-  std::string regime;
   std::vector<Trial> trials;  // never empty
 };
 
@@ -19,8 +18,9 @@ struct SearchLeaders {
 //
 // Each search nominates the winner of its final round, or without one its fastest trial. The nominee succeeds the
 // earlier winner if its final round timed that kernel again, or if it is faster. So a later final round decides, yet a
-// narrowed search does not bury a better kernel that it never tried. Only searches with the compiler and regime of
-// the latest measured one compete. If nothing was measured, the latest search's best prediction wins.
+// narrowed search does not bury a better kernel that it never tried. Only one regime competes: the default if it has
+// a time, or else the latest that has. So does only the compiler of its latest measured search.
+// If nothing was measured, the latest search's best prediction wins.
 // Stale trials count only if no current one is measured, and stale predictions only if there is nothing else.
 std::optional<Trial> pick_winner(std::vector<SearchLeaders> searches);
 

@@ -1,5 +1,7 @@
 // Test data is a function of its index and a seed, so it can be written again, or verified, without a copy.
 
+enum class Data { normal, integers, uniform, ones };  // TestData of src/profiler/check/test_data.hpp
+
 // What the random numbers of each tensor are multiplied by; as in src/profiler/check/test_data.hpp.
 struct Spread {
   float operands, scales, biases, residual;
@@ -12,15 +14,21 @@ __device__ inline u64 scramble(u64 bits) {
   return bits ^ bits >> 31;
 }
 
-__device__ inline Vector<float, 4> four_numbers(u64 random, bool integers) {
+__device__ inline Vector<float, 4> four_numbers(u64 random, Data data) {
   Vector<float, 4> numbers;
 #pragma unroll
   for (int i = 0; i < 4; i += 2) {
     const unsigned low = random >> 16 * i & 0xFFFF, high = random >> 16 * (i + 1) & 0xFFFF;
-    if (integers) {
+    if (data == Data::integers) {
       // -2, -1, 1 or 2: sums stay exact, and no product hides behind a zero.
       numbers.at[i] = (low & 1 ? 1.0f : -1.0f) * (low & 2 ? 1.0f : 2.0f);
       numbers.at[i + 1] = (high & 1 ? 1.0f : -1.0f) * (high & 2 ? 1.0f : 2.0f);
+    } else if (data == Data::uniform) {
+      // Within the root of 3 of zero, for a deviation of one.
+      numbers.at[i] = (low - 32767.5f) * (1.7320508f / 32768);
+      numbers.at[i + 1] = (high - 32767.5f) * (1.7320508f / 32768);
+    } else if (data == Data::ones) {
+      numbers.at[i] = numbers.at[i + 1] = 1;
     } else {
       // Box-Muller. The logarithm is approximate, and may stray above zero near one.
       const float radius = sqrtf(fabsf(2 * __logf((low + 0.5f) / 65536)));
@@ -33,8 +41,9 @@ __device__ inline Vector<float, 4> four_numbers(u64 random, bool integers) {
 }
 
 // From a half to one, with either sign: no channel's faults are scaled out of sight. Integers give powers of two.
-__device__ inline float as_scale(float number, bool integers) {
-  return integers ? number / 2 : copysignf(1 - __fdividef(0.5f, 1 + fabsf(number)), number);
+__device__ inline float as_scale(float number, Data data) {
+  if (data == Data::ones) return 1;
+  return data == Data::integers ? number / 2 : copysignf(1 - __fdividef(0.5f, 1 + fabsf(number)), number);
 }
 
 template <typename Bits>
@@ -53,9 +62,10 @@ __device__ void store_values(void* tensor, i64 first, i64 size, const unsigned (
 // Writes the four inputs or, given a tally for each, counts the values that differ from what it would write.
 // With a delay, it lets a dependent kernel start at once and writes late: one that does not wait reads stale data.
 extern "C" __global__ void __launch_bounds__(1024)
-    visit_inputs(void* a, void* b, void* bias, void* residual, u64 seed, int integers, Spread spread, i64 delay_cycles,
+    visit_inputs(void* a, void* b, void* bias, void* residual, u64 seed, int kind, Spread spread, i64 delay_cycles,
                  Tally* changed) {
   using namespace tensors;
+  const Data data = Data(kind);
   if (delay_cycles > 0) release_dependents_and_idle(delay_cycles);
 #pragma unroll 1
   for (int which = 0; which < 4; ++which) {
@@ -63,16 +73,16 @@ extern "C" __global__ void __launch_bounds__(1024)
     const i64 size = which == 0 ? a_elements : which == 1 ? b_elements : which == 2 ? bias_elements : residual_elements;
     const Type type = which < 2 ? operand_type : which == 2 ? bias_type : out_type;
     const float factor = which < 2 ? spread.operands : which == 2 ? spread.biases : spread.residual;
-    const u64 start = scramble(seed * 8 + which * 2 + integers + 1);
+    const u64 start = scramble(seed * 8 + which * 2 + (data == Data::integers) + 1);
     Faults faults = {};
 #pragma unroll 1
     for (i64 first = 4 * thread_index(); first < size; first += 4 * thread_count()) {
-      const Vector<float, 4> numbers = four_numbers(scramble(start + u64(first) * 0x9E3779B97F4A7C15), integers);
+      const Vector<float, 4> numbers = four_numbers(scramble(start + u64(first) * 0x9E3779B97F4A7C15), data);
       unsigned bits[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const bool is_scale = epilogue::scale && which == 2 && first + i < epilogue::channels;
-        bits[i] = encode(type, is_scale ? spread.scales * as_scale(numbers.at[i], integers) : factor * numbers.at[i]);
+        bits[i] = encode(type, is_scale ? spread.scales * as_scale(numbers.at[i], data) : factor * numbers.at[i]);
       }
       if (changed != nullptr) {
 #pragma unroll

@@ -15,7 +15,7 @@ constexpr const char* kLayers =
 
 TEST_F(Cli, SearchBestExportOffline) {
   const Outcome search = succeed("search --shape 128,3,224,224,64,7,2,3 --offline");
-  EXPECT_THAT(search.err, StartsWith("Cannot measure"));
+  EXPECT_THAT(search.err, AllOf(StartsWith("Cannot measure"), HasSubstr("which were measured on NVIDIA H100")));
   EXPECT_THAT(search.out + search.err, Not(HasSubstr("\033")));
   const std::string stored = read_file(folder / "nni.sqlite");
 
@@ -30,6 +30,23 @@ TEST_F(Cli, SearchBestExportOffline) {
   EXPECT_EQ(info.at("problem").dump(), best.at("problem").dump());
   for (const Json& trial : printed("trials")) EXPECT_EQ(trial.at("status").dump(), R"("unmeasured")");
   EXPECT_EQ(read_file(folder / "nni.sqlite"), stored);
+}
+
+TEST_F(Cli, FlagsChooseAmongStoredRegimes) {
+  {
+    Database database(folder / "nni.sqlite", Database::Access::create);
+    SampleSearch(database).add(sample_trial(1, 2.0));
+    SearchRecord other = sample_search();
+    other.regime = {CacheState::warm, TimingData::ones};
+    SampleSearch(database, other).add(sample_trial(2, 1.0));
+  }
+  EXPECT_EQ(printed("best").at(0).at("trial").dump(), "1");
+  EXPECT_THAT(succeed("best --data ones --cache warm").out, HasSubstr("warm L2, ones data"));
+  EXPECT_EQ(printed("trials").size(), 2);
+  EXPECT_EQ(printed("trials --cache cold").size(), 1);
+  succeed("export --cache warm --data ones");
+  EXPECT_EQ(written("info.json").at("regime").dump(), R"("warm L2, ones data")");
+  expect_refusal("best --cache warm", " --cache warm", 1);
 }
 
 TEST_F(Cli, BadInputCreatesNothing) {
@@ -53,6 +70,9 @@ TEST_F(Cli, BadInputCreatesNothing) {
       {search + "--strategy nonesuch", "nonesuch"},
       {search + "--target nonesuch", "nonesuch"},
       {search + "--arch hopper", "hopper"},
+      {search + "--cache hot", "--cache 'hot' is unknown. Choose one of: cold, warm"},
+      {search + "--data zeros", "normal, uniform, ones"},
+      {"search --offline --gemm 8,8,4096 --accumulate f16 --data ones", "Use --data uniform"},
       {search + "--jobs 500", "from 1 to 256"},
       {search + "--trials 0", "--trials '0'"},
       {search + "--time-limit nan", "--time-limit 'nan'"},

@@ -141,6 +141,17 @@ TEST_F(CheckerTest, TimingTellsFastFromSlowAndSkipsTheWrong) {
   EXPECT_NEAR(profiler.measure(slow).latency_ms / times[0].latency_ms, 1, 0.3);
 }
 
+TEST_F(CheckerTest, OtherRegimesTimeAndCheckTheirOwnData) {
+  Profiler uniform(problem(), device(), {.regime = {.data = TimingData::uniform}});
+  EXPECT_GT(uniform.measure(build({})).latency_ms, 0);
+  Profiler ones(problem(), device(), {.regime = {CacheState::warm, TimingData::ones}});
+  EXPECT_THAT(
+      ones.measure(build({"bool all = true; for (int k = 0; k < 32; ++k) all &= to_float(x[k]) == 1; sum += all"}))
+          .reason,
+      HasSubstr("in back-to-back calls"));
+  EXPECT_GT(ones.measure(build({})).latency_ms, 0);
+}
+
 // The faults here are deliberate, so leave this test out under compute-sanitizer.
 using WorkerFaultTest = CheckerTest;
 

@@ -1,11 +1,16 @@
 #include <gmock/gmock.h>
 
+#include <chrono>
+
+#include "cli/shell.hpp"
 #include "gpu/devices.hpp"
+#include "gpu/watch.hpp"
 #include "problem/parse.hpp"
 #include "profiler/check_kernels.hpp"
 #include "profiler/float64_loop.hpp"
 #include "profiler/statistics.hpp"
 #include "support/scratch.hpp"
+#include "support/shared_library.hpp"
 
 namespace convtune {
 namespace {
@@ -18,6 +23,48 @@ constexpr i64 kFree = i64{80} << 30;
 
 Problem pointwise(i64 batch) {
   return {.epilogue = {}, .batch = batch, .channels = 64, .filters = 64, .axes = {{32}, {32}}};
+}
+
+constexpr const char* kFakeNvml = R"(
+static _Atomic int processes, reasons, samples;
+void pretend(int new_processes, int new_reasons) { processes = new_processes, reasons = new_reasons; }
+int samples_taken(void) { return samples; }
+int nvmlInit_v2(void) { return 0; }
+int nvmlDeviceGetHandleByPciBusId_v2(const char* id, void** gpu) { return __builtin_strcmp(id, "00000000:3B:00.0"); }
+int nvmlDeviceGetComputeRunningProcesses_v3(void* gpu, unsigned* count, void* list) {
+  return processes < 0 ? 3 : (*count = processes, 0);
+}
+int nvmlDeviceGetCurrentClocksThrottleReasons(void* gpu, unsigned long* bits) { return *bits = reasons, ++samples, 0; }
+)";
+
+TEST(GpuWatch, SeesOtherProcessesAndThrottlingButNoPowerCapOrError) {
+  const ScratchFolder folder;
+  write_file_atomically(folder / "nvml.c", kFakeNvml);
+  ASSERT_EQ(run_shell(folder, "c++ -x c -shared -fPIC nvml.c -o nvml.so").err, "");
+  const SharedLibrary nvml(folder / "nvml.so");
+  const auto pretend = nvml.symbol<void(int, int)>("pretend");
+  const auto samples_taken = nvml.symbol<int()>("samples_taken");
+  // The start of a sample shows that the one before it was recorded.
+  const auto await_samples = [&] {
+    const int wanted = samples_taken() + 2;
+    for (int tries = 0; samples_taken() < wanted && tries < 2000; ++tries)
+      std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  };
+  pretend(2, 0x4 | 0x40 | 0x80);
+  const GpuWatch absent("00000000:3B:00.0", folder / "absent.so");
+  const GpuWatch unknown("00000000:3C:00.0", folder / "nvml.so");
+  GpuWatch watch("00000000:3B:00.0", folder / "nvml.so");
+  await_samples();
+  EXPECT_EQ(absent.disturbance() + unknown.disturbance(), "");
+  for (const int processes : {1, -1}) {  // this one alone, then an error
+    pretend(processes, 0x1 | 0x4);       // idle, and the power cap
+    await_samples();
+    EXPECT_EQ(watch.disturbance(), processes < 0 ? ""
+                                                 : "another process was using the GPU and heat throttled the clocks "
+                                                   "and the power brake throttled the clocks");
+    watch.begin_period();
+    EXPECT_EQ(watch.disturbance(), "");
+  }
 }
 
 TEST(Statistics, OneStallMovesNeitherMedianNorSpread) {

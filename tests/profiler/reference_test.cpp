@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <numeric>
@@ -58,7 +59,7 @@ class HostKernels {
 
   void visit(HostInputs& inputs, TestData data, Tally* changed) const {
     launch("visit_inputs", 3, inputs.a.data(), inputs.b.data(), inputs.bias.data(), inputs.residual.data(), kSeed,
-           int{data == TestData::integers}, spread_of(problem_, data), i64{0}, changed);
+           static_cast<int>(data), spread_of(problem_, data), i64{0}, changed);
   }
 
   std::vector<float> reference(const HostInputs& inputs, i64 begin, i64 count) const {
@@ -114,11 +115,20 @@ void expect_right_in_chunks(const Problem& problem, const HostKernels& kernels) 
   EXPECT_EQ(kernels.compare(outputs, values, TestData::normal).faults, 1);
 }
 
-void expect_integers_match(const Problem& problem, const HostKernels& kernels) {
-  const HostInputs inputs = kernels.inputs(TestData::integers);
+void expect_match(const Problem& problem, const HostKernels& kernels, TestData data) {
+  const HostInputs inputs = kernels.inputs(data);
   const std::vector<float> values = kernels.reference(inputs, 0, problem.out_elements());
-  const Tally tally = kernels.compare(outputs_by_definition(problem, inputs), values, TestData::integers);
-  EXPECT_EQ(tally.faults, 0) << describe_wrong_outputs(tally, problem, "on small integers");
+  const Tally tally = kernels.compare(outputs_by_definition(problem, inputs), values, data);
+  EXPECT_EQ(tally.faults, 0) << describe_wrong_outputs(tally, problem, "on the host");
+}
+
+void expect_sound_timing_data(const Problem& problem, const HostKernels& kernels) {
+  EXPECT_THAT(values_of(problem.dtype, kernels.inputs(TestData::ones).a), testing::Each(1));
+  const std::vector<double> a = values_of(problem.dtype, kernels.inputs(TestData::uniform).a);
+  const double bound = std::sqrt(3) * spread_of(problem, TestData::uniform).operands;
+  EXPECT_NEAR(*std::max_element(a.begin(), a.end()) / bound, 1, 0.1);
+  EXPECT_NEAR(*std::min_element(a.begin(), a.end()) / bound, -1, 0.1);
+  for (const TestData data : {TestData::uniform, TestData::ones}) expect_match(problem, kernels, data);
 }
 
 void expect_sound_data(const Problem& problem, const HostKernels& kernels) {
@@ -145,7 +155,8 @@ TEST(ReferenceOnTheHost, AgreesWithAFloat64Loop) {
     SCOPED_TRACE(to_flags(problems[index]));
     const HostKernels kernels(library, index, problems[index]);
     expect_right_in_chunks(problems[index], kernels);
-    expect_integers_match(problems[index], kernels);
+    expect_match(problems[index], kernels, TestData::integers);
+    if (index < 3) expect_sound_timing_data(problems[index], kernels);
     expect_sound_data(problems[index], kernels);
   }
 }

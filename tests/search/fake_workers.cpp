@@ -21,7 +21,10 @@ class FakeGpuWorker {
  public:
   Message operator()(const Message& message) {
     const Request request = decode_request(message);
-    if (request.assignment) behaviour_ = request.assignment->seed;
+    if (request.assignment) {
+      behaviour_ = request.assignment->seed;
+      scale_ = request.assignment->regime == Regime() ? 1 : 0.5;
+    }
     Reply reply;
     reply.gpus.devices = {target_device("h100")};
     for (const Executable& executable : request.executables) reply.measurements.push_back(measure(request, executable));
@@ -36,12 +39,15 @@ class FakeGpuWorker {
     const bool racing = request.kind == Request::Kind::race;
     if (behaviour_ == kAllWrong) return {.verdict = Verdict::wrong_result, .reason = "planted: everywhere"};
     if (behaviour_ == kDiesOnEveryThirdCandidate && !racing && ++measured_ == 3) _exit(9);
-    const double latency_ms = 1 + static_cast<double>(std::hash<std::string>()(executable.image) % 4096) / 8192;
+    const double latency_ms =
+        scale_ * (1 + static_cast<double>(std::hash<std::string>()(executable.image) % 4096) / 8192);
     return {.latency_ms = racing ? 1.1 * latency_ms : latency_ms,
-            .probe_only = request.hopeless_ms && latency_ms > *request.hopeless_ms};
+            .probe_only = request.hopeless_ms && latency_ms > *request.hopeless_ms,
+            .disturbance = behaviour_ == kBusyUntilTheRace && !racing ? "it was busy" : ""};
   }
 
   std::uint64_t behaviour_ = kSound;
+  double scale_ = 1;
   int measured_ = 0;
 };
 

@@ -7,13 +7,15 @@ namespace convtune {
 // The test program also serves as its own workers, which need neither NVRTC nor a GPU.
 //
 // Its compiler returns the source as the image, but dies on the source "crash" and never answers "hang". Its GPU is an
-// H100 that makes up a time for each image, the same in every worker, and 10% longer in a race. The search's seed
+// H100 that makes up a time for each image, the same in every worker, and 10% longer in a race. Unless the
+// regime is the default, it is halved. The search's seed
 // tells it how to misbehave.
 enum FakeGpu : std::uint64_t {
   kSound,
   kAllWrong,
   kDiesOnEveryThirdCandidate,
   kWrongInTheRace,  // for the first runner
+  kBusyUntilTheRace,
 };
 
 }  // namespace convtune

@@ -214,13 +214,30 @@ TEST_F(Store, UnlikeRegimesAndGpusNeverCompete) {
   SampleSearch(database).add(sample_trial(1, 1.0));
   SampleSearch(database).add(sample_trial(2, 3.0));
   SearchRecord other = sample_search();
-  other.regime = "warm";
+  other.regime.cache = CacheState::warm;
   SampleSearch(database, other).add(sample_trial(3, 2.0));
-  EXPECT_THAT(column("SELECT trialJobId FROM MetricData"), ElementsAre("3"));
+  SampleSearch(database, other).add(sample_trial(5, 0.5, "wgmma"));
+  EXPECT_THAT(column("SELECT trialJobId FROM MetricData"), testing::UnorderedElementsAre("1", "2"));
+  EXPECT_THAT(column("SELECT DISTINCT regime FROM searches ORDER BY 1"),
+              ElementsAre("cold L2, normal data", "warm L2, normal data"));
+  EXPECT_EQ(winning_tile({.family = "", .regime = other.regime}), 5);
+  EXPECT_EQ(winning_tile({.family = "mma", .regime = other.regime}), 3);
+  EXPECT_FALSE(database.winner(1, {.family = "wgmma"}));
+  EXPECT_FALSE(database.winner(1, {.family = "", .regime = Regime{.data = TimingData::ones}}));
   other.device = target_device("a100");
   SampleSearch(database, other).add(sample_trial(4, 0.1));
   EXPECT_EQ(database.subjects().size(), 2);
-  EXPECT_EQ(winning_tile(), 3);
+  EXPECT_EQ(winning_tile(), 1);
+}
+
+TEST_F(Store, WithoutATimeInTheDefaultRegimeTheLatestMeasuredOneIsShown) {
+  SearchRecord other = sample_search();
+  other.regime.data = TimingData::ones;
+  SampleSearch(database, other).add(sample_trial(1, 1.0));
+  other.regime.data = TimingData::uniform;
+  SampleSearch(database, other).add(sample_trial(2, 2.0));
+  SampleSearch(database).add(sample_trial(3, std::nullopt));
+  EXPECT_EQ(winning_tile(), 2);
 }
 
 TEST_F(Store, AKernelThatWasEverWrongDoesNotWin) {

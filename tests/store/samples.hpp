@@ -12,7 +12,7 @@ inline Problem sample_problem(const std::string& shape = "2,16,8,8,16,3,1,1") {
   return parse_problem({.shape = shape});
 }
 
-inline SearchRecord sample_search() { return {sample_problem(), target_device("h100"), "NVRTC 13.0", "cold", ""}; }
+inline SearchRecord sample_search() { return {sample_problem(), target_device("h100"), "NVRTC 13.0", Regime(), ""}; }
 
 // A made-up kernel that `tile` tells from the others.
 inline TrialProgram sample_trial(i64 tile, std::optional<double> ms, const std::string& family = "mma",

@@ -1,9 +1,12 @@
 #include "profiler/check/test_data.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <cmath>
 
 #include "profiler/check/layer.hpp"
+#include "support/error.hpp"
 
 namespace convtune {
 namespace {
@@ -14,6 +17,7 @@ constexpr double kEpilogueError = 0x1p-18;  // f32 in any order, and fast expone
 constexpr double kLargestHalfSums = 1024;   // in deviation, so that none overflows before a small alpha shrinks it
 // Sums of this many small integers stay within 2048, which f16 holds exactly, by nine deviations.
 constexpr double kLongestExactHalfSum = 8192;
+constexpr double kLongestHalfSumOfOnes = 2048;  // past it, adding one changes nothing
 
 // The deviations at which a type's values are seldom subnormal or zero, and seldom saturate.
 struct Deviations {
@@ -87,7 +91,7 @@ double sum_error(const Problem& problem) {
 }
 
 double relative_error(const Problem& problem, TestData data) {
-  if (data == TestData::normal) {
+  if (data != TestData::integers) {
     const double slack = problem.out_dtype == DataType::f32    ? 0
                          : problem.out_dtype == DataType::bf16 ? 0x1p-8
                                                                : 0x1p-11;
@@ -99,7 +103,21 @@ double relative_error(const Problem& problem, TestData data) {
 
 }  // namespace
 
+TestData as_test_data(TimingData data) {
+  if (data == TimingData::normal) return TestData::normal;
+  return data == TimingData::uniform ? TestData::uniform : TestData::ones;
+}
+
+void require_checkable(const Problem& problem, TimingData data) {
+  if (data != TimingData::ones || !problem.half_sums || longest_sum(problem) <= kLongestHalfSumOfOnes) return;
+  throw BadInput(
+      fmt::format("--data ones gives sums of {:.0f}, and with --accumulate f16 only those up to {:.0f} can be checked. "
+                  "Use --data uniform.",
+                  longest_sum(problem), kLongestHalfSumOfOnes));
+}
+
 Spread spread_of(const Problem& problem, TestData data) {
+  if (data == TestData::ones) return {};
   const double operands = data == TestData::integers ? 1 : operand_deviation(problem);
   const double sums = sum_size(problem, data, operands);
   const double scales = problem.epilogue.scale ? wanted_output_size(problem) / sums : 1;

@@ -1,10 +1,15 @@
 #pragma once
 
 #include "problem/problem.hpp"
+#include "problem/regime.hpp"
 
 namespace convtune {
 
-enum class TestData { normal, integers };
+enum class TestData { normal, integers, uniform, ones };
+
+TestData as_test_data(TimingData data);
+// Throws BadInput if a right kernel could fail the check on such data.
+void require_checkable(const Problem& problem, TimingData data);
 
 // What the random numbers of each tensor are multiplied by.
 struct Spread {

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "problem/problem.hpp"
+#include "space/device.hpp"
+#include "store/trial.hpp"
+
+namespace convtune {
+
+// What configs/tuned/ holds for one problem and GPU model.
+struct Shipped {
+  std::string origin;          // the GPU and the compiler that measured them
+  std::vector<Trial> winners;  // the winner, then the plain one if it differs; only their families and configurations
+};
+
+// Without winners if nothing is shipped. They need not be valid any more.
+Shipped shipped_for(const Problem& problem, const Device& device);
+
+}  // namespace convtune
