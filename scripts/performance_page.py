@@ -2,7 +2,7 @@
 """Write the per-layer tables of docs/performance.md, and the chart docs/speedup.svg, from measured results.
 
 Each result file is JSON: {"gpu": NAME, "suites": {SUITE: {"layers": [LAYER, ...]}}}, where a layer has "name" and
-either "error" or "us", "over_floor" and, if the peer could run it, "peer_us". Files that share a label are joined, and a
+either "error" or "us", "over_floor" and, if its peer ran it, "peer_us". Files that share a label are joined, and a
 layer measured several times is shown by its run of median speed-up. The chart shows the first label.
 """
 
