@@ -24,6 +24,10 @@ struct Epilogue {
   float alpha = 1;  // 1 except in a GEMM
   float beta = 1;   // 1 except in a GEMM with a residual
 
+  // The bias buffer holds the scales, then the biases, each if there are any. With scales it is f32.
+  i64 bias_tables() const { return (scale ? 1 : 0) + (bias ? 1 : 0); }
+  DataType bias_dtype(DataType out_dtype) const { return scale ? DataType::f32 : out_dtype; }
+
   bool operator==(const Epilogue&) const = default;
 };
 
@@ -87,14 +91,11 @@ struct Problem {
   i64 out_elements() const;
   // How many biases or scales there are: one for each channel of `out`.
   i64 out_channels() const { return operation == Operation::dgrad ? channels : filters; }
-  // With `scale`, the bias buffer is f32: the scales, then the biases if there are any.
-  DataType bias_dtype() const { return epilogue.scale ? DataType::f32 : out_dtype; }
-  i64 bias_elements() const { return out_channels() * ((epilogue.scale ? 1 : 0) + (epilogue.bias ? 1 : 0)); }
+  DataType bias_dtype() const { return epilogue.bias_dtype(out_dtype); }
+  i64 bias_elements() const { return out_channels() * epilogue.bias_tables(); }
   i64 tensor_bytes() const;  // all of them together
 
   double flops() const;
-  // The products in one output's sum, on average and with the padding's.
-  double mean_depth() const { return flops() / 2 / static_cast<double>(out_elements()); }
   double least_traffic_bytes() const;  // each value that is needed read once, each output written once
 
   bool operator==(const Problem&) const = default;

@@ -88,9 +88,15 @@ void require_types(const Problem& problem, const Device& device) {
   }
 }
 
+double arithmetic_us(double flops, DataType dtype, const Device& device) {
+  return flops / (device.tflops(dtype) * 1e6);
+}
+
+double traffic_us(double bytes, const Device& device) { return bytes / (device.dram_gbps * 1e3); }
+
 double roofline_us(const Problem& problem, const Device& device) {
-  return std::max(problem.flops() / (device.tflops(problem.dtype) * 1e6),
-                  problem.least_traffic_bytes() / (device.dram_gbps * 1e3));
+  return std::max(arithmetic_us(problem.flops(), problem.dtype, device),
+                  traffic_us(problem.least_traffic_bytes(), device));
 }
 
 void to_json(Json& json, const Device& device) {

@@ -47,6 +47,10 @@ Device as_older_arch(const Device& device, int arch);
 // Throws BadInput, with the reason, if the GPU lacks the instructions for one of the problem's types.
 void require_types(const Problem& problem, const Device& device);
 
+// Times at the device's sustained rates.
+double arithmetic_us(double flops, DataType dtype, const Device& device);
+double traffic_us(double bytes, const Device& device);
+
 // The larger of the problem's arithmetic time and its memory time.
 double roofline_us(const Problem& problem, const Device& device);
 

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 #include <limits>
 
 #include "problem/names.hpp"
@@ -11,10 +10,6 @@
 
 namespace convtune {
 namespace {
-
-// As templates/common/names.cuh spells them.
-constexpr std::array<std::string_view, 9> kActivations = {"none", "relu",      "relu6",     "leaky_relu", "silu",
-                                                          "gelu", "gelu_tanh", "hardswish", "sigmoid"};
 
 bool needs_wide_index(const Product& product) {
   // Tiles reach past the edges before their accesses are masked.
@@ -49,7 +44,7 @@ void add_types(Kernel& kernel, const Product& product) {
   kernel.add_constants({{"Index", "using", needs_wide_index(product) ? "long long" : "int"},
                         bits_type("Element", product.dtype),
                         bits_type("Out", product.out_dtype),
-                        bits_type("Bias", product.epilogue.scale ? DataType::f32 : product.out_dtype),
+                        bits_type("Bias", product.epilogue.bias_dtype(product.out_dtype)),
                         {"Sum", "using", product.dtype == DataType::s8 ? "int" : "float"},
                         format_constant("format", product.dtype),
                         format_constant("out_format", product.out_dtype)});
@@ -75,7 +70,7 @@ void add_layout(Kernel& kernel, std::string_view name, const Tensor& tensor) {
 
 void add_epilogue(Kernel& kernel, const Product& product) {
   const Epilogue& epilogue = product.epilogue;
-  const std::string_view activation = kActivations.at(static_cast<std::size_t>(epilogue.activation));
+  const std::string_view activation = to_string(epilogue.activation);
   kernel.add_constants({{"alpha", epilogue.alpha},
                         {"has_scale", epilogue.scale},
                         {"has_bias", epilogue.bias},
@@ -146,7 +141,7 @@ Kernel kernel_for(const Product& product) {
 }
 
 void add_terms(Kernel& kernel, const Product& product) {
-  if (product.epilogue.bias || product.epilogue.scale) kernel.add_argument("bias", "const Bias", product.bias);
+  if (product.epilogue.bias_tables() > 0) kernel.add_argument("bias", "const Bias", product.bias);
 }
 
 void add_operands(Kernel& kernel, const Product& product) {

@@ -88,9 +88,9 @@ Repack residual_copy(const Product& given, const Product& core) {
 // Repeats the scales and the biases for each phase.
 void repeat_terms(Steps& steps, const Product& given) {
   Product& core = steps.core;
-  const i64 tables = (core.epilogue.scale ? 1 : 0) + (core.epilogue.bias ? 1 : 0);
+  const i64 tables = core.epilogue.bias_tables();
   if (tables == 0) return;
-  const i64 bytes = core.epilogue.scale ? 4 : core.output.element_bytes;
+  const i64 bytes = size_of(core.epilogue.bias_dtype(core.out_dtype));
   const i64 filters = given.group_filters();
   core.bias = steps.take_workspace(tables * core.terms() * bytes);
   steps.before.push_back(

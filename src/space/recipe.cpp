@@ -55,9 +55,9 @@ Product without_terms(Product product) {
 // fills a gap in its traffic, but only delays the first loads of a kernel that the tensor cores limit.
 void plan_prefetch(Kernel& kernel, const Product& product, const Device& device, i64 batch,
                    bool overlaps_previous_call) {
-  const double tensor_us = product.flops() / device.tflops(product.dtype) / 1e6;
+  const double tensor_us = arithmetic_us(product.flops(), product.dtype, device);
   const bool limited_by_arithmetic =
-      tensor_us > kShortKernelUs && tensor_us > 1.25 * product.least_traffic_bytes() / device.dram_gbps / 1e3;
+      tensor_us > kShortKernelUs && tensor_us > 1.25 * traffic_us(product.least_traffic_bytes(), device);
   const i64 blocks =
       std::min<i64>(kernel.launch.grid[0].at(batch) * kernel.launch.grid[1].at(batch), device.multiprocessors);
   const i64 most = overlaps_previous_call && !limited_by_arithmetic ? blocks * kPrefetchPerBlock : 0;
@@ -68,9 +68,7 @@ void plan_prefetch(Kernel& kernel, const Product& product, const Device& device,
   const auto skips_input = [](const Sweep& axis) { return axis.step() > axis.reach(); };
   const bool input_in_order = !product.wgrad && std::none_of(product.axes.begin(), product.axes.end(), skips_input);
   const Epilogue& epilogue = product.epilogue;
-  const i64 term_bytes = epilogue.scale  ? 4 + (epilogue.bias ? 4 : 0)
-                         : epilogue.bias ? product.output.element_bytes
-                                         : 0;
+  const i64 term_bytes = epilogue.bias_tables() * size_of(epilogue.bias_dtype(product.out_dtype));
   kernel.add_constants({{"prefetching_blocks", blocks},
                         {"prefetch_input_bytes", start_of(product.input.bytes(), most, input_in_order)},
                         {"prefetch_weight_bytes", start_of(product.weights.bytes(), 2 * most, !product.wgrad)},

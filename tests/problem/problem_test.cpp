@@ -74,7 +74,7 @@ TEST(Problem, NamesTheTensorsOfEachOperation) {
 TEST(Problem, CountsItsWork) {
   const Problem stem = parse_problem({.shape = kStem});
   EXPECT_EQ(stem.axes[0].output(), 112);
-  EXPECT_EQ(stem.mean_depth(), 147);
+  EXPECT_EQ(stem.flops() / 2 / static_cast<double>(stem.out_elements()), 147);
   EXPECT_EQ(stem.flops(), 2.0 * 128 * 112 * 112 * 64 * 147);
   EXPECT_EQ(stem.tensor_bytes(), 2 * (128 * 3 * 224 * 224 + 64 * 147 + 64 + 128 * 112 * 112 * 64));
   EXPECT_EQ(stem.least_traffic_bytes(), stem.tensor_bytes());
