@@ -1,5 +1,6 @@
 #include "codegen/compile_pool.hpp"
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <utility>
@@ -8,12 +9,17 @@ namespace convtune {
 namespace {
 
 constexpr std::string_view kPtx = "ptx";
+constexpr int kKeptHeapBytes = 128 << 20;
+constexpr int kLargestHeapBlockBytes = 32 << 20;
 constexpr int kNiceness = 5;  // the process that feeds the GPU must never wait for a core
 
 }  // namespace
 
 void serve_compiles() {
   setpriority(PRIO_PROCESS, 0, kNiceness);
+  // Otherwise each compilation hands its memory back, and the next takes thousands of page faults.
+  mallopt(M_TRIM_THRESHOLD, kKeptHeapBytes);
+  mallopt(M_MMAP_THRESHOLD, kLargestHeapBlockBytes);
   // NVRTC's first compilation is the slowest. Pay for that while the parent is still waiting for the driver.
   compile("__global__ void warm_up() {}", {.arch_name = "sm_80"});
   serve([](const Message& request) {

@@ -67,6 +67,8 @@ CompileTarget compile_target(const Device& device) {
 std::vector<std::string> compiler_options(const CompileTarget& target) {
   // ptxas runs for PTX too, so that its report describes the architecture that the code was written for.
   std::vector<std::string> options = {"--std=c++17", "--gpu-architecture=" + target.arch_name, "--ptxas-options=-v"};
+  // Leaving out textures and the device runtime saves a twentieth of the time, and changes no code.
+  if (nvrtc_version() >= std::pair(12, 4)) options.emplace_back("--minimal");
   // NVRTC's own cache starts the driver in every process that compiles, and a hit has no report.
   if (nvrtc_version() >= std::pair(12, 9)) options.emplace_back("--no-cache");
   return options;

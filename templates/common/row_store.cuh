@@ -29,6 +29,7 @@ struct RowTransfer {
         values[i] =
             load_shared<kBytes>(address_of(min(slot.row, kRows - 1), min(slot.column, kColumns - P::store_vector)));
       }
+      if constexpr (kBytes < 8) __syncwarp();  // or ptxas makes each narrow store wait for a load of its own
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
         visit_if_wanted(first + i * kThreads, pixel_of,
