@@ -7,14 +7,9 @@ endif()
 
 project(convtune VERSION 0.1.0 LANGUAGES CXX)
 
-set(CMAKE_CXX_STANDARD 20)
-set(CMAKE_CXX_STANDARD_REQUIRED ON)
-set(CMAKE_CXX_EXTENSIONS OFF)
-set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-add_compile_options(-Wall -Wextra)
 option(BUILD_TESTING "Build the tests" ON)
 
+include(cmake/compiling.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/folders.cmake)
 include(cmake/resources.cmake)

@@ -42,7 +42,7 @@ Json describe_tensors(const Problem& problem) {
   return tensors;
 }
 
-std::vector<OutputFile> render(const ExportedKernel& kernel, const std::filesystem::path& path) {
+std::vector<OutputFile> render_info(const ExportedKernel& kernel, const std::filesystem::path& path) {
   const LaunchPlan& plan = kernel.program.plan;
   const Launch& core = core_launch(plan);
   // The name is always that of the thing to call: a plain kernel, or an extended kernel's launcher.
@@ -74,10 +74,10 @@ std::vector<OutputFile> render(const ExportedKernel& kernel, const std::filesyst
   return {{path, info.dump(2) + "\n"}};
 }
 
-std::string default_file(const ExportedKernel& /*kernel*/) { return "info.json"; }
+std::string info_file(const ExportedKernel& /*kernel*/) { return "info.json"; }
 
 }  // namespace
 
-const Format kInfoFormat = {"info", true, default_file, render};
+const Format kInfoFormat = {"info", true, info_file, render_info};
 
 }  // namespace convtune

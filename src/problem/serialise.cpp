@@ -46,7 +46,7 @@ float factor_from(const Json& json, const char* key) {
   return json.contains(key) ? parse_factor(key, json[key].dump()) : 1;
 }
 
-void read_convolution(const Json& json, Problem& problem) {
+void read_convolution_fields(const Json& json, Problem& problem) {
   problem.layout = parse_layout(json.at("layout").get<std::string>());
   problem.batch = integer_from(json.at("batch"));
   problem.channels = integer_from(json.at("channels"));
@@ -65,7 +65,7 @@ void read_convolution(const Json& json, Problem& problem) {
   }
 }
 
-void read_gemm(const Json& json, Problem& problem) {
+void read_gemm_fields(const Json& json, Problem& problem) {
   problem.axes.clear();
   problem.batch = integer_from(json.at("m"));
   problem.filters = integer_from(json.at("n"));
@@ -85,7 +85,7 @@ Problem unchecked_problem_from(const Json& json) {
   problem.trans_a = json.value("trans_a", false);
   problem.trans_b = json.value("trans_b", false);
   if (json.contains("gemm_batch")) problem.gemm_batch = integer_from(json["gemm_batch"]);
-  (problem.is_gemm() ? read_gemm : read_convolution)(json, problem);
+  (problem.is_gemm() ? read_gemm_fields : read_convolution_fields)(json, problem);
   return problem;
 }
 
