@@ -13,6 +13,9 @@ function(convtune_folder name optimisation)
   endif()
 endfunction()
 
+# Tests find the Python that scripts/test installs before any other.
+set(TEST_PYTHON_FIRST PATH=path_list_prepend:${PROJECT_BINARY_DIR}/python/bin)
+
 # Makes tests/NAME the GoogleTest program test_NAME, linked with the libraries that follow.
 function(convtune_tests name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cpp)
@@ -25,5 +28,17 @@ function(convtune_tests name)
   target_compile_definitions(test_${name} PRIVATE CONVTUNE_PROGRAM="${PROJECT_BINARY_DIR}/convtune"
                                                   CONVTUNE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
   gtest_discover_tests(test_${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                       PROPERTIES LABELS ${name})
+                       PROPERTIES LABELS ${name} ENVIRONMENT_MODIFICATION ${TEST_PYTHON_FIRST})
+endfunction()
+
+# Makes each file of tests/python a test of its own, so that they can run side by side.
+function(convtune_python_tests)
+  file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/python/test_*.py)
+  set(environment PYTHONPATH=${PROJECT_SOURCE_DIR}/src/python CONVTUNE_PROGRAM=${PROJECT_BINARY_DIR}/convtune
+                  CONVTUNE_LIBRARY=${PROJECT_BINARY_DIR}/libconvtune.so)
+  foreach(file IN LISTS files)
+    cmake_path(GET file STEM name)
+    add_test(NAME python.${name} COMMAND ${CMAKE_COMMAND} -E env ${environment} python3 -m pytest ${file})
+    set_tests_properties(python.${name} PROPERTIES LABELS python ENVIRONMENT_MODIFICATION ${TEST_PYTHON_FIRST})
+  endforeach()
 endfunction()

@@ -36,14 +36,41 @@ install_missing() {
     fail "could not install ${missing[*]}. On Ubuntu, some are in the universe repository."
 }
 
-# Makes the folder a virtual environment with the packages of a requirements file, unless it is one already.
-install_python_packages() {
-  ! cmp --silent "$2" "$1/requirements.txt" || return 0
-  python3 -c 'import ensurepip' 2>/dev/null || install_missing python3-venv
+has_gpu() { [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]]; }
+
+# An environment keeps a copy of each requirements file that was installed into it.
+is_installed() { cmp --silent "$2" "$1/${2##*/}"; }
+
+# Makes the folder a conda environment with the packages of a requirements file. Fails where there is no micromamba.
+install_conda_packages() {
+  ! is_installed "$1" "$2" || return 0
+  command -v micromamba >/dev/null || return 1
   say "Installing $2 into $1"
-  python3 -m venv --clear "$1"
-  "$1/bin/pip" install --quiet --disable-pip-version-check --requirement "$2"
-  cp "$2" "$1/requirements.txt"
+  rm -rf "$1"
+  micromamba create --quiet --yes --prefix "$PWD/$1" --channel conda-forge --override-channels --file "$2" >&2 &&
+    cp "$2" "$1/"
+}
+
+python_tools=build/python
+
+# Adds the packages of a requirements file to the Python environment.
+install_pip_packages() {
+  ! is_installed $python_tools "$1" || return 0
+  say "Installing $1 into $python_tools"
+  $python_tools/bin/python -m pip install --quiet --disable-pip-version-check --requirement "$1"
+  cp "$1" $python_tools/
+}
+
+# Makes the Python environment that the tests and the linters share.
+install_python_tools() {
+  local from_pip=scripts/test-requirements.txt
+  ! is_installed $python_tools $from_pip || return 0
+  # The conda packages are far smaller, but their PyTorch cannot use a GPU.
+  if has_gpu || ! install_conda_packages $python_tools scripts/test-conda-requirements.txt; then
+    python3 -c 'import ensurepip' 2>/dev/null || install_missing python3-venv
+    python3 -m venv --clear $python_tools
+    install_pip_packages $from_pip
+  fi
 }
 
 # Puts the toolkit's programs on PATH, where CMake and the tests look for them.
@@ -71,9 +98,8 @@ configure() {
   cmake -B build "${generator[@]}" --log-level=NOTICE >&2
 }
 
-# Builds one CMake target.
+# Builds one CMake target, after `configure`.
 build() {
-  configure
   say "Building $1"
   cmake --build build --parallel "$(nproc)" --target "$1" >&2
 }
