@@ -11,6 +11,8 @@
 namespace convtune {
 namespace {
 
+constexpr size_t kMostColumns = 16384;  // as in a spreadsheet
+
 // Nothing if the bytes are not in that encoding.
 std::optional<std::string> as_utf8(std::string bytes, const char* encoding) {
   std::string text(3 * bytes.size(), '\0');
@@ -40,6 +42,9 @@ class CsvScanner {
       take_until("\n");
     } else {
       do {
+        if (row.cells.size() == kMostColumns) {
+          throw BadInput(fmt::format("line {}: it has more cells than the limit of {}", row.line, kMostColumns));
+        }
         row.cells.push_back(next_cell());
       } while (take(separator_));
     }
@@ -92,18 +97,24 @@ std::string plain_text(std::string_view bytes) {
   const bool utf16 = bytes.starts_with("\xFF\xFE") || bytes.starts_with("\xFE\xFF");
   std::optional<std::string> decoded = as_utf8(std::string(bytes), utf16 ? "UTF-16" : "UTF-8");
   if (!decoded && !utf16) decoded = as_utf8(std::string(bytes), "WINDOWS-1252");
-  if (!decoded || decoded->find('\0') != std::string::npos) throw BadInput("it is not text; save it as CSV in UTF-8");
+  if (!decoded || decoded->find('\0') != std::string::npos)
+    throw BadInput("it is not text; save it in UTF-8, and a spreadsheet as CSV");
   std::string text = replace_all(*decoded, "\uFEFF", "");
   text = replace_all(text, "\u00A0", " ");
   return replace_all(replace_all(text, "\r\n", "\n"), "\r", "\n");
 }
 
-std::vector<CsvRow> parse_csv(std::string_view text, char separator) {
+std::vector<CsvRow> parse_csv(std::string_view text, char separator, size_t most_rows) {
   std::vector<CsvRow> rows;
   for (CsvScanner scanner(text, separator); !scanner.done();) {
     CsvRow row = scanner.next_row();
     while (!row.cells.empty() && row.cells.back().empty()) row.cells.pop_back();
-    if (!row.cells.empty()) rows.push_back(std::move(row));
+    if (row.cells.empty()) continue;
+    if (rows.size() == most_rows) {
+      throw BadInput(
+          fmt::format("line {}: it has more rows than the limit of {}; split the file", row.line, most_rows));
+    }
+    rows.push_back(std::move(row));
   }
   return rows;
 }

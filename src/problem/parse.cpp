@@ -44,12 +44,13 @@ BadInput wrong_count(std::string_view text, size_t count, std::string_view forms
   return BadInput(fmt::format("shape '{}' has {} number{}; give {}", text, count, count == 1 ? "" : "s", forms));
 }
 
-// The items of "1,2,3", "(1, 2, 3)" or "[1 2 3]".
+// The items of "1,2,3", "(1, 2, 3,)" or "[1 2 3]".
 std::vector<std::string> list_items(std::string_view text) {
   text = trimmed(text);
   for (const std::string_view brackets : {"()", "[]", "{}"}) {
     if (text.starts_with(brackets[0]) && text.ends_with(brackets[1])) text = trimmed(text.substr(1, text.size() - 2));
   }
+  if (text.ends_with(',')) text.remove_suffix(1);
   return text.find(',') == std::string_view::npos ? words(text) : split(text, ',');
 }
 
@@ -204,6 +205,29 @@ void read_types(const ProblemFlags& flags, Problem& problem) {
 
 }  // namespace
 
+const std::vector<ValueFlag>& value_flags() {
+  using enum ValueFlag::Kind;
+  static const std::vector<ValueFlag> kFlags = {{"shape", &ProblemFlags::shape, convolution},
+                                                {"shape1d", &ProblemFlags::shape1d, convolution},
+                                                {"shape3d", &ProblemFlags::shape3d, convolution},
+                                                {"op", &ProblemFlags::op, convolution},
+                                                {"dilation", &ProblemFlags::dilation, convolution},
+                                                {"groups", &ProblemFlags::groups, convolution},
+                                                {"pads", &ProblemFlags::pads, convolution},
+                                                {"output-pad", &ProblemFlags::output_pad, convolution},
+                                                {"layout", &ProblemFlags::layout, convolution},
+                                                {"gemm", &ProblemFlags::gemm, gemm},
+                                                {"gemm-batch", &ProblemFlags::gemm_batch, gemm},
+                                                {"alpha", &ProblemFlags::alpha, gemm},
+                                                {"beta", &ProblemFlags::beta, gemm},
+                                                {"batch", &ProblemFlags::batch},
+                                                {"dtype", &ProblemFlags::dtype},
+                                                {"out-dtype", &ProblemFlags::out_dtype},
+                                                {"accumulate", &ProblemFlags::accumulate},
+                                                {"epilogue", &ProblemFlags::epilogue}};
+  return kFlags;
+}
+
 std::vector<std::string_view> shape_flags_in(const ProblemFlags& flags) {
   return given({{"--shape", flags.shape.has_value()},
                 {"--shape1d", flags.shape1d.has_value()},
@@ -219,6 +243,7 @@ Problem parse_problem(const ProblemFlags& flags) {
     throw BadInput(fmt::format("{} and {} both say what to compute; give only one", shapes[0], shapes[1]));
   }
   Problem problem = flags.gemm ? read_gemm(flags) : read_convolution(flags);
+  if (flags.batch) problem.batch = read_size("--batch", *flags.batch);
   read_types(flags, problem);
   read_epilogue(flags, problem.epilogue);
   check(problem);

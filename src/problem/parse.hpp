@@ -28,11 +28,23 @@ struct ProblemFlags {
   std::optional<std::string> out_dtype{};
   std::optional<std::string> op{};
   std::optional<std::string> layout{};
+  std::optional<std::string> batch{};  // in place of the shape's N, or a GEMM's M
   bool trans_a = false;
   bool trans_b = false;
 
   bool operator==(const ProblemFlags&) const = default;
 };
+
+// A problem flag that takes a value; --trans-a and --trans-b take none.
+struct ValueFlag {
+  enum class Kind { any, convolution, gemm };
+
+  std::string_view name;  // "out-dtype"
+  std::optional<std::string> ProblemFlags::*field;
+  Kind applies_to = Kind::any;
+};
+
+const std::vector<ValueFlag>& value_flags();
 
 // Those of --shape, --shape1d, --shape3d and --gemm that are given.
 std::vector<std::string_view> shape_flags_in(const ProblemFlags& flags);

@@ -2,194 +2,63 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <optional>
-
 #include "problem/csv.hpp"
-#include "support/error.hpp"
+#include "problem/onnx.hpp"
+#include "problem/workload/readers.hpp"
 #include "support/files.hpp"
+#include "support/resources.hpp"
 #include "support/text.hpp"
 
 namespace convtune {
 namespace {
 
-using Flag = std::optional<std::string> ProblemFlags::*;
+namespace fs = std::filesystem;
 
-struct FlagColumn {
-  std::vector<std::string_view> names;
-  Flag flag;
-};
+constexpr size_t kMostTextBytes = size_t{256} << 20;
+constexpr std::string_view kBuiltInFolder = "configs/workloads";
 
-// A file lists convolutions or GEMMs.
-struct TableKind {
-  Flag shape;
-  std::vector<std::string_view> shape_columns;
-  std::vector<FlagColumn> flag_columns;  // besides kCommonColumns
-};
-
-const std::vector<FlagColumn> kCommonColumns = {{{"op", "operation"}, &ProblemFlags::op},
-                                                {{"dtype"}, &ProblemFlags::dtype},
-                                                {{"out_dtype"}, &ProblemFlags::out_dtype},
-                                                {{"accumulate"}, &ProblemFlags::accumulate},
-                                                {{"epilogue"}, &ProblemFlags::epilogue}};
-
-const TableKind kConvolutions = {&ProblemFlags::shape,
-                                 {"N", "C", "H", "W", "F", "K", "S", "P"},
-                                 {{{"D", "dilation"}, &ProblemFlags::dilation},
-                                  {{"G", "groups"}, &ProblemFlags::groups},
-                                  {{"pads"}, &ProblemFlags::pads},
-                                  {{"output_pad"}, &ProblemFlags::output_pad},
-                                  {{"layout"}, &ProblemFlags::layout}}};
-
-const TableKind kGemms = {&ProblemFlags::gemm,
-                          {"M", "N", "K"},
-                          {{{"gemm_batch", "batch"}, &ProblemFlags::gemm_batch},
-                           {{"alpha"}, &ProblemFlags::alpha},
-                           {{"beta"}, &ProblemFlags::beta}}};
-
-// "Trans A", "trans-a" and "transA" all name the column trans_a.
-std::string bare_name(std::string_view column) {
-  std::string name = lowercase(column);
-  std::erase_if(name, [](char c) { return c == ' ' || c == '_' || c == '-'; });
-  return name;
-}
-
-std::vector<size_t> places_of(std::string_view column, const CsvRow& header) {
-  std::vector<size_t> places;
-  for (size_t i = 0; i < header.cells.size(); ++i) {
-    if (bare_name(header.cells[i]) == bare_name(column)) places.push_back(i);
+// A file of that name comes first.
+std::string bytes_of(const fs::path& path) {
+  std::error_code unreadable;
+  const fs::file_status status = fs::status(path, unreadable);
+  if (path.has_parent_path() || path.has_extension() || (fs::exists(status) && !fs::is_directory(status))) {
+    return read_file(path, kMostTextBytes);
   }
-  return places;
-}
-
-const TableKind& kind_of(const CsvRow& header) {
-  return !places_of("M", header).empty() && places_of("H", header).empty() ? kGemms : kConvolutions;
-}
-
-std::vector<std::string_view> missing_columns(const CsvRow& header) {
-  std::vector<std::string_view> missing;
-  for (const std::string_view column : kind_of(header).shape_columns) {
-    if (places_of(column, header).empty()) missing.push_back(column);
+  for (const std::string& built_in : resources_under(kBuiltInFolder)) {
+    if (fs::path(built_in).stem() == path) return std::string(resource(built_in));
   }
-  return missing;
+  throw BadInput(fmt::format("'{}' is neither a file nor a built-in workload; those are {}", path.string(),
+                             fmt::join(built_in_workloads(), ", ")));
 }
 
-// The header and the rows below it. The separator is the one under which some row names every needed column.
-std::vector<CsvRow> table_in(std::string_view text) {
-  std::vector<std::string_view> fewest_missing = kConvolutions.shape_columns;
-  for (const char separator : {',', ';', '\t', '|'}) {
-    const std::vector<CsvRow> rows = parse_csv(text, separator);
-    for (auto row = rows.begin(); row != rows.end(); ++row) {
-      const std::vector<std::string_view> missing = missing_columns(*row);
-      if (missing.empty()) return {row, rows.end()};
-      if (missing.size() < fewest_missing.size()) fewest_missing = missing;
-    }
-  }
-  throw BadInput(fmt::format("no header names the column{} {}; a workload is a CSV file with the columns {} or {}",
-                             fewest_missing.size() == 1 ? "" : "s", fmt::join(fewest_missing, ","),
-                             fmt::join(kConvolutions.shape_columns, ","), fmt::join(kGemms.shape_columns, ",")));
+bool starts_like_json(std::string_view text) {
+  text = trimmed(text);
+  return text.starts_with('[') || text.starts_with('{') || text.starts_with("//") || text.starts_with("/*");
 }
 
-// Nothing if the column is absent or the cell empty.
-std::optional<std::string> cell_of(std::string_view column, const CsvRow& header, const CsvRow& row) {
-  const std::vector<size_t> places = places_of(column, header);
-  if (places.size() > 1) throw BadInput(fmt::format("the header names column {} twice; remove one", column));
-  if (places.empty() || places[0] >= row.cells.size() || row.cells[places[0]].empty()) return std::nullopt;
-  return row.cells[places[0]];
-}
-
-// Data frames write 3 as 3.0. Three zeros may be a thousands group, and are left to be refused.
-std::optional<std::string> value_of(std::string_view column, const CsvRow& header, const CsvRow& row) {
-  std::optional<std::string> cell = cell_of(column, header, row);
-  if (cell && (cell->ends_with(".0") || cell->ends_with(".00"))) cell->erase(cell->rfind('.'));
-  return cell;
-}
-
-std::string shape_of(const CsvRow& header, const CsvRow& row) {
-  std::vector<std::string> items;
-  for (const std::string_view column : kind_of(header).shape_columns) {
-    const std::optional<std::string> cell = value_of(column, header, row);
-    if (!cell) throw BadInput(fmt::format("column {} is empty; fill it in", column));
-    if (cell->find(',') != std::string::npos) {
-      throw BadInput(fmt::format("column {} is '{}'; write it without a comma, as 1024 or 1x7", column, *cell));
-    }
-    items.push_back(*cell);
-  }
-  return fmt::format("{}", fmt::join(items, ","));
-}
-
-bool is_set(std::string_view column, const CsvRow& header, const CsvRow& row) {
-  const std::string cell = value_of(column, header, row).value_or("0");
-  const std::string word = lowercase(cell);
-  if (word == "1" || word == "true" || word == "yes" || word == "t") return true;
-  if (word == "0" || word == "false" || word == "no" || word == "n") return false;
-  throw BadInput(fmt::format("column {} is '{}'; write 0 or 1", column, cell));
-}
-
-void fill_flags(const std::vector<FlagColumn>& columns, const CsvRow& header, const CsvRow& row, ProblemFlags& flags) {
-  for (const FlagColumn& column : columns) {
-    std::optional<std::string>& flag = flags.*column.flag;
-    for (const std::string_view name : column.names) {
-      if (!flag) flag = value_of(name, header, row);
-    }
-  }
-}
-
-Layer layer_of(const CsvRow& header, const CsvRow& row, ProblemFlags flags) {
-  if (row.cells.size() > header.cells.size()) {
-    throw BadInput(fmt::format("it has {} cells and the header {}; put quotes around a cell that holds a comma",
-                               row.cells.size(), header.cells.size()));
-  }
-  const TableKind& kind = kind_of(header);
-  flags.*kind.shape = shape_of(header, row);
-  fill_flags(kCommonColumns, header, row, flags);
-  fill_flags(kind.flag_columns, header, row, flags);
-  if (flags.gemm) {
-    flags.trans_a = flags.trans_a || is_set("trans_a", header, row);
-    flags.trans_b = flags.trans_b || is_set("trans_b", header, row);
-  }
-  const std::string count_text = value_of("count", header, row).value_or("1");
-  const std::optional<i64> count = parse_integer(count_text);
-  if (!count) throw BadInput(fmt::format("count '{}' is not a whole number", count_text));
-  check_size("count", *count, 1);
-  return {.name = cell_of("name", header, row).value_or(""), .problem = parse_problem(flags), .count = *count};
-}
-
-// A spreadsheet's column sums could pass for a layer.
-bool is_totals_row(const CsvRow& row) {
-  const std::string label = lowercase(row.cells.front());
-  return label == "total" || label == "totals";
-}
-
-std::vector<Layer> layers_in(std::string_view text, const ProblemFlags& overrides) {
-  const std::vector<CsvRow> table = table_in(text);
-  std::vector<Layer> layers;
-  for (const CsvRow& row : table) {
-    if (row.cells == table.front().cells) continue;  // the header, also where files were joined
-    if (is_totals_row(row)) continue;
-    try {
-      Layer& layer = layers.emplace_back(layer_of(table.front(), row, overrides));
-      if (layer.name.empty()) layer.name = fmt::format("layer{}", layers.size());
-    } catch (const BadInput& error) {
-      throw BadInput(fmt::format("line {}: {}", row.line, error.what()));
-    }
-  }
-  if (layers.empty()) throw BadInput("it has a header but no layers; add a row for each");
-  return layers;
+Workload read_text(const fs::path& path, std::string_view text, const ProblemFlags& overrides) {
+  const std::string extension = lowercase(path.extension().string());
+  const bool is_json = extension == ".json" || extension == ".jsonc";
+  const bool is_named = is_json || extension == ".csv" || extension == ".tsv";
+  if (!is_named && has_miopen_command(text)) return read_miopen(text, overrides);
+  return resolve(is_json || (!is_named && starts_like_json(text)) ? read_json(text) : read_csv(text), overrides);
 }
 
 }  // namespace
 
-std::vector<Layer> read_workload(const std::filesystem::path& path, const ProblemFlags& overrides) {
+Workload read_workload(const fs::path& path, const ProblemFlags& overrides) {
   if (const std::vector<std::string_view> shapes = shape_flags_in(overrides); !shapes.empty()) {
     throw BadInput(fmt::format("{} and --workload both say what to compute; give only one", shapes.front()));
   }
-  const std::string bytes = read_file(path);
-  try {
-    return layers_in(plain_text(bytes), overrides);
-  } catch (const BadInput& error) {
-    throw BadInput(fmt::format("{}: {}", path.string(), error.what()));
-  }
+  if (is_onnx_model(path)) return at_place(path.string(), [&] { return read_onnx(path, overrides); });
+  const std::string bytes = bytes_of(path);
+  return at_place(path.string(), [&] { return read_text(path, plain_text(bytes), overrides); });
+}
+
+std::vector<std::string> built_in_workloads() {
+  std::vector<std::string> names;
+  for (const std::string& path : resources_under(kBuiltInFolder)) names.push_back(fs::path(path).stem());
+  return names;
 }
 
 }  // namespace convtune

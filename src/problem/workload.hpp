@@ -18,8 +18,23 @@ struct Layer {
   bool operator==(const Layer&) const = default;
 };
 
-// One layer for each row of a workload CSV, in order; there is at least one. Flags that are given override the file,
-// and a shape among them is refused. Throws BadInput, naming the file and the line.
-std::vector<Layer> read_workload(const std::filesystem::path& path, const ProblemFlags& overrides = {});
+// A node or a command that is not among a workload's layers.
+struct Omission {
+  std::string name;
+  std::string reason;
+};
+
+struct Workload {
+  std::vector<Layer> layers;  // in the file's order; several may have one problem
+  std::vector<Omission> left_out{};
+  std::vector<std::string> notices{};  // what was assumed
+};
+
+// Reads CSV, JSON, MIOpenDriver commands or an ONNX model, or else the built-in workload of that name. There is at
+// least one layer. Flags that are given override the file, and a shape among them is refused. Throws BadInput, naming
+// the file and the line.
+Workload read_workload(const std::filesystem::path& path, const ProblemFlags& overrides = {});
+
+std::vector<std::string> built_in_workloads();
 
 }  // namespace convtune

@@ -38,12 +38,17 @@ void write_whole(const fs::path& path, std::string_view text, const fs::path& sh
 
 }  // namespace
 
-std::string read_file(const fs::path& path) {
+std::string read_file(const fs::path& path, size_t most_bytes) {
   const File file(std::fopen(path.c_str(), "rbe"));
   if (!file) throw BadInput(failure("read", path, errno));
   std::string text;
   std::array<char, 65536> chunk{};
-  while (const size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get())) text.append(chunk.data(), count);
+  while (const size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get())) {
+    if (count > most_bytes - text.size()) {
+      throw BadInput(fmt::format("'{}' is larger than the limit of {} MiB; split it", path.string(), most_bytes >> 20));
+    }
+    text.append(chunk.data(), count);
+  }
   if (std::ferror(file.get()) != 0) throw BadInput(failure("read", path, errno));
   return text;
 }

@@ -36,7 +36,7 @@ TEST(Shipped, WorkloadsCountEveryConvolutionOfTheirNetworks) {
        {std::pair("resnet18_b1", 20), {"resnet18_b128", 20}, {"resnet50_b1", 53}, {"resnet50_b128", 53}}) {
     write_file_atomically(folder / name, std::string(resource(std::string("configs/workloads/") + name + ".csv")));
     i64 total = 0;
-    for (const Layer& one : read_workload(folder / name)) total += one.count;
+    for (const Layer& one : read_workload(folder / name).layers) total += one.count;
     EXPECT_EQ(total, convolutions) << name;
   }
 }

@@ -1,0 +1,73 @@
+#include <fmt/format.h>
+
+#include <map>
+
+#include "cli/commands.hpp"
+#include "cli/json_output.hpp"
+#include "cli/table.hpp"
+#include "cli/terminal.hpp"
+
+namespace convtune {
+namespace {
+
+std::vector<WorkloadRow> distinct_problems(const std::vector<Layer>& layers) {
+  std::vector<WorkloadRow> rows;
+  std::map<std::string, size_t> places;
+  for (const Layer& layer : layers) {
+    const auto [place, is_new] = places.try_emplace(canonical_key(layer.problem), rows.size());
+    if (is_new) rows.push_back({layer.problem, {}, 0});
+    rows[place->second].layers.push_back(layer.name);
+    rows[place->second].count += layer.count;
+  }
+  return rows;
+}
+
+void print_problems(const std::vector<WorkloadRow>& rows) {
+  Table table({{"layer"}, {"count", Table::Kind::number}, {"GFLOP", Table::Kind::number}, {"problem"}});
+  i64 calls = 0;
+  for (const WorkloadRow& row : rows) {
+    table.add({row.layers.front(), std::to_string(row.count), fmt::format("{:.3f}", row.problem.flops() / 1e9),
+               to_flags(row.problem)});
+    calls += row.count;
+  }
+  table.print();
+  fmt::print("\nLayers: {}. Distinct problems: {}.\n", calls, rows.size());
+}
+
+// A line for each reason.
+std::vector<std::string> omission_lines(const std::vector<Omission>& omissions) {
+  constexpr size_t kNamesShown = 3;
+  std::vector<std::string> reasons;
+  std::map<std::string, std::vector<std::string>> names;
+  for (const Omission& omission : omissions) {
+    if (!names.contains(omission.reason)) reasons.push_back(omission.reason);
+    names[omission.reason].push_back(omission.name);
+  }
+  std::vector<std::string> lines;
+  for (const std::string& reason : reasons) {
+    const std::vector<std::string>& all = names[reason];
+    std::string listed = all.front();
+    for (size_t i = 1; i < std::min(all.size(), kNamesShown); ++i) listed += ", " + all[i];
+    if (all.size() > kNamesShown) listed += fmt::format(" and {} more", all.size() - kNamesShown);
+    lines.push_back(printable(fmt::format("Left out {}: {}.", listed, reason)));
+  }
+  return lines;
+}
+
+}  // namespace
+
+void WorkloadCommand::run() const {
+  if (!file) {
+    throw BadInput(
+        fmt::format("no workload is given. Name a file, or one of: {}.", fmt::join(built_in_workloads(), ", ")));
+  }
+  const Workload workload = read_workload(*file, problem);
+  for (const std::string& notice : workload.notices) print_notice(printable(notice));
+  const std::vector<WorkloadRow> rows = distinct_problems(workload.layers);
+  json ? print_json(rows) : print_problems(rows);
+  for (const std::string& line : omission_lines(workload.left_out)) {
+    json ? print_notice(line) : fmt::print("{}\n", line);
+  }
+}
+
+}  // namespace convtune

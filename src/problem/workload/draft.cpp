@@ -1,0 +1,107 @@
+#include "problem/workload/draft.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "problem/names.hpp"
+
+namespace convtune {
+namespace {
+
+ProblemFlags overridden(ProblemFlags flags, const ProblemFlags& overrides, bool mixed) {
+  const bool is_gemm = flags.gemm.has_value();
+  const auto other_kind = is_gemm ? ValueFlag::Kind::convolution : ValueFlag::Kind::gemm;
+  for (const ValueFlag& flag : value_flags()) {
+    if (overrides.*flag.field && !(mixed && flag.applies_to == other_kind)) flags.*flag.field = overrides.*flag.field;
+  }
+  if (is_gemm || !mixed) {
+    flags.trans_a = flags.trans_a || overrides.trans_a;
+    flags.trans_b = flags.trans_b || overrides.trans_b;
+  }
+  return flags;
+}
+
+// The convolution that takes a transposed one's output back to its input.
+ProblemFlags reversed(ProblemFlags flags) {
+  const Problem problem = parse_problem(flags);
+  std::vector<std::string> sizes, taps, strides, padding;
+  for (const Axis& axis : problem.axes) {
+    sizes.push_back(std::to_string(problem.y_size(axis)));
+    taps.push_back(std::to_string(axis.filter));
+    strides.push_back(std::to_string(axis.stride));
+    padding.push_back(std::to_string(axis.pad_begin));
+  }
+  const auto per_axis = [](const std::vector<std::string>& items) { return fmt::to_string(fmt::join(items, "x")); };
+  set_shape({std::to_string(problem.batch), std::to_string(problem.filters), sizes, std::to_string(problem.channels),
+             per_axis(taps), per_axis(strides), per_axis(padding)},
+            flags);
+  flags.output_pad.reset();
+  return flags;
+}
+
+}  // namespace
+
+void Drafts::add(Draft draft) {
+  if (layers.size() == kMostLayers) {
+    throw BadInput(fmt::format("it has more layers than the limit of {}; split the file", kMostLayers));
+  }
+  layers.push_back(std::move(draft));
+}
+
+void Drafts::note(std::string notice) {
+  if (std::find(notices.begin(), notices.end(), notice) == notices.end()) notices.push_back(std::move(notice));
+}
+
+Workload resolve(Drafts drafts, const ProblemFlags& overrides) {
+  if (drafts.layers.empty()) {
+    if (drafts.left_out.empty()) throw BadInput("it has no layers; add a convolution or a GEMM");
+    const Omission& first = drafts.left_out.front();
+    throw BadInput(fmt::format("it has no layers that can be tuned. '{}' is left out: {}", first.name, first.reason));
+  }
+  const size_t gemms = std::count_if(drafts.layers.begin(), drafts.layers.end(),
+                                     [](const Draft& draft) { return draft.flags.gemm.has_value(); });
+  const bool mixed = drafts.may_mix_kinds || (gemms > 0 && gemms < drafts.layers.size());
+  Workload workload{{}, std::move(drafts.left_out), std::move(drafts.notices)};
+  for (const Draft& draft : drafts.layers) {
+    workload.layers.push_back(
+        {.name = draft.name.empty() ? fmt::format("layer{}", workload.layers.size() + 1) : draft.name,
+         .problem = at_place(draft.place, [&] { return parse_problem(overridden(draft.flags, overrides, mixed)); }),
+         .count = draft.count});
+  }
+  return workload;
+}
+
+ProblemFlags pass_of(ProblemFlags forward, Operation pass) {
+  if (pass == Operation::fprop) return forward;
+  const bool transposed = forward.op && parse_operation(*forward.op) == Operation::transposed;
+  ProblemFlags backward = transposed ? reversed(std::move(forward)) : std::move(forward);
+  backward.op = to_string(transposed && pass == Operation::dgrad ? Operation::fprop : pass);
+  backward.epilogue = "none";
+  return backward;
+}
+
+std::optional<Operation> take_pass(ProblemFlags& overrides) {
+  if (!overrides.op) return std::nullopt;
+  const Operation pass = parse_operation(*overrides.op);
+  if (pass == Operation::transposed || pass == Operation::gemm) return std::nullopt;
+  overrides.op.reset();
+  return pass;
+}
+
+void set_shape(const ShapeText& shape, ProblemFlags& flags) {
+  const size_t rank = shape.sizes.size();
+  if (rank < 1 || rank > 3) throw BadInput(fmt::format("{}D convolution is not supported; give 1 to 3 sizes", rank));
+  std::optional<std::string>& flag = rank == 1 ? flags.shape1d : rank == 2 ? flags.shape : flags.shape3d;
+  flag = fmt::format("{},{},{},{},{},{},{}", shape.batch, shape.channels, fmt::join(shape.sizes, ","), shape.filters,
+                     shape.filter_size, shape.stride, shape.padding);
+}
+
+void set_column_major_gemm(std::string_view m, std::string_view n, std::string_view k, bool trans_a, bool trans_b,
+                           ProblemFlags& flags) {
+  flags.gemm = fmt::format("{},{},{}", n, m, k);
+  flags.trans_a = trans_b;
+  flags.trans_b = trans_a;
+}
+
+}  // namespace convtune

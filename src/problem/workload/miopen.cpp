@@ -1,0 +1,210 @@
+// Workloads as MIOpenDriver commands, which MIOpen logs under MIOPEN_ENABLE_LOGGING_CMD=1.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+#include <unordered_map>
+
+#include "problem/names.hpp"
+#include "problem/workload/miopen_command.hpp"
+#include "problem/workload/readers.hpp"
+#include "support/text.hpp"
+
+namespace convtune {
+namespace {
+
+// clang-format off
+const std::vector<DriverFlag> kConvolutionFlags = {
+    {"batchsize", 'n', "100"}, {"in_channels", 'c', "3"}, {"out_channels", 'k', "32"}, {"group_count", 'g', "1"},
+    {"in_d", '!', "32"}, {"in_h", 'H', "32"}, {"in_w", 'W', "32"},
+    {"fil_d", '@', "3"}, {"fil_h", 'y', "3"}, {"fil_w", 'x', "3"},
+    {"conv_stride_d", '#', "1"}, {"conv_stride_h", 'u', "1"}, {"conv_stride_w", 'v', "1"},
+    {"pad_d", '$', "0"}, {"pad_h", 'p', "0"}, {"pad_w", 'q', "0"},
+    {"dilation_d", '^', "1"}, {"dilation_h", 'l', "1"}, {"dilation_w", 'j', "1"},
+    {"trans_output_pad_d", '%', "0"}, {"trans_output_pad_h", 'Y', "0"}, {"trans_output_pad_w", 'X', "0"},
+    {"in_layout", 'I', ""}, {"fil_layout", 'f', ""}, {"out_layout", 'O', ""}, {"tensor_vect", 'Z', "0"},
+    {"spatial_dim", '_', "2"}, {"forw", 'F', "0"}, {"mode", 'm', "conv"}, {"pad_mode", 'z', "default"},
+    {"bias", 'b', "0"},
+    {"vector_length", 'L', {}}, {"pad_val", 'r', {}}, {"iter", 'i', {}}, {"verify", 'V', {}}, {"time", 't', {}},
+    {"verification_cache", 'C', {}}, {"wall", 'w', {}}, {"search", 's', {}}, {"printconv", 'P', {}},
+    {"dump_output", 'o', {}}, {"in_data", 'd', {}}, {"weights", 'e', {}}, {"in_bias", 'a', {}},
+    {"dout_data", 'D', {}}, {"solution", 'S', {}}};
+
+const std::vector<DriverFlag> kGemmFlags = {
+    {"a_h", 'm', "256"}, {"b_w", 'n', "256"}, {"a_w", 'k', "256"}, {"batch_count", 'b', "1"},
+    {"transA", 'u', "0"}, {"transB", 'v', "0"}, {"isColMajor", 'C', "0"}, {"alpha", 'A', "1"}, {"beta", 'B', "0"},
+    {"forw", 'F', {}}, {"iter", 'i', {}}, {"verify", 'V', {}}, {"time", 't', {}}};
+
+// By what follows "conv" or "gemm".
+const std::map<std::string, std::string> kTypes = {
+    {"", "f32"}, {"fp16", "f16"}, {"bfp16", "bf16"}, {"int8", "s8"}, {"fp8", "e4m3"}, {"bfp8", "e5m2"}};
+// clang-format on
+
+// The command is well formed, but states nothing that can be tuned.
+struct Untunable {
+  std::string reason;
+};
+
+std::string one_of(const DriverValues& values, const std::string& flag, const std::vector<std::string>& choices) {
+  const std::string& value = values.text(flag);
+  if (std::find(choices.begin(), choices.end(), value) != choices.end()) return value;
+  throw BadInput(fmt::format("--{} '{}' is not one of {}", flag, value, fmt::join(choices, ", ")));
+}
+
+// Lists often give one tensor's layout and mean all three.
+std::string layout_of(const DriverValues& values, Drafts& drafts) {
+  if (values.number("tensor_vect") != 0) throw Untunable{"vectorised layouts are not supported"};
+  std::set<Layout> layouts;
+  for (const char* flag : {"in_layout", "fil_layout", "out_layout"}) {
+    const std::string& name = values.text(flag);
+    if (lowercase(name) == "chwn") throw Untunable{"the layout CHWN is not supported"};
+    layouts.insert(name.empty() ? Layout::nchw : parse_layout(name));
+  }
+  if (layouts.size() == 1) return std::string(to_string(*layouts.begin()));
+  drafts.note("Where a command has NHWC for only some of its tensors, all are taken as NHWC.");
+  return "nhwc";
+}
+
+// The driver's own rule: even padding, and none of this for a dilated filter.
+void apply_pad_mode(const std::string& mode, std::vector<Axis>& axes) {
+  const auto all = [&](i64 Axis::*field) {
+    return std::all_of(axes.begin(), axes.end(), [&](const Axis& axis) { return axis.*field == 1; });
+  };
+  if (mode == "default" || !(all(&Axis::dilation) || all(&Axis::filter))) return;
+  for (Axis& axis : axes) {
+    check_size("stride", axis.stride, 1);
+    check_size("input size", axis.size, 1);
+    check_size("filter size", axis.filter, 1);
+    axis.pad_begin = mode == "valid" ? 0 : std::max<i64>(axis.filter - (axis.size - 1) % axis.stride - 1, 0) / 2;
+  }
+}
+
+ProblemFlags convolution_of(const DriverValues& values, Drafts& drafts) {
+  const bool transposed = one_of(values, "mode", {"conv", "trans"}) == "trans";
+  std::vector<Axis> axes;
+  for (const char letter : std::string_view(one_of(values, "spatial_dim", {"2", "3"}) == "2" ? "hw" : "dhw")) {
+    const auto number = [&](const std::string& stem) { return values.number(stem + letter); };
+    axes.push_back({.size = number("in_"),
+                    .filter = number("fil_"),
+                    .stride = number("conv_stride_"),
+                    .dilation = number("dilation_"),
+                    .pad_begin = number("pad_"),
+                    .output_pad = number("trans_output_pad_")});
+  }
+  const std::string pad_mode = one_of(values, "pad_mode", {"default", "same", "valid"});
+  if (!transposed) apply_pad_mode(pad_mode, axes);
+  const auto per_axis = [&](i64 Axis::*field) {
+    std::string text;
+    for (const Axis& axis : axes) text += (text.empty() ? "" : "x") + std::to_string(axis.*field);
+    return text;
+  };
+  const auto size = [&](const char* flag) { return std::to_string(values.number(flag)); };
+  ProblemFlags flags = {.dilation = per_axis(&Axis::dilation),
+                        .groups = std::to_string(std::max<i64>(values.number("group_count"), 1)),
+                        .epilogue = values.number("bias") != 0 ? "bias" : "none",
+                        .op = transposed ? "transposed" : "fprop",
+                        .layout = layout_of(values, drafts)};
+  if (transposed) flags.output_pad = per_axis(&Axis::output_pad);
+  set_shape({size("batchsize"), size("in_channels"), split(per_axis(&Axis::size), 'x'), size("out_channels"),
+             per_axis(&Axis::filter), per_axis(&Axis::stride), per_axis(&Axis::pad_begin)},
+            flags);
+  return flags;
+}
+
+ProblemFlags gemm_of(const DriverValues& values) {
+  const auto size = [&](const char* flag) { return std::to_string(values.number(flag)); };
+  ProblemFlags flags = {.gemm = fmt::format("{},{},{}", size("a_h"), size("b_w"), size("a_w")),
+                        .gemm_batch = size("batch_count"),
+                        .alpha = values.text("alpha"),
+                        .trans_a = values.number("transA") != 0,
+                        .trans_b = values.number("transB") != 0};
+  if (parse_factor("--beta", values.text("beta")) != 0) flags.beta = values.text("beta");
+  if (values.number("isColMajor") != 0) {
+    set_column_major_gemm(size("a_h"), size("b_w"), size("a_w"), flags.trans_a, flags.trans_b, flags);
+  }
+  return flags;
+}
+
+std::vector<Operation> passes_of(const DriverValues& values) {
+  const i64 mask = values.number("forw");
+  if (mask < 0 || mask > 7) {
+    throw BadInput(fmt::format("--forw {} is not a sum of 1 (fprop), 2 (dgrad) and 4 (wgrad), or 0 for all", mask));
+  }
+  std::vector<Operation> passes;
+  for (const auto& [bit, pass] : {std::pair(1, Operation::fprop), {2, Operation::dgrad}, {4, Operation::wgrad}}) {
+    if (mask == 0 || (mask & bit) != 0) passes.push_back(pass);
+  }
+  return passes;
+}
+
+void add_command(const DriverCommand& command, i64 line, std::optional<Operation> only_pass, Drafts& drafts) {
+  const bool is_gemm = command.base.starts_with("gemm");
+  if (!is_gemm && !command.base.starts_with("conv")) throw Untunable{command.base + " is no plain convolution or GEMM"};
+  const auto type = kTypes.find(command.base.substr(4));
+  if (type == kTypes.end()) throw Untunable{fmt::format("the data type of {} is not supported", command.base)};
+  if (type->second == "s8") drafts.note("MIOpen's int8 output is int32. Here it is s8, unless --out-dtype is given.");
+  const DriverValues values(command, is_gemm ? kGemmFlags : kConvolutionFlags, drafts);
+  ProblemFlags flags = is_gemm ? gemm_of(values) : convolution_of(values, drafts);
+  flags.dtype = type->second;
+  const std::string place = fmt::format("line {}", line);
+  if (is_gemm) {
+    drafts.add({fmt::format("line{}.gemm", line), place, flags});
+    return;
+  }
+  for (const Operation pass : only_pass ? std::vector{*only_pass} : passes_of(values)) {
+    drafts.add({fmt::format("line{}.{}", line, to_string(pass)), place, pass_of(flags, pass)});
+  }
+}
+
+// Calls `take(command, line)` until it returns false. A backslash continues a line.
+template <class Take>
+void for_each_command(std::string_view text, const Take& take) {
+  std::string joined;
+  for (i64 line = 1, first = 1; !text.empty(); ++line) {
+    const std::string_view piece = text.substr(0, text.find('\n'));
+    text.remove_prefix(std::min(piece.size() + 1, text.size()));
+    joined += trimmed(piece);
+    if (joined.ends_with('\\')) {
+      joined.back() = ' ';
+      if (!text.empty()) continue;
+    }
+    const std::optional<DriverCommand> command = find_driver_command(joined);
+    if (command && !take(*command, first)) return;
+    joined.clear();
+    first = line + 1;
+  }
+}
+
+}  // namespace
+
+bool has_miopen_command(std::string_view text) {
+  bool found = false;
+  for_each_command(text, [&](const DriverCommand&, i64) { return !(found = true); });
+  return found;
+}
+
+Workload read_miopen(std::string_view text, ProblemFlags overrides) {
+  const std::optional<Operation> only_pass = take_pass(overrides);
+  Drafts drafts{.may_mix_kinds = true};
+  // A training log repeats its commands at every step. Each has this range of the layers.
+  std::unordered_map<std::string, std::pair<size_t, size_t>> seen;
+  for_each_command(text, [&](const DriverCommand& command, i64 line) {
+    const size_t next = drafts.layers.size();
+    const auto [entry, is_new] =
+        seen.try_emplace(fmt::format("{} {}", command.base, fmt::join(command.arguments, " ")), next, next);
+    auto& [begin, end] = entry->second;
+    for (size_t i = begin; i < end; ++i) ++drafts.layers[i].count;
+    if (!is_new && begin < end) return true;
+    const std::string place = fmt::format("line {}", line);
+    try {
+      at_place(place, [&] { add_command(command, line, only_pass, drafts); });
+      end = drafts.layers.size();
+    } catch (const Untunable& cause) {
+      drafts.left_out.push_back({place, cause.reason});
+    }
+    return true;
+  });
+  return resolve(std::move(drafts), overrides);
+}
+
+}  // namespace convtune

@@ -1,0 +1,99 @@
+"""`convtune workload` on public models and command lists, and with a Python that is not as it should be."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from onnx_nets import Net
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = Path(os.environ.get("CONVTUNE_PROGRAM", ROOT / "build/convtune"))
+DATA = ROOT.parent / "shared/data"
+
+
+def workload(*arguments, program=PROGRAM, path=Path(sys.executable).parent, folder=None):
+    command = [program, "workload", *arguments]
+    return subprocess.run(command, cwd=folder, env={"PATH": str(path)}, capture_output=True, text=True, check=False)
+
+
+def rows_of(*arguments, **options):
+    result = workload(*arguments, "--json", **options)
+    assert result.returncode == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+@pytest.fixture
+def model(tmp_path):
+    net = Net(tmp_path)
+    flat = net.op("Flatten", net.op("Relu", net.conv()))
+    return net.save(net.op("Gemm", flat, net.weights(64, 3)))
+
+
+@pytest.mark.skipif(not DATA.is_dir(), reason="the public files are not in ../shared/data")
+@pytest.mark.parametrize(
+    ("file", "convolutions", "gemms"),
+    [
+        ("onnx/light_resnet50.onnx", 53, 1),
+        ("onnx/light_inception_v2.onnx", 69, 1),
+        ("onnx/light_shufflenet.onnx", 49, 1),
+        ("onnx/test_convtranspose_output_shape/model.onnx", 1, 0),
+        ("miopen/Inception3_v1_FP16_BS128.txt", 128, 0),
+        ("miopen/Resnet50_v1.5_FP16_BS256.txt", 150, 0),
+        ("deepbench/conv_training.csv", 94, 0),
+        ("deepbench/gemm_training.csv", 0, 160),
+    ],
+)
+def test_public_files_are_read_and_their_json_is_read_back(tmp_path, file, convolutions, gemms):
+    rows = rows_of(DATA / file)
+    assert sum(row["count"] for row in rows if row["problem"]["op"] != "gemm") == convolutions
+    assert sum(row["count"] for row in rows if row["problem"]["op"] == "gemm") == gemms
+    (tmp_path / "again.json").write_text(json.dumps(rows))
+    assert rows_of(tmp_path / "again.json") == rows
+
+
+def test_it_says_what_was_assumed_and_left_out(model):
+    result = workload(model, "--batch", "5")
+    assert "f16 NHWC" in result.stderr
+    assert "--shape 5,4,4,4,4,3,1,1 --epilogue relu" in result.stdout
+    assert "--gemm 5,3,64" in result.stdout
+    assert "Left out Flatten2: Flatten is no convolution" in result.stdout
+
+
+def test_flags_override_a_model(model):
+    (row,) = rows_of(model, "--op", "wgrad", "--layout", "nchw", "--dtype", "bf16")
+    assert [row["problem"][key] for key in ("op", "layout", "out_dtype", "epilogue")] == [
+        "wgrad",
+        "nchw",
+        "bf16",
+        "none",
+    ]
+
+
+def test_a_copy_of_the_program_runs_no_code_from_the_working_folder(model):
+    for name in ("onnx", "json", "numpy", "convtune", "convtune_onnx_reader"):
+        (model.parent / f"{name}.py").write_text("open('imported', 'w')")
+    copy = shutil.copy(PROGRAM, model.parent / "copy")
+    assert len(rows_of(model.name, program=copy, folder=model.parent)) == 2
+    assert not (model.parent / "imported").exists()
+
+
+def test_it_says_how_to_install_what_is_missing(model, tmp_path):
+    without_python = workload(model, path=tmp_path)
+    (tmp_path / "python3").write_text(f'#!/bin/sh\nexec "{sys.executable}" -S "$@"\n')  # no site-packages
+    (tmp_path / "python3").chmod(0o755)
+    without_onnx = workload(model, path=tmp_path)
+    for result, cause in ((without_python, "not on PATH"), (without_onnx, "No module named 'onnx'")):
+        assert result.returncode == 2
+        assert cause in result.stderr
+        assert "python3 -m pip install" in result.stderr
+
+
+def test_a_damaged_model_is_bad_input(model):
+    model.write_bytes(model.read_bytes()[:-100])
+    result = workload(model)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert "cut short" in result.stderr
