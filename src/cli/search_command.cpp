@@ -25,6 +25,13 @@ std::vector<Subject> distinct_subjects(const std::vector<Layer>& layers) {
   return subjects;
 }
 
+std::vector<i64> counts_of(const std::vector<Problem>& problems, const std::vector<Layer>& layers) {
+  std::vector<i64> counts(problems.size());
+  for (const Layer& layer : layers)
+    counts.at(std::find(problems.begin(), problems.end(), layer.problem) - problems.begin()) += layer.count;
+  return counts;
+}
+
 // The first `count` working trials, and the first plain one, which is what info.json will hold.
 std::vector<Result> leaders(const Subject& subject, const std::vector<Trial>& ranked, size_t count) {
   std::vector<Result> results;
@@ -137,14 +144,17 @@ std::vector<Result> stored_winners(const Database& database, const std::vector<S
 }  // namespace
 
 void SearchCommand::run() const {
-  std::vector<Subject> subjects = distinct_subjects(stated_layers(selection));
+  const std::vector<Layer> layers = stated_layers(selection);
+  std::vector<Subject> subjects = distinct_subjects(layers);
   if (subjects.empty()) throw no_problem_error();
   std::vector<Problem> problems;
   problems.reserve(subjects.size());
   for (const Subject& subject : subjects) problems.push_back(subject.problem);
 
   catch_interrupt();
-  Search search(std::move(problems), all_options(*this));
+  SearchOptions search_options = all_options(*this);
+  search_options.counts = counts_of(problems, layers);
+  Search search(std::move(problems), std::move(search_options));
   // Only now, so that bad input leaves no file behind.
   Database database(selection.database, Database::Access::create);
   announce(search, space);

@@ -1,25 +1,35 @@
 #include "codegen/compile_pool.hpp"
 
 #include <malloc.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
+#include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 namespace convtune {
 namespace {
 
 constexpr std::string_view kPtx = "ptx";
-constexpr int kKeptHeapBytes = 128 << 20;
-constexpr int kLargestHeapBlockBytes = 32 << 20;
 constexpr int kNiceness = 5;  // the process that feeds the GPU must never wait for a core
+
+// A compilation would otherwise take thousands of page faults, for memory that the last one had just handed back.
+void keep_heap_in_huge_pages() {
+  constexpr int kHugePageBytes = 2 << 20;
+  constexpr int kUsualBytes = 24 << 20;
+  mallopt(M_TRIM_THRESHOLD, 4 * kUsualBytes);
+  mallopt(M_MMAP_THRESHOLD, kUsualBytes + 2 * kHugePageBytes);
+  void* heap = std::aligned_alloc(kHugePageBytes, kUsualBytes);
+  madvise(heap, kUsualBytes, MADV_HUGEPAGE);
+  std::free(heap);
+}
 
 }  // namespace
 
 void serve_compiles() {
   setpriority(PRIO_PROCESS, 0, kNiceness);
-  // Otherwise each compilation hands its memory back, and the next takes thousands of page faults.
-  mallopt(M_TRIM_THRESHOLD, kKeptHeapBytes);
-  mallopt(M_MMAP_THRESHOLD, kLargestHeapBlockBytes);
+  keep_heap_in_huge_pages();
   // NVRTC's first compilation is the slowest. Pay for that while the parent is still waiting for the driver.
   compile("__global__ void warm_up() {}", {.arch_name = "sm_80"});
   serve([](const Message& request) {
@@ -34,19 +44,43 @@ CompilePool::CompilePool(std::string executable, int jobs, Seconds time_limit, s
 }
 
 CompilePool::~CompilePool() {
-  cancel();
   {
     const std::lock_guard lock(mutex_);
     closing_ = true;
+    for (Job& job : jobs_) job.dropped = true;
   }
   job_added_.notify_all();
   for (std::thread& thread : threads_) thread.join();
 }
 
 void CompilePool::submit(size_t ticket, std::string source, CompileTarget target) {
+  // Here and not in a thread of the pool, since all of those may be busy with work that is wanted later.
+  std::optional<Compilation> cached = cache_ ? cache_->find(source, target) : std::nullopt;
   const std::lock_guard lock(mutex_);
-  jobs_.push_back({ticket, std::move(source), std::move(target), generation_});
+  if (cached) {
+    results_.push_back({ticket, std::move(*cached)});
+    return;
+  }
+  const auto is_ahead = [](const Job& job) { return !job.ticket; };
+  auto job = std::find_if(jobs_.begin(), jobs_.end(), [&](const Job& other) {
+    return is_ahead(other) && other.source == source && other.target == target;
+  });
+  if (job == jobs_.end()) job = jobs_.emplace(job, std::move(source), std::move(target));
+  jobs_.splice(std::find_if(jobs_.begin(), jobs_.end(), is_ahead), jobs_, job);
+  job->ticket = ticket;
   job_added_.notify_one();
+}
+
+void CompilePool::compile_ahead(std::string source, CompileTarget target) {
+  if (!cache_ || cache_->find(source, target)) return;
+  const std::lock_guard lock(mutex_);
+  jobs_.emplace_back(std::move(source), std::move(target));
+  job_added_.notify_one();
+}
+
+bool CompilePool::has_result() {
+  const std::lock_guard lock(mutex_);
+  return !results_.empty();
 }
 
 std::optional<CompilePool::Result> CompilePool::next(Seconds wait) {
@@ -59,30 +93,28 @@ std::optional<CompilePool::Result> CompilePool::next(Seconds wait) {
 
 void CompilePool::cancel() {
   const std::lock_guard lock(mutex_);
-  ++generation_;
-  jobs_.clear();
+  jobs_.remove_if([](const Job& job) { return job.ticket && !job.running; });
+  for (Job& job : jobs_) job.dropped = job.ticket.has_value();
   results_.clear();
 }
 
-std::optional<CompilePool::Job> CompilePool::take_job() {
+std::optional<CompilePool::Jobs::iterator> CompilePool::take_job() {
   std::unique_lock lock(mutex_);
-  job_added_.wait(lock, [&] { return closing_ || !jobs_.empty(); });
+  Jobs::iterator job;
+  job_added_.wait(lock, [&] {
+    job = std::find_if(jobs_.begin(), jobs_.end(), [](const Job& other) { return !other.running; });
+    return closing_ || job != jobs_.end();
+  });
   if (closing_) return std::nullopt;
-  Job job = std::move(jobs_.front());
-  jobs_.pop_front();
+  job->running = true;
   return job;
 }
 
 CompilePool::Result CompilePool::run(const Job& job, std::optional<WorkerProcess>& worker) const {
   Result result;
-  result.ticket = job.ticket;
-  if (auto found = cache_ ? cache_->find(job.source, job.target) : std::nullopt) {
-    result.compilation = std::move(*found);
-    return result;
-  }
   try {
     if (!worker) worker.emplace(executable_, Message{std::string(kCompileWorkerArgument)});
-    const Patience patience{time_limit_, [&] { return generation_ != job.generation; }};
+    const Patience patience{time_limit_, [&] { return job.dropped.load(); }};
     worker->send({job.source, job.target.arch_name, std::string(job.target.ptx ? kPtx : "")}, patience);
     Message reply = worker->receive(patience);
     result.compilation.image = std::move(reply.at(0));
@@ -105,12 +137,16 @@ void CompilePool::drive_worker() {
   } catch (const Error&) {
     worker.reset();  // each job tries again, and reports the reason
   }
-  while (const std::optional<Job> job = take_job()) {
-    Result result = run(*job, worker);
+  while (const std::optional<Jobs::iterator> taken = take_job()) {
+    const Job& job = **taken;
+    Result result = run(job, worker);
     const std::lock_guard lock(mutex_);
-    if (job->generation != generation_) continue;
-    results_.push_back(std::move(result));
-    result_added_.notify_one();
+    if (job.ticket && !job.dropped) {
+      result.ticket = *job.ticket;
+      results_.push_back(std::move(result));
+      result_added_.notify_one();
+    }
+    jobs_.erase(*taken);
   }
 }
 

@@ -3,11 +3,13 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <list>
 #include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "codegen/cubin_cache.hpp"
@@ -38,6 +40,9 @@ class CompilePool {
   size_t jobs() const { return threads_.size(); }
   // Sources start in the order given. The ticket comes back with the result.
   void submit(size_t ticket, std::string source, CompileTarget target);
+  // Fills the cache with a source that will be submitted later, using workers that have nothing else to do.
+  void compile_ahead(std::string source, CompileTarget target);
+  bool has_result();
   // A result, if one is ready within that time.
   std::optional<Result> next(Seconds wait);
   // Forgets everything that has been submitted.
@@ -45,14 +50,18 @@ class CompilePool {
 
  private:
   struct Job {
-    size_t ticket = 0;
-    std::string source;
-    CompileTarget target;
-    size_t generation = 0;
+    Job(std::string text, CompileTarget wanted) : source(std::move(text)), target(std::move(wanted)) {}
+
+    const std::string source;
+    const CompileTarget target;
+    std::optional<size_t> ticket;  // none while it is only compiled ahead
+    bool running = false;
+    std::atomic<bool> dropped = false;
   };
+  using Jobs = std::list<Job>;
 
   void drive_worker();
-  std::optional<Job> take_job();
+  std::optional<Jobs::iterator> take_job();
   Result run(const Job& job, std::optional<WorkerProcess>& worker) const;
 
   std::string executable_;
@@ -61,9 +70,8 @@ class CompilePool {
   std::mutex mutex_;
   std::condition_variable job_added_;
   std::condition_variable result_added_;
-  std::deque<Job> jobs_;
+  Jobs jobs_;  // those with tickets first
   std::deque<Result> results_;
-  std::atomic<size_t> generation_ = 0;  // counts cancellations
   bool closing_ = false;
   std::vector<std::thread> threads_;
 };

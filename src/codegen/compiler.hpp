@@ -30,6 +30,8 @@ struct Compilation {
 struct CompileTarget {
   std::string arch_name;  // "sm_90a"
   bool ptx = false;
+
+  bool operator==(const CompileTarget&) const = default;
 };
 
 // A cubin for the device, or PTX when it runs the code of an older architecture.

@@ -91,4 +91,12 @@ void CubinCache::keep(const std::string& source, const CompileTarget& target, co
   }
 }
 
+Compilation compile_cached(const std::string& source, const CompileTarget& target,
+                           const std::optional<CubinCache>& cache) {
+  if (std::optional<Compilation> found = cache ? cache->find(source, target) : std::nullopt) return std::move(*found);
+  Compilation compilation = compile(source, target);
+  if (cache) cache->keep(source, target, compilation);
+  return compilation;
+}
+
 }  // namespace convtune

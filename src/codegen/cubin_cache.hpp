@@ -31,4 +31,8 @@ class CubinCache {
   i64 most_bytes_;
 };
 
+// `compile`, unless the cache has the result.
+Compilation compile_cached(const std::string& source, const CompileTarget& target,
+                           const std::optional<CubinCache>& cache);
+
 }  // namespace convtune

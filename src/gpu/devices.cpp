@@ -73,6 +73,7 @@ void estimate_rates(Device& device, double peak_dram_gbps) {
     if (known.name != device.name) continue;
     device.tensor_tflops = known.tensor_tflops;
     device.dram_gbps = known.dram_gbps;
+    device.clock_ghz = known.clock_ghz;  // under load, as the cost models assume; the driver gives the peak
     return;
   }
   const double peak_tflops = 2e-3 * tensor_rate(device) * device.multiprocessors * device.clock_ghz;

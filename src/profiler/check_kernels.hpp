@@ -1,8 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
+#include "codegen/cubin_cache.hpp"
 #include "gpu/owners.hpp"
 #include "problem/problem.hpp"
 #include "profiler/check/test_data.hpp"
@@ -19,8 +21,13 @@ struct Wanted {
   CUdeviceptr values = 0;  // f32, at the start of CheckKernels::reference_bytes(count)
 };
 
-// templates/check for one problem, as a cubin for the GPU's own architecture. Throws GpuUnusable if NVRTC cannot.
-std::string compile_check_kernels(const Problem& problem, const Device& device);
+// templates/check for one problem, and the GPU's own architecture.
+std::string check_kernels_source(const Problem& problem);
+CompileTarget check_kernels_target(const Device& device);
+
+// Their cubin. Throws GpuUnusable if NVRTC cannot make it.
+std::string compile_check_kernels(const Problem& problem, const Device& device,
+                                  const std::optional<CubinCache>& cache = {});
 
 // Enqueues the kernels of templates/check. Parameters named `tally` are device addresses of a zeroed Tally.
 class CheckKernels {

@@ -21,6 +21,7 @@ struct ProfilerOptions {
   std::uint64_t seed = 0;
   std::optional<i64> reference_bytes{};  // for each data set; by default a quarter of what the tensors leave free
   Regime regime{};
+  std::optional<CubinCache> cache{};  // for the checking kernels
 };
 
 // Compiles in this process. Throws Error with the compiler's log.

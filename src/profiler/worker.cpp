@@ -43,7 +43,10 @@ class GpuWorker {
     profiler_.reset();
     if (assignment.peers) start_offer(assignment);
     profiler_.emplace(assignment.problem, assignment.device,
-                      ProfilerOptions{.gpu = assignment.gpu, .seed = assignment.seed, .regime = assignment.regime});
+                      ProfilerOptions{.gpu = assignment.gpu,
+                                      .seed = assignment.seed,
+                                      .regime = assignment.regime,
+                                      .cache = CubinCache::of_user()});
     if (!watch_) watch_.emplace(pci_bus_id(assignment.gpu));
     if (!context_) context_.emplace(assignment.gpu);
   }

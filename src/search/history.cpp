@@ -52,12 +52,12 @@ bool marks_hold(const Database& database, const std::vector<PastSearch>& searche
 
 }  // namespace
 
-std::string effective_options(const SearchOptions& options, size_t problems, bool measuring) {
+std::string effective_options(const SearchOptions& options, double share, bool measuring) {
   const SpaceOptions& space = options.space;
   std::vector<std::string> parts = {fmt::format("strategy {}, topk {}, seed {}, shortlist {}", options.strategy,
                                                 options.topk_or_default(measuring), options.seed, space.shortlist)};
-  if (options.trials) parts.push_back(fmt::format("{} trials for {} problems", *options.trials, problems));
-  if (options.time_limit_s) parts.push_back(fmt::format("{} s for {} problems", *options.time_limit_s, problems));
+  if (options.trials) parts.push_back(fmt::format("{:.6g} of {} trials", share, *options.trials));
+  if (options.time_limit_s) parts.push_back(fmt::format("{:.6g} of {} s", share, *options.time_limit_s));
   std::set<std::string> narrowings;  // in no order that the user chose
   for (const std::string& family : space.families) narrowings.insert("family " + family);
   for (const auto& [name, value] : space.pinned.entries()) narrowings.insert(name + "=" + to_string(value));

@@ -12,8 +12,8 @@ namespace convtune {
 // What a search takes from the earlier ones in its database.
 
 // For SearchRecord::options: everything that decides what a search tries, ending with a hash of the built-in templates
-// and spaces. `problems` is how many share the budgets.
-std::string effective_options(const SearchOptions& options, size_t problems, bool measuring);
+// and spaces. `share` is the problem's share of the budgets.
+std::string effective_options(const SearchOptions& options, double share, bool measuring);
 
 // Whether such a search has finished on some GPU, whatever record.device says.
 bool finished_on_any_gpu(const Database& database, const SearchRecord& record);

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "search/strategy.hpp"
+#include "search/surrogate.hpp"
 #include "search/tier.hpp"
 
 namespace convtune {
@@ -12,21 +14,21 @@ struct Quotas {
   size_t any = 0;
   size_t plain = 0;
   size_t portable = 0;
-  size_t any_neighbours = 0;
-  size_t plain_neighbours = 0;
+  size_t inherited = 0;
+  size_t refinements = 0;
 };
 
 Quotas measuring_quotas(i64 topk);
 Quotas offline_quotas(i64 topk);
 
-// Measures the best predictions, then untried neighbours of those that turned out fastest.
+// Measures the best predictions. Then, as times come in, it takes the candidates of which they leave the most to hope.
 class ModelStrategy : public Strategy {
  public:
-  ModelStrategy(const std::vector<Candidate>& candidates, const Quotas& quotas,
-                const std::vector<size_t>& inherited = {}, const std::vector<size_t>& shipped = {});
+  ModelStrategy(const std::vector<Candidate>& candidates, const Quotas& quotas, const StrategyOptions& options = {});
 
   std::vector<size_t> propose(const std::vector<Timing>& timings, size_t pending) override;
   size_t still_to_propose() const override;
+  std::vector<size_t> foreseen() const override { return unproposed_; }
 
  private:
   using Queue = std::vector<size_t>;
@@ -34,17 +36,19 @@ class ModelStrategy : public Strategy {
   void choose_first_round(const Queue& inherited);
   // The candidates of a tier, in one queue for each family whose best prediction is within `ratio` of the tier's.
   std::vector<Queue> family_queues(Tier tier, double ratio) const;
-  // The untried candidates of a tier, in one queue for each of its measured leaders, nearest first.
-  std::vector<Queue> neighbour_queues(Tier tier, std::vector<Timing> timings) const;
   // Takes from the queues in turn, until `count` different candidates have been met.
   void take_in_turn(const std::vector<Queue>& queues, size_t count);
+  void take(size_t candidate);
+  // None if no untried candidate can hope to beat the leader.
+  std::optional<size_t> most_hopeful(const std::vector<Timing>& timings);
 
   const std::vector<Candidate>& candidates_;
-  Quotas quotas_;
+  Quotas quotas_;  // the refinements count down
+  size_t at_once_;
   std::vector<bool> chosen_;
-  std::vector<size_t> unproposed_;
-  size_t first_round_size_ = 0;
-  bool refined_ = false;
+  std::vector<size_t> taken_, unproposed_;
+  Surrogate surrogate_;
+  size_t expected_ = 0, learnt_ = 0;  // how many of the taken, and of the timings, it has been told
 };
 
 }  // namespace convtune

@@ -47,8 +47,12 @@ void Pipeline::explore(Strategy& strategy, const Budget& budget) {
   const size_t most_trials = budget.trials.value_or(candidates_.size() + earlier_winners_.size());
   std::deque<size_t> proposed;
   while (!(budget.time && has_result_ && Clock::now() - began >= *budget.time)) {
-    for (const size_t candidate : strategy.propose(timings_, proposed.size() + compiling_))
-      proposed.push_back(candidate);
+    // Measuring is far quicker than compiling, so the strategy first gets the times of all that is compiled.
+    const bool caught_up = !workshop_.compilers.has_result();
+    if (caught_up) {
+      for (const size_t candidate : strategy.propose(timings_, proposed.size() + compiling_))
+        proposed.push_back(candidate);
+    }
     if (!proposed.empty() && !has_room_for(proposed.front(), most_trials)) proposed.clear();
     if (proposed.empty() && compiling_ == 0 && handicapped_.empty()) break;
 
@@ -56,6 +60,10 @@ void Pipeline::explore(Strategy& strategy, const Budget& budget) {
            compiling_ < kSourcesForEachCompiler * workshop_.compilers.jobs()) {
       start_candidate(proposed.front());
       proposed.pop_front();
+    }
+    if (caught_up && proposed.empty() &&
+        (compiling_ < workshop_.compilers.jobs() || strategy.still_to_propose() == 0)) {
+      workshop_.use_spare_compilers();
     }
     progress_.expected =
         static_cast<i64>(std::min(most_trials, trials_.size() + proposed.size() + strategy.still_to_propose()));

@@ -10,17 +10,13 @@
 
 #include "codegen/compile_pool.hpp"
 #include "profiler/remote_profiler.hpp"
+#include "search/budgets.hpp"
 #include "search/history.hpp"
 #include "search/search.hpp"
 #include "search/strategy.hpp"
 #include "store/database.hpp"
 
 namespace convtune {
-
-struct Budget {
-  std::optional<size_t> trials;
-  std::optional<Seconds> time;
-};
 
 // What the pipelines of one search share.
 struct Workshop {
@@ -31,6 +27,7 @@ struct Workshop {
   SearchObserver& observer;
   const std::function<bool()>& interrupted;
   Regime regime;
+  std::function<void()> use_spare_compilers;  // called, maybe often, when this problem will not need them all
 };
 
 // Takes one problem's candidates from the strategy, through the compilers and the GPU, into the database. The compilers

@@ -4,12 +4,16 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <future>
 #include <map>
 #include <set>
 #include <utility>
 
 #include "profiler/check/test_data.hpp"
+#include "profiler/check_kernels.hpp"
+#include "search/budgets.hpp"
 #include "search/history.hpp"
 #include "search/pipeline.hpp"
 #include "search/ranking.hpp"
@@ -22,11 +26,6 @@ namespace {
 constexpr int kMostDefaultJobs = 32;  // about one round of a default search
 
 int job_count(int asked) { return asked > 0 ? asked : std::min(usable_cores(), kMostDefaultJobs); }
-
-// Roughly: its rests, and about 500 calls, which the timer cuts short after a second.
-Seconds final_round_time(const Candidate& leader) {
-  return Seconds(0.1 + std::min(1.0, 500 * leader.predicted_us / 1e6));
-}
 
 // Every family is named, since the largest count is often that of one that the user never had in mind.
 std::string commonest_reasons(std::vector<Rejection> rejections) {
@@ -77,22 +76,26 @@ struct Search::State {
 
   i64 topk() const { return options.topk_or_default(profiler.has_value()); }
   bool is_finished(size_t index) const { return !stored_winners[index].empty(); }
-  SearchRecord record_of(const Problem& problem, bool measuring) const;
+  size_t next_unfinished(size_t index) const;
+  SearchRecord record_of(size_t index, bool measuring) const;
   void start_compilers();
   void choose_device();
   // For the first unfinished problem from this one on, if there is any.
   void prepare_gpu(size_t index);
   // The places of those shipped winners that are valid and allowed.
   std::vector<size_t> admit_shipped(size_t index);
+  void list_spaces();
   void make_strategies(const Database& database);
-  Budget budget_for(size_t index) const;
-  SearchResult tune(size_t index, const Budget& budget, Database& database, SearchObserver& observer);
+  // Has spare compilers start on the first unfinished problem from this one on.
+  void compile_ahead(size_t index);
+  SearchResult tune(size_t index, Database& database, SearchObserver& observer);
 
   Clock::time_point began = Clock::now();
   std::vector<Problem> problems;
   SearchOptions options;
+  Budgets budgets{problems, options};
   std::vector<std::vector<Trial>> stored_winners;  // for each problem; empty unless its search finished before
-  i64 trials_spent = 0;
+  size_t compiled_ahead = 0;                       // the latest problem that compile_ahead took
   std::optional<CompilePool> compilers;
   std::optional<RemoteProfiler> profiler;
   Device device;
@@ -102,8 +105,14 @@ struct Search::State {
   std::vector<std::string> shipped_origins = std::vector<std::string>(problems.size());
 };
 
-SearchRecord Search::State::record_of(const Problem& problem, bool measuring) const {
-  return {problem, device, compiler_version(), options.regime, effective_options(options, problems.size(), measuring)};
+size_t Search::State::next_unfinished(size_t index) const {
+  while (index < problems.size() && is_finished(index)) ++index;
+  return index;
+}
+
+SearchRecord Search::State::record_of(size_t index, bool measuring) const {
+  return {problems[index], device, compiler_version(), options.regime,
+          effective_options(options, budgets.share_of_all(index), measuring)};
 }
 
 void Search::State::start_compilers() {
@@ -126,7 +135,7 @@ void Search::State::choose_device() {
 }
 
 void Search::State::prepare_gpu(size_t index) {
-  while (index < problems.size() && is_finished(index)) ++index;
+  index = next_unfinished(index);
   if (profiler && index < problems.size())
     profiler->prepare({problems[index], device, options.device.value_or(0), options.seed, options.regime});
 }
@@ -140,6 +149,19 @@ std::vector<size_t> Search::State::admit_shipped(size_t index) {
   shipped_origins[index] = shipped.origin;
   // Among unmeasured trials, the first in the order of the candidates wins.
   return profiler ? places : promote(places, candidates[index]);
+}
+
+void Search::State::list_spaces() {
+  candidates.resize(problems.size());
+  std::atomic<size_t> next = 0;
+  const auto list = [&] {
+    for (size_t index = next++; index < problems.size(); index = next++) {
+      if (!is_finished(index)) candidates[index] = list_candidates(problems[index], device, options.space);
+    }
+  };
+  std::vector<std::future<void>> threads(std::min<size_t>(job_count(options.jobs), problems.size()));
+  for (std::future<void>& thread : threads) thread = std::async(std::launch::async, list);
+  for (std::future<void>& thread : threads) thread.get();
 }
 
 // All before any is tuned, so that a problem's result does not depend on its place in the workload.
@@ -157,47 +179,54 @@ void Search::State::make_strategies(const Database& database) {
                        .measuring = profiler.has_value(),
                        .has_budget = options.trials || options.time_limit_s,
                        .seed = options.seed,
+                       .at_once = compilers->jobs(),
                        .inherited = inherit(winners, problems[index], device, options.space, candidates[index]),
                        .shipped = shipped});
   }
 }
 
-Budget Search::State::budget_for(size_t index) const {
-  const auto problems_left = static_cast<i64>(problems.size() - index);
-  Budget budget;
-  if (options.trials) budget.trials = std::max<i64>(1, (*options.trials - trials_spent) / problems_left);
-  if (options.time_limit_s) {
-    const Seconds share = (Seconds(*options.time_limit_s) - (Clock::now() - began)) / problems_left;
-    const bool races = profiler && !is_finished(index);
-    budget.time = races ? share - std::min(share / 2, final_round_time(candidates[index].front())) : share;
+void Search::State::compile_ahead(size_t index) {
+  index = next_unfinished(index);
+  if (index == problems.size() || std::exchange(compiled_ahead, index) == index) return;
+  if (profiler) compilers->compile_ahead(check_kernels_source(problems[index]), check_kernels_target(device));
+  std::vector<size_t> foreseen = strategies[index]->foreseen();
+  foreseen.resize(std::min(foreseen.size(), budgets.of(index).trials.value_or(foreseen.size())));
+  for (const size_t candidate : foreseen) {
+    compilers->compile_ahead(render_program(problems[index], device, candidates[index][candidate]).source,
+                             compile_target(device));
   }
-  return budget;
 }
 
-SearchResult Search::State::tune(size_t index, const Budget& budget, Database& database, SearchObserver& observer) {
+SearchResult Search::State::tune(size_t index, Database& database, SearchObserver& observer) {
   const Clock::time_point start = index == 0 ? began : Clock::now();
   SearchResult result{
       .problem = problems[index], .space_size = static_cast<i64>(candidates[index].size()), .trials = {}};
   if (is_finished(index)) {
     result.finished_before = true;
     result.trials = stored_winners[index];
-    trials_spent += static_cast<i64>(budget.trials.value_or(0));
+    budgets.spend(budgets.of(index).trials.value_or(0));
     observer.problem_finished(index, result);
     return result;
   }
   result.shipped_origin = shipped_origins[index];
   observer.problem_started(index, result.space_size);
 
-  const SearchRecord record = record_of(result.problem, profiler.has_value());
+  const SearchRecord record = record_of(index, profiler.has_value());
   result.newly_stale = review_staleness(database, record, options.interrupted);
   const i64 search = database.begin_search(record);
 
-  const Workshop workshop{
-      device, *compilers, profiler ? &*profiler : nullptr, database, observer, options.interrupted, options.regime};
+  const Workshop workshop{device,
+                          *compilers,
+                          profiler ? &*profiler : nullptr,
+                          database,
+                          observer,
+                          options.interrupted,
+                          options.regime,
+                          [&] { compile_ahead(index + 1); }};
   Pipeline pipeline(workshop, search, result.problem, candidates[index],
                     profiler && !options.retune ? known_trials(database, record) : KnownTrials());
   try {
-    pipeline.run(*strategies[index], budget);
+    pipeline.run(*strategies[index], budgets.of(index, profiler ? &candidates[index].front() : nullptr));
     prepare_gpu(index + 1);
     database.finish_search(search);
   } catch (const Interrupted&) {
@@ -205,7 +234,7 @@ SearchResult Search::State::tune(size_t index, const Budget& budget, Database& d
   }
   result.trials = pipeline.stored_trials();
   result.reused = static_cast<i64>(pipeline.reused_trials());
-  trials_spent += std::ssize(result.trials);
+  budgets.spend(result.trials.size());
   sort_best_first(result.trials);
   result.seconds = Seconds(Clock::now() - start).count();
   observer.problem_finished(index, result);
@@ -219,24 +248,19 @@ Search::Search(std::vector<Problem> problems, SearchOptions options)
   state.options.space = space_for_strategy(state.options.strategy, state.options.space);
   const std::optional<Database> history = open_history(state.options);
   // The compilers warm up while the driver starts, unless it may turn out that there is nothing to compile.
-  const auto may_be_finished = [&](const Problem& problem) {
-    return history && finished_on_any_gpu(*history, state.record_of(problem, true));
-  };
-  if (!std::all_of(state.problems.begin(), state.problems.end(), may_be_finished)) state.start_compilers();
+  for (size_t index = 0; index < state.problems.size() && !state.compilers; ++index) {
+    if (!history || !finished_on_any_gpu(*history, state.record_of(index, true))) state.start_compilers();
+  }
   state.choose_device();
   for (const Problem& problem : state.problems) require_fit(problem, state.device);
   for (size_t index = 0; index < state.problems.size(); ++index) {
     if (history && state.profiler) {
-      state.stored_winners[index] = winners_if_finished(*history, state.record_of(state.problems[index], true));
+      state.stored_winners[index] = winners_if_finished(*history, state.record_of(index, true));
     }
     if (!state.is_finished(index)) state.start_compilers();
   }
   state.prepare_gpu(0);
-  state.candidates.resize(state.problems.size());
-  for (size_t index = 0; index < state.problems.size(); ++index) {
-    if (state.is_finished(index)) continue;
-    state.candidates[index] = list_candidates(state.problems[index], state.device, state.options.space);
-  }
+  state.list_spaces();
 }
 
 Search::~Search() = default;
@@ -249,7 +273,7 @@ std::vector<SearchResult> Search::run(Database& database, SearchObserver& observ
   state_->make_strategies(database);
   std::vector<SearchResult> results;
   for (size_t index = 0; index < state_->problems.size(); ++index) {
-    results.push_back(state_->tune(index, state_->budget_for(index), database, observer));
+    results.push_back(state_->tune(index, database, observer));
     if (results.back().interrupted) return results;
   }
   for (const SearchResult& result : results) {

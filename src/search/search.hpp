@@ -20,7 +20,7 @@ namespace convtune {
 class Database;
 
 inline constexpr int kMostJobs = 256;
-inline constexpr i64 kMeasuringTopk = 32;
+inline constexpr i64 kMeasuringTopk = 12;
 inline constexpr i64 kOfflineTopk = 2;  // nothing is compared, so a spare for a kernel that spills is enough
 
 // Counts and limits that are given must be positive.
@@ -35,7 +35,10 @@ struct SearchOptions {
   SpaceOptions space;
   std::string strategy = "model";  // one of strategy_names()
   std::optional<i64> topk;         // by default kMeasuringTopk, or kOfflineTopk
-  // Budgets for the whole search, shared evenly among its problems. Time runs on until a problem has a winner.
+  // How often each problem runs in the user's workload; empty for once each.
+  std::vector<i64> counts;
+  // Budgets for the whole search, which its problems share as they share the workload's time. Time runs on until a
+  // problem has a winner.
   std::optional<i64> trials;
   std::optional<double> time_limit_s;
   std::optional<int> device;  // when given, that GPU must exist; otherwise the first, or offline if there is none

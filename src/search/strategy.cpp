@@ -52,7 +52,7 @@ std::unique_ptr<Strategy> make_strategy(const std::string& name, const std::vect
   }
   if (name == "exhaustive") return std::make_unique<ExhaustiveStrategy>(candidates.size());
   const Quotas quotas = options.measuring ? measuring_quotas(options.topk) : offline_quotas(options.topk);
-  return std::make_unique<ModelStrategy>(candidates, quotas, options.inherited, options.shipped);
+  return std::make_unique<ModelStrategy>(candidates, quotas, options);
 }
 
 SpaceOptions space_for_strategy(const std::string& name, SpaceOptions space) {

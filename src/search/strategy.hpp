@@ -20,11 +20,13 @@ class Strategy {
  public:
   virtual ~Strategy() = default;
 
-  // More candidates, the most wanted first, and none twice. It is asked again after every trial, while `pending`
-  // earlier proposals are still on their way. The search ends when nothing is pending and nothing is proposed.
+  // More candidates, the most wanted first, and none twice. It is asked again and again, while `pending` earlier
+  // proposals are still on their way; `timings` only grows. The search ends when nothing is pending or proposed.
   virtual std::vector<size_t> propose(const std::vector<Timing>& timings, size_t pending) = 0;
   // About how many more it will propose.
   virtual size_t still_to_propose() const = 0;
+  // Some that it will propose whatever the times turn out to be.
+  virtual std::vector<size_t> foreseen() const { return {}; }
 };
 
 struct StrategyOptions {
@@ -32,11 +34,12 @@ struct StrategyOptions {
   bool measuring = true;    // if not, `model` proposes only its first round
   bool has_budget = false;  // if not, `random` and `evolution` stop after kDrawsForEachTopk * topk candidates
   std::uint64_t seed = 0;
+  size_t at_once = 1;               // how many candidates can be compiled side by side
   std::vector<size_t> inherited{};  // winners of similar problems, for the first round of `model`
   std::vector<size_t> shipped{};    // this problem's own, which `model` proposes before all else
 };
 
-inline constexpr i64 kDrawsForEachTopk = 4;
+inline constexpr i64 kDrawsForEachTopk = 10;
 
 // The candidates must outlive the strategy. It and the next throw BadInput unless the name is in strategy_names().
 std::unique_ptr<Strategy> make_strategy(const std::string& name, const std::vector<Candidate>& candidates,

@@ -1,6 +1,7 @@
 #include "search/search.hpp"
 
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
@@ -9,6 +10,7 @@
 #include "codegen/compile_pool.hpp"
 #include "profiler/worker.hpp"
 #include "search/fake_workers.hpp"
+#include "search/model_strategy.hpp"
 #include "search/ranking.hpp"
 #include "search/search_fixture.hpp"
 #include "search/warm_start.hpp"
@@ -133,10 +135,13 @@ TEST_F(SearchTest, OtherOptionsOverTheSameCandidatesMeasureNothingUnlessRetuning
 
 TEST_F(SearchTest, StoredTimesFeedTheStrategy) {
   options.topk = 2;
+  options.jobs = 1;  // so that the times arrive in one order
+  const size_t first_round =
+      ModelStrategy(list_candidates(layer(), target_device("h100"), {}), measuring_quotas(2)).foreseen().size();
   const size_t with_refinement = search().trials.size();
+  EXPECT_GT(with_refinement, first_round);
   options.trials = 1000;
-  // The model refines only once it has times, and now its first round is all in the database.
-  EXPECT_GE(search().trials.size(), with_refinement);
+  EXPECT_GT(search().reused, first_round);
 }
 
 TEST_F(SearchTest, AFinishedProblemLeavesTheOthersTheirShareOfTheBudget) {
@@ -177,12 +182,30 @@ TEST_F(SearchTest, MemoryDoesNotGrowByASourceForEachTrial) {
   EXPECT_LT(heap_bytes.at(79), heap_bytes.at(19) + 30 * source_bytes);
 }
 
-TEST_F(SearchTest, ATrialBudgetIsSharedAmongTheProblems) {
-  options.trials = 7;
-  const std::vector<SearchResult> results = Search({layer(1), layer(2)}, options).run(database, *this);
-  EXPECT_EQ(results.at(0).trials.size(), 3);
+TEST_F(SearchTest, ATrialBudgetFollowsEachProblemsShareOfTheTime) {
+  options.strategy = "exhaustive";
+  options.trials = 23;
+  options.counts = {1, 1, 4};  // so the shares are nearly 1, 3 and 16 twentieths
+  const std::vector<SearchResult> results =
+      Search({layer(1000), layer(3000), layer(4000)}, options).run(database, *this);
+  EXPECT_EQ(results.at(0).trials.size(), 2);
   EXPECT_EQ(results.at(1).trials.size(), 4);
-  EXPECT_EQ(results.at(1).trials.front().stage, Stage::final_round);
+  EXPECT_EQ(results.at(2).trials.size(), 17);
+  EXPECT_EQ(results.at(0).trials.front().stage, Stage::final_round);
+}
+
+TEST_F(SearchTest, SpareCompilersStartOnTheNextProblem) {
+  options.cache.emplace(folder / "cubins");
+  const Device device = target_device("h100");
+  const std::string next = render_program(layer(2), device, list_candidates(layer(2), device, {}).at(0)).source;
+  options.interrupted = [&] {
+    if (database.trials(1).empty() || database.winner(1)->stage != Stage::final_round) return false;
+    for (int wait = 0; wait < 2000 && !options.cache->find(next, compile_target(device)); ++wait) usleep(10'000);
+    return true;
+  };
+  const std::vector<SearchResult> results = Search({layer(1), layer(2)}, options).run(database, *this);
+  EXPECT_THAT(results.at(1).trials, testing::IsEmpty());
+  EXPECT_TRUE(options.cache->find(next, compile_target(device)));
 }
 
 TEST_F(SearchTest, ASpentTimeLimitStillGivesAWinner) {
@@ -291,6 +314,20 @@ TEST(CompilePool, ACrashOrAHangCostsOneSource) {
   const CompilePool::Result last = next();
   EXPECT_EQ(last.ticket, 2);
   EXPECT_EQ(last.compilation.image, "fine");
+}
+
+TEST(CompilePool, WorkAheadYieldsToSubmittedWorkAndIsDoneOnce) {
+  const ScratchFolder folder;
+  CompilePool pool(own_executable(), 1, CompilePool::kTimeLimit, CubinCache(folder.path()));
+  pool.submit(0, "hang", {});
+  EXPECT_FALSE(pool.next(Seconds(0.1)));
+  for (const char* source : {"later", "hang"}) pool.compile_ahead(source, {});
+  pool.cancel();
+  pool.submit(1, "later", {});
+  EXPECT_EQ(pool.next(Seconds(20)).value().compilation.image, "later");
+  // The only worker now hangs, and the cache answers all the same.
+  pool.submit(2, "later", {});
+  EXPECT_EQ(pool.next(Seconds(0)).value().ticket, 2);
 }
 
 TEST(CompilePool, CancellingFreesABusyWorker) {

@@ -32,19 +32,37 @@ std::vector<Candidate> made_up_space() {
 TEST(ModelStrategy, StartsWithTheBestOfEachTierAndFamilyThenFollowsThePrediction) {
   const std::vector<Candidate> space = made_up_space();
   ModelStrategy strategy(space, {.any = 6, .plain = 2, .portable = 2});
-  EXPECT_THAT(strategy.propose({}, 0), ElementsAre(0, 40, 50, 20, 60, 41, 51, 1, 21, 2, 22, 3, 4, 5));
+  EXPECT_THAT(strategy.propose({}, 0), ElementsAre(0, 40, 50, 20, 60, 41, 51, 1, 2, 3, 4, 5));
   EXPECT_THAT(strategy.propose({}, 0), IsEmpty());
 }
 
-TEST(ModelStrategy, RefinesOnceAroundTheMeasuredLeaders) {
+// The predicted times, but for one candidate's.
+std::vector<Timing> as_predicted_but(const std::vector<Candidate>& space, const std::vector<size_t>& tried,
+                                     Timing odd) {
+  std::vector<Timing> timings;
+  timings.reserve(tried.size());
+  for (const size_t index : tried)
+    timings.push_back(index == odd.candidate ? odd : Timing{index, space[index].predicted_us});
+  return timings;
+}
+
+TEST(ModelStrategy, RefinesWhereTheTimesBeatThePredictionsAsCompilersComeFree) {
   const std::vector<Candidate> space = made_up_space();
-  ModelStrategy strategy(space, {.any = 6, .plain = 2, .portable = 2, .any_neighbours = 4, .plain_neighbours = 1});
-  const size_t first_round = strategy.propose({}, 0).size();
-  const std::vector<Timing> timings = {{0, 2.0}, {22, 1.0}, {41, 4.0}, {51, 3.0}};
-  EXPECT_THAT(strategy.propose(timings, first_round - timings.size()), IsEmpty());
-  EXPECT_EQ(strategy.still_to_propose(), 5);
-  EXPECT_THAT(strategy.propose(timings, 1), ElementsAre(23, 24, 27, 32, 46));
+  ModelStrategy strategy(space, {.any = 12, .refinements = 3}, {.at_once = 2});
+  const std::vector<Timing> timings = as_predicted_but(space, strategy.propose({}, 0), {20, 8.0});
+  EXPECT_THAT(strategy.propose(timings, 2), IsEmpty());
+  EXPECT_EQ(strategy.still_to_propose(), 3);
+  const auto is_near = testing::AllOf(testing::Gt(20), testing::Lt(40));
+  EXPECT_THAT(strategy.propose(timings, 0), ElementsAre(is_near, is_near));
+  EXPECT_THAT(strategy.propose(timings, 0), ElementsAre(is_near));
   EXPECT_THAT(strategy.propose(timings, 0), IsEmpty());
+}
+
+TEST(ModelStrategy, StopsWhenNothingCanHopeToBeatTheLeader) {
+  std::vector<Candidate> space = made_up_space();
+  space.erase(space.begin() + 5, space.begin() + 40);
+  ModelStrategy strategy(space, {.any = 5, .refinements = 10});
+  EXPECT_THAT(strategy.propose(as_predicted_but(space, strategy.propose({}, 0), {0, 9.0}), 0), IsEmpty());
   EXPECT_EQ(strategy.still_to_propose(), 0);
 }
 
@@ -65,7 +83,7 @@ TEST(ExhaustiveStrategy, ProposesEverythingOnceInPredictedOrder) {
 
 TEST(ModelStrategy, InheritedWinnersFollowTheBestOfEachTier) {
   const std::vector<Candidate> space = made_up_space();
-  ModelStrategy strategy(space, {.any = 1}, {77, 0, 13});
+  ModelStrategy strategy(space, {.any = 1, .inherited = 3}, {.inherited = {77, 0, 13, 14}});
   EXPECT_THAT(strategy.propose({}, 0), ElementsAre(0, 40, 50, 77, 13, 20, 60));
 }
 
@@ -112,7 +130,7 @@ TEST(RandomStrategies, FollowTheSeedAloneAndProposeNothingTwice) {
     EXPECT_EQ(std::set(all.begin(), all.end()).size(), space.size());
     EXPECT_EQ(all, play(name, space, {.has_budget = true, .seed = 1}, true));
     EXPECT_NE(all, play(name, space, {.has_budget = true, .seed = 2}));
-    EXPECT_EQ(play(name, space, {.topk = 5, .seed = 1}), std::vector(all.begin(), all.begin() + 20));
+    EXPECT_EQ(play(name, space, {.topk = 2, .seed = 1}), std::vector(all.begin(), all.begin() + 20));
     for (size_t i = 0; i < kTiers.size(); ++i) EXPECT_EQ(narrowest_tier(space[all[i]]), kTiers[i]);
   }
 }
@@ -122,7 +140,7 @@ TEST(RandomStrategies, EvolutionFindsTheOptimumThatRandomMisses) {
   const auto successes_of_ten = [&](const char* name) {
     i64 successes = 0;
     for (std::uint64_t seed = 0; seed < 10; ++seed) {
-      for (const size_t index : play(name, space, {.topk = 32, .seed = seed}))
+      for (const size_t index : play(name, space, {.topk = 13, .seed = seed}))
         successes += time_in_bowl(space[index]) == 1 ? 1 : 0;
     }
     return successes;
