@@ -50,24 +50,26 @@ def file_text(trials: list[Record], compiler: str) -> str:
     return "[\n" + ",\n".join(json.dumps(row, separators=(",", ":")) for row in rows.values()) + "\n]\n"
 
 
-def tune(program: Path, gpu: str, workloads: list[Path]) -> str:
+def tune(program: Path, gpu: str, workloads: list[Path], kept: Path | None) -> str:
     with tempfile.TemporaryDirectory() as scratch:
-        database = Path(scratch) / "trials.sqlite"
+        database = kept or Path(scratch) / "trials.sqlite"
         for workload in workloads:
             # With --device, a machine without a GPU fails instead of searching offline.
             flags = ["--workload", str(workload), "--no-shipped", "--device", "0"]
             require_measured_on(gpu, convtune(program, database, "search", *flags))
         winners = convtune(program, database, "best") + convtune(program, database, "best", "--plain")
+        require_measured_on(gpu, winners)
         return file_text(winners, compiler_of(database))
 
 
 def main() -> None:
     targets = sorted(path.stem for path in (ROOT / "configs/devices").glob("*.json"))
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", type=Path, help="further CSV workloads")
+    parser.add_argument("workloads", nargs="*", type=Path, help="further workloads")
     parser.add_argument("--convtune", type=Path, default=ROOT / "build/convtune")
     parser.add_argument("--target", choices=targets, default="h100", help="this machine's GPU (default: h100)")
     parser.add_argument("--output", type=Path, help="default: configs/tuned/TARGET.json")
+    parser.add_argument("--db", type=Path, help="keep the trials here, to resume; all of its winners are shipped")
     args = parser.parse_args()
     output = args.output or ROOT / f"configs/tuned/{args.target}.json"
     for path in [args.convtune, output.parent, *args.workloads]:
@@ -77,7 +79,7 @@ def main() -> None:
     gpu = json.loads((ROOT / f"configs/devices/{args.target}.json").read_text())["name"]
     workloads = sorted((ROOT / "configs/workloads").glob("*.csv")) + args.workloads
     try:
-        output.write_text(tune(args.convtune, gpu, workloads))
+        output.write_text(tune(args.convtune, gpu, workloads, args.db))
     except (OSError, subprocess.CalledProcessError) as error:
         sys.exit(str(error))
 
