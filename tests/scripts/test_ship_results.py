@@ -72,7 +72,7 @@ class ShipResults(unittest.TestCase):
         )
         searches = [line for line in (self.folder / "log").read_text().splitlines() if line.startswith("search")]
         self.assertTrue(all("--no-shipped" in line for line in searches))
-        self.assertIn("resnet18_b1.csv", searches[0])
+        self.assertEqual(sum("resnet18_b1.csv" in line for line in searches[:-1]), 1)
         self.assertIn(str(further), searches[-1])
 
     def test_keeps_the_old_file_unless_all_was_measured_on_the_target(self):
