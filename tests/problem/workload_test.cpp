@@ -77,6 +77,7 @@ TEST(Workload, ReadsWhatSpreadsheetsSave) {
       "My layers\n\n name , N , C , H , W , F , K , S , P\n# first\n \"stem\" , 1.0, 3, 32, 32, 8, 3, 2, 1\n",
       "name,N,C,H,W,F,K,S,P,note\nstem,1,3,32,32,8,3,2,1,caf\xE9\nname,N,C,H,W,F,K,S,P,note\n",
       "name,N,C,H,W,F,K,S,P\nstem,1,3,32,32,8,3,2,1\nTotal,1,3,32,32,8,3,2,1\n",
+      "name,N,C,H,W,F,K,S,P\nstem,1E+00,3,3.200e+01,32,8,3,2,1\n",
       as_utf16("name\tN\tC\tH\tW\tF\tK\tS\tP\r\nstem\t1\t3\t32\t32\t8\t3\t2\t1\r\n"),
   };
   for (const std::string& text : files) EXPECT_EQ(layers_from(text), expected) << text;
@@ -228,7 +229,7 @@ TEST(MiopenWorkload, ATransposedLayersBackwardPassesAreThoseOfItsReverse) {
   EXPECT_THAT(lines_of(workload_from(line)),
               ElementsAre("line1.fprop x1 --shape 2,4,5,5,6,3,2,1 --op transposed --output-pad 1x0 --epilogue none",
                           "line1.dgrad x1 --shape 2,6,10,9,4,3,2,1 --epilogue none", wgrad));
-  EXPECT_THAT(lines_of(workload_from(line, {.op = "wgrad"})), ElementsAre(wgrad));
+  EXPECT_THAT(lines_of(workload_from("\x1b[1;32m" + line + "\x1b[0m", {.op = "wgrad"})), ElementsAre(wgrad));
 }
 
 TEST(MiopenWorkload, ErrorsNameTheLine) {

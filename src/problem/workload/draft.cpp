@@ -13,7 +13,7 @@ ProblemFlags overridden(ProblemFlags flags, const ProblemFlags& overrides, bool 
   const bool is_gemm = flags.gemm.has_value();
   const auto other_kind = is_gemm ? ValueFlag::Kind::convolution : ValueFlag::Kind::gemm;
   for (const ValueFlag& flag : value_flags()) {
-    if (overrides.*flag.field && !(mixed && flag.applies_to == other_kind)) flags.*flag.field = overrides.*flag.field;
+    if (overrides.*flag.field && (!mixed || flag.applies_to != other_kind)) flags.*flag.field = overrides.*flag.field;
   }
   if (is_gemm || !mixed) {
     flags.trans_a = flags.trans_a || overrides.trans_a;

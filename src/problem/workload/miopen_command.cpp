@@ -13,6 +13,16 @@ constexpr size_t kMostNotices = 20;
 
 bool is_driver(std::string_view word) { return word.ends_with("MIOpenDriver") || word.ends_with("MIOpenDriver.exe"); }
 
+// A log that was copied from a terminal has them.
+std::string without_colours(std::string_view line) {
+  std::string plain;
+  for (size_t code = line.find("\x1b["); code != std::string_view::npos; code = line.find("\x1b[")) {
+    plain += line.substr(0, code);
+    line.remove_prefix(std::min(line.find_first_not_of("0123456789;", code + 2), line.size() - 1) + 1);
+  }
+  return plain += line;
+}
+
 // A pipe, a redirection, a comment or the like. As the letter of a flag, such a sign has a dash before it.
 bool ends_command(std::string_view word) { return word.find_first_of("|&#>") == 0 || word.starts_with("2>"); }
 
@@ -35,7 +45,7 @@ std::optional<DriverCommand> find_driver_command(std::string_view line) {
   line = trimmed(line);
   const bool is_bare = line.starts_with("conv") || line.starts_with("gemm");  // lists often leave the program out
   if (line.starts_with('#') || (!is_bare && line.find("MIOpenDriver") == std::string_view::npos)) return std::nullopt;
-  const std::vector<std::string> all = words(line, " \t\"'`;");
+  const std::vector<std::string> all = words(without_colours(line), " \t\"'`;");
   auto base = std::find_if(all.begin(), all.end(), is_driver);
   if (base == all.end() && !is_bare) return std::nullopt;
   const bool is_named = base != all.end();

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <charconv>
+
 #include "support/text.hpp"
 
 namespace convtune {
@@ -109,10 +111,17 @@ std::optional<std::string> Record::text(std::string_view name) {
   return values_[*place];
 }
 
-// Data frames write 3 as 3.0. Three zeros may be a thousands group, and are left to be refused.
+// Data frames write 3 as 3.0, and NumPy as 3.000e+00. Three zeros alone may be a thousands group, and are left to be
+// refused.
 std::optional<std::string> Record::value(std::string_view name) {
   std::optional<std::string> cell = text(name);
   if (cell && (cell->ends_with(".0") || cell->ends_with(".00"))) cell->erase(cell->rfind('.'));
+  if (cell && lowercase(*cell).find("e+") != std::string::npos) {
+    double number = 0;
+    const char* end = cell->data() + cell->size();
+    const std::from_chars_result read = std::from_chars(cell->data(), end, number);
+    if (read.ec == std::errc{} && read.ptr == end) cell = fmt::format("{}", number);
+  }
   return cell;
 }
 
