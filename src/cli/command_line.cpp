@@ -7,6 +7,7 @@
 #include <CLI/CLI.hpp>
 #include <limits>
 
+#include "cli/batches.hpp"
 #include "cli/commands.hpp"
 #include "codegen/compiler.hpp"
 #include "support/error.hpp"
@@ -58,6 +59,10 @@ class Flags {
     return read(name, "N", take, help);
   }
 
+  void files(const char* name, std::vector<std::string>& paths, const char* help) {
+    app_.add_option(name, paths, help)->type_name("FILE")->required();
+  }
+
   void exclude(const char* one, const char* other) { app_.get_option(one)->excludes(app_.get_option(other)); }
 
  private:
@@ -78,6 +83,7 @@ void add_problem(Flags& flags, ProblemFlags& problem) {
              "Batch, channels, height, width, filters, filter size, stride, padding; K, S and P may be HxW");
   flags.text("--shape1d", "N,C,L,F,K,S,P", problem.shape1d, "A 1D convolution");
   flags.text("--shape3d", "N,C,D,H,W,F,K,S,P", problem.shape3d, "A 3D convolution; K, S and P may be DxHxW");
+  flags.text("--batch", "N", problem.batch, "In place of N, a GEMM's M, or an ONNX model's batch");
   flags.text("--op", "OP", problem.op,
              "fprop (default); dgrad or wgrad, of the layer that the shape gives; transposed");
   flags.text("--dilation", "D", problem.dilation, "One number, or one for each axis (default 1)");
@@ -100,10 +106,15 @@ void add_problem(Flags& flags, ProblemFlags& problem) {
              "or none (default bias,relu for fprop and transposed, otherwise none)");
 }
 
+std::string workload_help() {
+  return fmt::format("CSV, JSON, MIOpenDriver commands, an ONNX model, or one of {}; problem flags override it",
+                     fmt::join(built_in_workloads(), ", "));
+}
+
 void add_selection(Flags& flags, Selection& selection) {
   flags.text("--db", "FILE", selection.database, fmt::format("The database (default {})", selection.database));
   add_problem(flags, selection.problem);
-  flags.text("--workload", "FILE", selection.workload, "A CSV file of layers or GEMMs; problem flags override it");
+  flags.text("--workload", "FILE", selection.workload, workload_help());
   flags.text("--layer", "NAME", selection.layer, "Only the layer of this name; with a shape, its name");
 }
 
@@ -125,6 +136,12 @@ void add_stored(Flags& flags, Selection& selection, TrialFilter& filter) {
   add_regime(
       flags, [&filter]() -> Regime& { return filter.regime ? *filter.regime : filter.regime.emplace(); },
       "Only trials timed");
+}
+
+void add_batches(Flags& flags, Selection& selection, const char* help) {
+  flags.read(
+      "--batches", "LIST", [&selection](const std::string& list) { selection.batches = parse_batches(list); }, help);
+  flags.exclude("--batches", "--plain");
 }
 
 void add_target(Flags& flags, Selection& selection) {
@@ -159,6 +176,8 @@ void add_command(CLI::App& app, SearchCommand& command) {
   Flags flags(app, "search", "Tune, and store every trial", "--shape 128,3,224,224,64,7,2,3", command);
   add_selection(flags, command.selection);
   add_space(flags, command.space);
+  add_batches(flags, command.selection,
+              "Tune at each of these batches (a GEMM's M), with kernels that also take any smaller one");
   SearchOptions& options = command.options;
   flags.start_group("Timing");
   add_regime(
@@ -188,19 +207,33 @@ void add_command(CLI::App& app, BestCommand& command) {
 void add_command(CLI::App& app, ExportCommand& command) {
   Flags flags(app, "export", "Write a winner's code", "--format cuda --name stem -o stem.cu", command);
   flags.text("-o,--output", "PATH", command.output,
-             "The file (default info.json, or NAME.cu), or - for stdout; with --all, the folder");
-  flags.text("--format", "FORMAT", command.format, "info (default): info.json; cuda: a .cu file and its .h");
-  flags.text("--name", "NAME", command.name, "What to call the kernel; with --all, the start of each name");
+             "The file (default info.json, or named after the kernel), or - for stdout; with --all or for a library, "
+             "the folder");
+  flags.text("--format", "FORMAT", command.format,
+             "info (default): info.json; cuda: a .cu file and its .h; profiler: a program that checks and times it; "
+             "nnfusion: a group of tuned.json; library: a CMake project of every layer and GPU; registry: every "
+             "winner, as JSON");
+  flags.text("--name", "NAME", command.name,
+             "What to call the kernel; with --all or for a library, the start of each name");
   flags.flag("--all", command.all, "Write a folder for every layer");
   add_stored(flags, command.selection, command.filter);
   add_target(flags, command.selection);
   flags.flag("--extended", command.extended, "Let info.json hold the fastest kernel, even if it needs a launcher");
   flags.number("--trial", command.trial, 1, kLargestCount, "This trial, in place of the winner");
+  add_batches(flags, command.selection, "The buckets of NAME_dynamic (default: all that search --batches stored)");
+  flags.exclude("--trial", "--batches");
   flags.exclude("--extended", "--plain");
   flags.exclude("--trial", "--all");
   flags.exclude("--trial", "--family");
   flags.exclude("--trial", "--cache");
   flags.exclude("--trial", "--data");
+}
+
+void add_command(CLI::App& app, MergeCommand& command) {
+  Flags flags(app, "merge", "Join databases and registries", "h100.sqlite a100.json --db all.sqlite", command);
+  flags.files("sources", command.sources, "Databases and registries, which are only read");
+  flags.text("--db", "FILE", command.database,
+             fmt::format("The database to add to, or to make (default {})", command.database));
 }
 
 void add_command(CLI::App& app, RunCommand& command) {
@@ -242,6 +275,13 @@ void add_command(CLI::App& app, TrialsCommand& command) {
   flags.exclude("--csv", "--json");
 }
 
+void add_command(CLI::App& app, WorkloadCommand& command) {
+  Flags flags(app, "workload", "Print the problems that a workload holds, and what was left out",
+              "model.onnx --batch 32", command);
+  flags.text("file,--workload", "FILE", command.file, workload_help());
+  add_problem(flags, command.problem);
+}
+
 void add_command(CLI::App& app, DevicesCommand& command) {
   const Flags flags(app, "devices", "List GPUs and offline targets, and what each can run", "--json", command);
 }
@@ -255,8 +295,8 @@ void run_command_line(int argc, const char* const* argv) {
   app.footer(
       "Example:\n  convtune search --shape 128,3,224,224,64,7,2,3\n  convtune best\n  convtune export -o info.json");
   app.require_subcommand(0, 1);
-  std::tuple<SearchCommand, BestCommand, ExportCommand, RunCommand, BenchCommand, SpaceCommand, TrialsCommand,
-             DevicesCommand>
+  std::tuple<SearchCommand, BestCommand, ExportCommand, MergeCommand, RunCommand, BenchCommand, WorkloadCommand,
+             SpaceCommand, TrialsCommand, DevicesCommand>
       commands;
   std::apply([&](auto&... command) { (add_command(app, command), ...); }, commands);
   try {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/batches.hpp"
 #include "cli/commands.hpp"
 #include "cli/json_output.hpp"
 #include "cli/leaders.hpp"
@@ -48,7 +49,8 @@ std::string summary(const SearchResult& result) {
 
 class Reporter : public SearchObserver {
  public:
-  Reporter(const std::vector<Subject>& subjects, bool with_tables) : subjects_(subjects), with_tables_(with_tables) {}
+  Reporter(const std::vector<Subject>& subjects, bool with_tables, bool with_batches)
+      : subjects_(subjects), with_tables_(with_tables), with_batches_(with_batches) {}
 
   void problem_started(size_t index, i64 /*space_size*/) override {
     prefix_ = prefix_of(index);
@@ -88,11 +90,13 @@ class Reporter : public SearchObserver {
 
   std::string prefix_of(size_t index) const {
     if (subjects_.size() == 1) return "";
-    return fmt::format("{}/{} {}: ", index + 1, subjects_.size(), printable(layer_names(subjects_[index])));
+    std::string name = printable(layer_names(subjects_[index]));
+    if (with_batches_) name += fmt::format("{}batch {}", name.empty() ? "" : ", ", subjects_[index].problem.batch);
+    return fmt::format("{}/{} {}: ", index + 1, subjects_.size(), name);
   }
 
   const std::vector<Subject>& subjects_;
-  bool with_tables_;
+  bool with_tables_, with_batches_;
   bool warned_ = false;
   std::string prefix_;
 };
@@ -103,6 +107,12 @@ SearchOptions all_options(const SearchCommand& command) {
   options.cache = CubinCache::of_user();
   options.history = command.selection.database;
   options.space = command.space.space_options();
+  if (!command.selection.batches.empty()) {
+    if (options.space.pinned.number_or(kDynamicParameter, 1) == 0) {
+      throw BadInput("--config has dynamic_batch=0, and --batches says otherwise. Give one of them.");
+    }
+    options.space.dynamic_batch = true;
+  }
   options.device = command.space.device;
   options.offline = command.space.offline;
   options.target = command.space.target_or_default();
@@ -122,13 +132,14 @@ void announce(const Search& search, const SpaceFlags& flags) {
 }
 
 std::vector<Result> stored_winners(const Database& database, const std::vector<Subject>& subjects,
-                                   const std::vector<SearchResult>& searched) {
+                                   const std::vector<SearchResult>& searched, bool dynamic) {
   std::vector<Result> winners;
   for (size_t i = 0; i < searched.size(); ++i) {
     if (searched[i].trials.empty()) continue;
     const Trial& any = searched[i].trials.front();
     const i64 subject = database.subject_of_trial(any.id).value();
-    if (std::optional<Trial> winner = database.winner(subject, {.family = "", .regime = any.regime}))
+    if (std::optional<Trial> winner =
+            database.winner(subject, {.family = "", .regime = any.regime, .dynamic_only = dynamic}))
       winners.push_back({subjects.at(i), std::move(*winner)});
   }
   return winners;
@@ -137,7 +148,7 @@ std::vector<Result> stored_winners(const Database& database, const std::vector<S
 }  // namespace
 
 void SearchCommand::run() const {
-  std::vector<Subject> subjects = distinct_subjects(stated_layers(selection));
+  std::vector<Subject> subjects = distinct_subjects(at_each_batch(stated_layers(selection), selection.batches));
   if (subjects.empty()) throw no_problem_error();
   std::vector<Problem> problems;
   problems.reserve(subjects.size());
@@ -153,9 +164,9 @@ void SearchCommand::run() const {
     for (const std::string& name : subject.layers) database.name_layer(subject.problem, name);
   }
 
-  Reporter reporter(subjects, !json);
+  Reporter reporter(subjects, !json, !selection.batches.empty());
   const std::vector<SearchResult> searched = search.run(database, reporter);
-  if (json) print_json(stored_winners(database, subjects, searched));
+  if (json) print_json(stored_winners(database, subjects, searched, !selection.batches.empty()));
   if (was_interrupted()) {
     throw Error(fmt::format("interrupted. The trials so far are in '{}', for `best` and `export`.", selection.database),
                 ExitCode::interrupted);

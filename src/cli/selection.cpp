@@ -104,7 +104,12 @@ std::vector<Layer> stated_layers(const Selection& selection) {
     if (selection.problem == ProblemFlags{}) return {};
     return {Layer{selection.layer.value_or(""), parse_problem(selection.problem)}};
   }
-  std::vector<Layer> layers = read_workload(*selection.workload, selection.problem);
+  auto [layers, left_out, notices] = read_workload(*selection.workload, selection.problem);
+  for (const std::string& notice : notices) print_notice(printable(notice));
+  if (!left_out.empty()) {
+    print_notice(fmt::format("Left out of the workload: {}. To see what and why, run: convtune workload {}",
+                             left_out.size(), shell_word(*selection.workload)));
+  }
   if (!selection.layer) return layers;
   std::vector<std::string> names;
   names.reserve(layers.size());
@@ -122,11 +127,17 @@ BadInput no_problem_error() {
 }
 
 std::vector<Subject> select_subjects(const Database& database, const Selection& selection) {
-  const std::vector<Layer> layers = stated_layers(selection);
+  std::vector<Layer> layers = stated_layers(selection);
   std::vector<Subject> subjects = database.subjects();
   if (subjects.empty())
     throw BadInput(fmt::format("'{}' holds no trials. Run `convtune search` first.", selection.database));
   if (selection.target) narrow_to_target(subjects, *selection.target, selection.database);
+  for (Layer& layer : layers) {  // a search with --batches ignores the problem's own batch
+    const auto is_stated = [&](const Subject& subject) { return subject.problem == layer.problem; };
+    if (!selection.batches.empty() && std::none_of(subjects.begin(), subjects.end(), is_stated)) {
+      layer.problem.batch = selection.batches.back();
+    }
+  }
   if (!layers.empty()) return subjects_of(layers, subjects, selection.database);
   if (selection.layer) narrow_to_layer(subjects, *selection.layer, selection.database);
   return subjects;

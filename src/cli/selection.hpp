@@ -18,6 +18,7 @@ struct Selection {
   std::optional<std::string> workload;
   std::optional<std::string> layer;
   std::optional<std::string> target;
+  std::vector<i64> batches{};  // the buckets of a dynamic batch, from the smallest
 };
 
 // The problems that the flags state, or none. A shape takes its name from --layer; a workload is narrowed by it.

@@ -15,6 +15,7 @@ namespace {
 // Printed parameters include the family, and can be pasted back as they are.
 void pin(const Config& pins, SpaceOptions& options) {
   options.pinned = without_family(pins);
+  options.dynamic_batch = is_dynamic(pins);
   if (pins.find(kFamilyParameter) == nullptr) return;
   const std::vector<std::string> pinned_family = {pins.word(kFamilyParameter)};
   if (!options.families.empty() && options.families != pinned_family) {

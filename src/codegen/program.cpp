@@ -38,8 +38,9 @@ std::string parameter_struct(const Kernel& kernel, std::string_view code) {
 std::string tensors_struct(const Kernel& kernel) {
   std::string text =
       "struct Tensors {\n  const Bias* bias;\n  const Element* input;\n  const Element* weights;\n"
-      "  const Out* residual;\n  Out* output;\n";
+      "  const Out* residual;\n  Out* output;\n  int batch;\n";
   for (std::size_t i = 0; i < kernel.argument_types.size(); ++i) {
+    if (kernel.launch.arguments[i].name == kBatchArgument) continue;
     const std::string member = fmt::format("* {};\n", kernel.launch.arguments[i].name);
     if (text.find(member) == std::string::npos) text += "  " + kernel.argument_types[i] + member;
   }
@@ -81,6 +82,9 @@ std::string entry_point(const Kernel& kernel, const std::string& name, const std
     if (std::holds_alternative<TensorMap>(argument.value)) {
       parameters.push_back(fmt::format("const __grid_constant__ {}::TensorMap {}", space, argument.name));
       body += fmt::format("  tensors.{0} = &{0};\n", argument.name);
+    } else if (std::holds_alternative<Scalar>(argument.value)) {
+      parameters.push_back("int " + argument.name);
+      body += fmt::format("  tensors.{0} = {0};\n", argument.name);
     } else {
       parameters.push_back(
           fmt::format("{}void* {}", kernel.argument_types[i].starts_with("const") ? "const " : "", argument.name));
@@ -121,10 +125,13 @@ std::string kernel_source(const Kernel& kernel, DataType dtype) {
 }  // namespace
 
 Program render_program(const Problem& problem, const Device& device, const Candidate& candidate) {
-  const Recipe recipe = lower(problem, device, candidate);
+  return render_recipe(lower(problem, device, candidate), problem.dtype, device);
+}
+
+Program render_recipe(const Recipe& recipe, DataType dtype, const Device& device) {
   Program program{.source = "", .plan = {recipe.batch, {}, recipe.workspace_bytes}, .arch = device.arch};
   for (const Kernel& kernel : recipe.kernels) {
-    program.source += (program.source.empty() ? "" : "\n") + kernel_source(kernel, problem.dtype);
+    program.source += (program.source.empty() ? "" : "\n") + kernel_source(kernel, dtype);
     program.plan.launches.push_back(kernel.launch);
   }
   return program;

@@ -10,6 +10,8 @@
 
 namespace convtune {
 
+struct Recipe;
+
 // Every global name in a program's source starts with this, until `renamed` replaces it.
 inline constexpr std::string_view kProgramName = "convtune_kernel";
 
@@ -26,6 +28,7 @@ struct Program {
 };
 
 Program render_program(const Problem& problem, const Device& device, const Candidate& candidate);
+Program render_recipe(const Recipe& recipe, DataType dtype, const Device& device);
 
 // Identifies the source and the plan together, in hexadecimal.
 std::string program_hash(const Program& program);

@@ -1,4 +1,6 @@
 // A .cu file and its header, for a program to link.
+#include "export/cuda.hpp"
+
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -15,18 +17,9 @@
 namespace convtune {
 namespace {
 
-// Stored text and file names must not be able to end the comment, or carry it onto the next line.
-std::string comment_line(std::string text) {
-  std::replace_if(
-      text.begin(), text.end(), [](unsigned char c) { return c < ' ' || c == '\\'; }, ' ');
-  return "// " + text + "\n";
-}
-
-std::string measurement(const ExportedKernel& kernel) {
-  if (!kernel.trial.latency_ms)
-    return fmt::format("UNMEASURED AND UNVERIFIED: written for {}, but never run", kernel.device.name);
-  return fmt::format("Measured: {:.2f} us on {}, after a check against the reference", *kernel.trial.latency_ms * 1e3,
-                     kernel.device.name);
+std::string trial_comment(const std::string& title, const Trial& trial, const Device& device) {
+  return comment_line(title + ": " + to_string(parameters_with_family(trial.family, trial.config))) +
+         comment_line(measurement(trial, device));
 }
 
 std::string default_file(const ExportedKernel& kernel) { return kernel.name + ".cu"; }
@@ -36,26 +29,13 @@ std::string source_argument(const std::string& file) {
   return (file.ends_with(".cu") ? "" : "-x cu ") + shell_word(file.starts_with('-') ? "./" + file : file);
 }
 
-std::string first_comment(const ExportedKernel& kernel, const std::string& file) {
-  std::vector<std::string> flags = kernel.nvcc_flags();
-  if (kernel.device.hardware_arch > kernel.device.arch) {  // the newer GPU's driver finishes the PTX
-    flags.push_back(fmt::format("-gencode=arch=compute_{0},code=compute_{0}", kernel.device.arch));
-  }
-  return comment_line(fmt::format("{}, exported by convtune {}", kernel.name, CONVTUNE_VERSION)) +
-         comment_line("Problem: " + to_flags(kernel.problem)) + comment_line("Computes: " + formula(kernel.problem)) +
-         comment_line("Kernel: " + to_string(parameters_with_family(kernel.trial.family, kernel.trial.config))) +
-         comment_line(measurement(kernel)) +
-         comment_line(fmt::format("Build: nvcc {} -shared -Xcompiler -fPIC {} -lcuda -o lib{}.so",
-                                  fmt::join(flags, " "), source_argument(file), kernel.name));
-}
-
 std::string tensor_table(const ExportedKernel& kernel) {
   std::vector<std::string> lines;
   for (const TensorInfo& tensor : tensors_of(kernel.problem)) {
     lines.push_back(fmt::format(" *   {:<10} {:<4} [{}], the {} as {}", tensor.argument, to_string(tensor.dtype),
                                 fmt::join(tensor.shape, "]["), tensor.meaning, tensor.axes));
   }
-  if (buffers_used(kernel.program.plan).contains(Buffer::workspace)) {
+  if (workspace_bytes(kernel) > 0) {
     lines.emplace_back(" *   workspace  scratch memory, not shared with a call that may run at the same time");
   }
   return fmt::format("{}", fmt::join(lines, "\n"));
@@ -65,18 +45,56 @@ std::vector<OutputFile> render(const ExportedKernel& kernel, const std::filesyst
   const std::filesystem::path header = std::filesystem::path(path).replace_extension(".h");
   if (header == path)
     throw BadInput(fmt::format("-o '{}' is where the header goes. Name the .cu file.", path.string()));
-  const bool is_stream = path == kStandardOutput || path.parent_path() == "/dev";  // with no place for a header
-  const std::string comment = first_comment(kernel, is_stream ? default_file(kernel) : path.filename().string());
-  const std::string source =
-      fmt::format("{}\n{}\n{}", comment, renamed(kernel.program.source, kernel_prefix(kernel.name)),
-                  render_launcher(kernel.program.plan, kernel.name));
-  if (is_stream) return {{path, source}};
+  const std::string comment = first_comment(kernel, is_stream(path) ? default_file(kernel) : path.filename().string());
+  const std::string source = comment + "\n" + cuda_source(kernel);
+  if (is_stream(path)) return {{path, source}};  // with no place for a header
   return {{path, source},
-          {header, fill_template("header.h.in",
-                                 {{"COMMENT", comment}, {"NAME", kernel.name}, {"TENSORS", tensor_table(kernel)}})}};
+          {header, fill_template("header.h.in", {{"COMMENT", comment}, {"DECLARATIONS", cuda_declarations(kernel)}})}};
 }
 
 }  // namespace
+
+std::string comment_line(std::string text) {
+  std::replace_if(
+      text.begin(), text.end(), [](unsigned char c) { return c < ' ' || c == '\\'; }, ' ');
+  return "// " + text + "\n";
+}
+
+std::string measurement(const Trial& trial, const Device& device) {
+  if (!trial.latency_ms) return fmt::format("UNMEASURED AND UNVERIFIED: written for {}, but never run", device.name);
+  return fmt::format("Measured: {:.2f} us on {}, after a check against the reference", *trial.latency_ms * 1e3,
+                     device.name);
+}
+
+std::string first_comment(const ExportedKernel& kernel, const std::string& file, const std::string& program) {
+  std::vector<std::string> flags = kernel.nvcc_flags();
+  if (kernel.device.hardware_arch > kernel.device.arch) {  // the newer GPU's driver finishes the PTX
+    flags.push_back(fmt::format("-gencode=arch=compute_{0},code=compute_{0}", kernel.device.arch));
+  }
+  std::string text = comment_line(fmt::format("{}, exported by convtune {}", kernel.name, CONVTUNE_VERSION)) +
+                     comment_line("Problem: " + to_flags(kernel.problem)) +
+                     comment_line("Computes: " + formula(kernel.problem)) +
+                     trial_comment("Kernel", kernel.trial, kernel.device);
+  for (const Bucket& bucket : kernel.buckets) {
+    text +=
+        trial_comment(fmt::format("Dynamic kernel for a batch up to {}", bucket.batch()), bucket.trial, kernel.device);
+  }
+  flags.emplace_back(program.empty() ? "-shared -Xcompiler -fPIC" : "-O2");
+  return text + comment_line(fmt::format("Build: nvcc {} {} -lcuda -o {}", fmt::join(flags, " "), source_argument(file),
+                                         program.empty() ? "lib" + kernel.name + ".so" : program));
+}
+
+std::string cuda_source(const ExportedKernel& kernel) { return render_code(kernel) + "\n" + render_launcher(kernel); }
+
+std::string cuda_declarations(const ExportedKernel& kernel) {
+  std::string text = fill_template("declarations.h.in", {{"NAME", kernel.name}, {"TENSORS", tensor_table(kernel)}});
+  if (kernel.buckets.empty()) return text;
+  std::vector<i64> batches;
+  batches.reserve(kernel.buckets.size());
+  for (const Bucket& bucket : kernel.buckets) batches.push_back(bucket.batch());
+  return text + fill_template("dynamic.h.in",
+                              {{"NAME", kernel.name}, {"BATCHES", fmt::format("{}", fmt::join(batches, ", "))}});
+}
 
 const Format kCudaFormat = {"cuda", false, default_file, render};
 

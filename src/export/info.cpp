@@ -3,8 +3,8 @@
 #include <nlohmann/json.hpp>
 
 #include "export/formats.hpp"
+#include "export/json_parts.hpp"
 #include "export/launcher.hpp"
-#include "problem/names.hpp"
 #include "problem/tensors.hpp"
 
 namespace convtune {
@@ -14,10 +14,6 @@ const Launch& core_launch(const LaunchPlan& plan) {
   const auto core = std::find_if(plan.launches.begin(), plan.launches.end(),
                                  [](const Launch& launch) { return launch.suffix.empty(); });
   return plan.launches.at(core - plan.launches.begin());
-}
-
-std::array<i64, 3> grid_size(const Launch& launch, i64 batch) {
-  return {launch.grid[0].at(batch), launch.grid[1].at(batch), launch.grid[2].at(batch)};
 }
 
 Json describe_launches(const LaunchPlan& plan, const std::string& prefix) {
@@ -30,47 +26,47 @@ Json describe_launches(const LaunchPlan& plan, const std::string& prefix) {
   return launches;
 }
 
-Json describe_tensors(const Problem& problem) {
-  Json tensors = Json::array();
-  for (const TensorInfo& tensor : tensors_of(problem)) {
-    tensors.push_back({{"buffer", tensor.argument},
-                       {"meaning", tensor.meaning},
-                       {"dtype", to_string(tensor.dtype)},
-                       {"shape", tensor.shape},
-                       {"axes", tensor.axes}});
-  }
-  return tensors;
+Json describe_bucket(const ExportedKernel& kernel, const Bucket& bucket) {
+  const Trial& trial = bucket.trial;
+  return {{"batch", bucket.batch()},
+          {"trial", trial.id},
+          {"params", parameters_with_family(trial.family, trial.config)},
+          {"latency", trial.latency_ms ? Json(*trial.latency_ms) : Json()},
+          {"measured", trial.latency_ms.has_value()},
+          {"launches", describe_launches(bucket.program.plan, kernel_prefix(kernel, bucket))}};
 }
 
 std::vector<OutputFile> render_info(const ExportedKernel& kernel, const std::filesystem::path& path) {
   const LaunchPlan& plan = kernel.program.plan;
   const Launch& core = core_launch(plan);
   // The name is always that of the thing to call: a plain kernel, or an extended kernel's launcher.
-  const std::string prefix = plan.is_plain() ? kernel.name : kernel_prefix(kernel.name);
-  const std::string code = renamed(kernel.program.source, prefix);
+  const bool plain = plan.is_plain() && kernel.buckets.empty();
+  const std::string prefix = plain ? kernel.name : kernel_prefix(kernel.name);
+  const std::string code = plain ? renamed(kernel.program.source, prefix) : render_code(kernel);
   Json info = {
       {"grid_size", grid_size(core, plan.batch)},
       {"block_size", core.block},
       {"code", code},
-      {"latency", kernel.trial.latency_ms ? Json(*kernel.trial.latency_ms) : Json()},
+      {"latency", latency_of(kernel.trial)},
       {"name", kernel.name},
       {"arch", kernel.device.arch_name()},
       {"nvcc_flags", kernel.nvcc_flags()},
-      {"abi", plan.is_plain() ? "plain" : "extended"},
+      {"abi", plain ? "plain" : "extended"},
       {"measured", kernel.measured()},
       {"verified", kernel.measured()},
       {"problem", kernel.problem},
       {"params", parameters_with_family(kernel.trial.family, kernel.trial.config)},
       {"device", kernel.device.name},
       {"launches", describe_launches(plan, prefix)},
-      {"workspace_bytes", plan.workspace_bytes.at(plan.batch)},
-      {"kernel_offset", code.find("extern \"C\" __global__")},
+      {"workspace_bytes", workspace_bytes(kernel)},
+      {"kernel_offset", code.find(kEntryPoint)},
       {"trial", kernel.trial.id},
       {"regime", to_string(kernel.trial.regime)},
       {"computes", formula(kernel.problem)},
       {"tensors", describe_tensors(kernel.problem)},
   };
-  if (!plan.is_plain()) info["launcher"] = render_launcher(plan, kernel.name);
+  if (!plain) info["launcher"] = render_launcher(kernel);
+  for (const Bucket& bucket : kernel.buckets) info["buckets"].push_back(describe_bucket(kernel, bucket));
   return {{path, info.dump(2) + "\n"}};
 }
 

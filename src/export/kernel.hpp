@@ -9,6 +9,17 @@
 
 namespace convtune {
 
+// How each kernel in a program's source begins.
+inline constexpr std::string_view kEntryPoint = "extern \"C\" __global__";
+
+// A kernel that takes any batch up to the one that it was tuned at.
+struct Bucket {
+  Trial trial;
+  Program program;
+
+  i64 batch() const { return program.plan.batch; }
+};
+
 // A trial made ready for export, in any format.
 struct ExportedKernel {
   std::string name;
@@ -16,6 +27,7 @@ struct ExportedKernel {
   Device device;
   Trial trial;  // has a latency only if exactly this program was checked and timed
   Program program;
+  std::vector<Bucket> buckets{};  // of NAME_dynamic, from the smallest; empty if there is no such function
 
   bool measured() const { return trial.latency_ms.has_value(); }
   std::vector<std::string> nvcc_flags() const;

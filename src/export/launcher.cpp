@@ -1,174 +1,127 @@
 #include "export/launcher.hpp"
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 
 #include <algorithm>
+#include <numeric>
 
 #include "export/fill.hpp"
+#include "export/launch_code.hpp"
 
 namespace convtune {
 namespace {
 
-std::string_view name_of(Buffer buffer) { return kBufferNames.at(static_cast<size_t>(buffer)); }
+constexpr i64 kPointerAlignment = 16;
+constexpr i64 kWorkspaceAlignment = 256;
 
-// Size::at, as C++ of the constant `batch`.
-std::string expression(const Size& size) {
-  if (size.per_batch == 0) return fmt::to_string(size.at(0));
-  std::string text = size.per_batch == 1 ? "batch" : fmt::format("batch * {}", size.per_batch);
-  if (size.divisor != 1) text = fmt::format("({} + {}) / {}", text, size.divisor - 1, size.divisor);
-  if (size.multiplier != 1) text += fmt::format(" * {}", size.multiplier);
-  if (size.constant != 0) text += fmt::format(" + {}", size.constant);
-  return size.limit == 0 ? text : fmt::format("at_most({}, {})", text, size.limit);
-}
+i64 workspace_of(const Program& program) { return program.plan.workspace_bytes.at(program.plan.batch); }
 
-std::string expression(const Pointer& pointer) {
-  return fmt::format("at({}, {})", name_of(pointer.buffer), expression(pointer.offset));
-}
+// How NAME_dynamic cuts a batch that no bucket holds.
+struct Pieces {
+  explicit Pieces(const ExportedKernel& kernel) : largest(kernel.buckets.back().batch()) {
+    const Problem& problem = kernel.problem;
+    a_bytes = problem.a_elements() / problem.batch * size_of(problem.dtype);
+    out_bytes = problem.out_elements() / problem.batch * size_of(problem.out_dtype);
+    residual_bytes = problem.epilogue.residual ? out_bytes : 0;
+    const i64 aligned_images = kPointerAlignment / std::gcd(kPointerAlignment, std::gcd(a_bytes, out_bytes));
+    staged = largest < aligned_images;
+    images = staged ? largest : largest / aligned_images * aligned_images;
 
-template <class Sizes>
-std::string expressions(const Sizes& sizes) {
-  std::vector<std::string> texts;
-  texts.reserve(sizes.size());
-  for (const Size& size : sizes) texts.push_back(expression(size));
-  return fmt::format("{}", fmt::join(texts, ", "));
-}
-
-// The driver reads rank - 1 strides, and C++ has no empty array.
-std::string array_of(std::string_view type, std::string_view name, const std::vector<i64>& values) {
-  return fmt::format("    const {} {}[{}] = {{{}}};\n", type, name, std::max<size_t>(values.size(), 1),
-                     fmt::join(values, ", "));
-}
-
-std::string bytes_or_none(i64 bytes) { return bytes == 0 ? "NONE" : fmt::format("{}B", bytes); }
-
-std::string declaration(const std::string& variable, const TensorMap& map) {
-  std::string text = fmt::format("  CUtensorMap {};\n  {{\n    const cuuint64_t dims[{}] = {{{}}};\n", variable,
-                                 map.dims.size(), expressions(map.dims));
-  text += array_of("cuuint64_t", "byte_strides", map.byte_strides);
-  text += array_of("cuuint32_t", "element_strides", map.element_strides);
-  std::string window = "box";
-  if (map.im2col) {
-    text += array_of("int", "lower_corner", map.im2col->lower_corner);
-    text += array_of("int", "upper_corner", map.im2col->upper_corner);
-    window = fmt::format("lower_corner, upper_corner, {}, {}", map.im2col->channels, map.im2col->pixels);
-  } else {
-    text += array_of("cuuint32_t", "box", map.box);
+    for (const Bucket& bucket : kernel.buckets)
+      workspace_bytes = std::max(workspace_bytes, workspace_of(bucket.program));
+    if (!staged) return;
+    const auto take = [&](i64 image_bytes) {
+      const i64 offset = round_up(workspace_bytes, kWorkspaceAlignment);
+      workspace_bytes = offset + images * image_bytes;
+      return offset;
+    };
+    a_offset = take(a_bytes);
+    residual_offset = take(residual_bytes);
+    out_offset = take(out_bytes);
   }
-  return text +
-         fmt::format(
-             "    const int error = cuTensorMapEncode{}(\n"
-             "        &{}, CU_TENSOR_MAP_DATA_TYPE_UINT{}, {}, {}, dims, byte_strides,\n"
-             "        {}, element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE,\n"
-             "        CU_TENSOR_MAP_SWIZZLE_{}, CU_TENSOR_MAP_L2_PROMOTION_{}{}, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);\n"
-             "    if (error != 0) return error;\n"
-             "  }}\n",
-             map.im2col ? "Im2col" : "Tiled", variable, map.element_bytes * 8, map.dims.size(), expression(map.base),
-             window, bytes_or_none(map.swizzle_bytes), map.l2_promotion_bytes == 0 ? "" : "L2_",
-             bytes_or_none(map.l2_promotion_bytes));
-}
 
-std::string declaration(const std::string& variable, const Pointer& pointer) {
-  return fmt::format("  void* {} = {};\n", variable, expression(pointer));
-}
+  i64 largest;
+  i64 a_bytes = 0, residual_bytes = 0, out_bytes = 0;  // of one image
+  i64 images = 0;                                      // in each piece but the last
+  // No bucket holds enough images to keep the next piece aligned, so pieces pass through the workspace, at these
+  // offsets.
+  bool staged = false;
+  i64 a_offset = 0, residual_offset = 0, out_offset = 0;
+  i64 workspace_bytes = 0;
+};
 
-std::string declaration(const std::string& variable, const Scalar& scalar) {
-  return fmt::format("  int {} = {};\n", variable, expression(scalar.value));
-}
-
-std::set<Buffer> buffers_used(const Launch& launch) {
-  std::set<Buffer> buffers;
-  for (const Argument& argument : launch.arguments) {
-    if (const auto* pointer = std::get_if<Pointer>(&argument.value)) buffers.insert(pointer->buffer);
-    if (const auto* map = std::get_if<TensorMap>(&argument.value)) buffers.insert(map->base.buffer);
-  }
-  return buffers;
-}
-
-std::string buffer_list(const Launch& launch, std::string_view type) {
+std::string pointer_checks(const std::set<Buffer>& buffers) {
   std::string text;
-  for (const Buffer buffer : buffers_used(launch)) text += fmt::format("{}{}, ", type, name_of(buffer));
-  return text;
-}
-
-bool has_tensor_map(const Launch& launch) {
-  return std::any_of(launch.arguments.begin(), launch.arguments.end(),
-                     [](const Argument& argument) { return std::holds_alternative<TensorMap>(argument.value); });
-}
-
-std::string configuration(const Launch& launch) {
-  std::string text = fmt::format(
-      "  cudaLaunchConfig_t config = {{}};\n"
-      "  config.gridDim = dim3({});\n"
-      "  config.blockDim = dim3({});\n"
-      "  config.stream = static_cast<cudaStream_t>(stream);\n",
-      expressions(launch.grid), fmt::join(launch.block, ", "));
-  if (launch.dynamic_shared) {
-    text += fmt::format(
-        "  config.dynamicSmemBytes = {0};\n"
-        "  // On every call, since each GPU keeps its own setting.\n"
-        "  if (const int error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, {0})) "
-        "return error;\n",
-        launch.shared_bytes);
-  }
-  if (launch.dependent) {
-    text +=
-        "  // The kernel may start before the previous one ends. It waits for that before it touches memory.\n"
-        "  cudaLaunchAttribute overlap = {};\n"
-        "  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;\n"
-        "  overlap.val.programmaticStreamSerializationAllowed = 1;\n"
-        "  config.attrs = &overlap;\n"
-        "  config.numAttrs = 1;\n";
+  for (const Buffer buffer : buffers) {
+    text += fmt::format("  if (!host::usable({})) return cudaErrorInvalidValue;\n",
+                        kBufferNames.at(static_cast<size_t>(buffer)));
   }
   return text;
 }
 
-std::string launch_function(const Launch& launch, const std::string& name) {
-  std::string text =
-      fmt::format("\ninline int launch{}({}void* stream) {{\n", launch.suffix, buffer_list(launch, "const void* "));
-  std::vector<std::string> addresses;
-  for (const Argument& argument : launch.arguments) {
-    const std::string variable = argument.name + "_argument";
-    text += std::visit([&](const auto& value) { return declaration(variable, value); }, argument.value);
-    addresses.push_back("&" + variable);
+std::string dynamic_launcher(const ExportedKernel& kernel) {
+  const Pieces pieces(kernel);
+  std::set<Buffer> buffers;
+  if (pieces.staged) buffers.insert(Buffer::workspace);
+  std::string functions;
+  std::string choices;
+  for (const Bucket& bucket : kernel.buckets) {
+    const std::string prefix = kernel_prefix(kernel, bucket);
+    if (bucket.program != kernel.program) functions += run_function(bucket.program.plan, prefix);
+    choices += fmt::format("  if (batch <= {}) return run_{}(batch, call, stream);\n", bucket.batch(), prefix);
+    buffers.merge(buffers_used(bucket.program.plan));
   }
-  return text + fmt::format(
-                    "  void* arguments[] = {{{}}};\n"
-                    "  const void* kernel = reinterpret_cast<const void*>(::{}{});\n"
-                    "{}"
-                    "  return cudaLaunchKernelExC(&config, kernel, arguments);\n"
-                    "}}\n",
-                    fmt::join(addresses, ", "), kernel_prefix(name), launch.suffix, configuration(launch));
+  const std::string staging =
+      pieces.staged ? fill_template("staging.cu.in", {{"A_OFFSET", std::to_string(pieces.a_offset)},
+                                                      {"RESIDUAL_OFFSET", std::to_string(pieces.residual_offset)},
+                                                      {"OUT_OFFSET", std::to_string(pieces.out_offset)}})
+                    : "";
+  return fill_template("dynamic.cu.in", {{"NAME", kernel.name},
+                                         {"FUNCTIONS", functions},
+                                         {"CHOICES", choices},
+                                         {"LARGEST", std::to_string(pieces.largest)},
+                                         {"PIECE", std::to_string(pieces.images)},
+                                         {"A_BYTES", std::to_string(pieces.a_bytes)},
+                                         {"RESIDUAL_BYTES", std::to_string(pieces.residual_bytes)},
+                                         {"OUT_BYTES", std::to_string(pieces.out_bytes)},
+                                         {"STAGING", staging},
+                                         {"RUN_PIECE", pieces.staged ? "run_staged" : "run_bucket"},
+                                         {"CHECKS", pointer_checks(buffers)}});
 }
 
 }  // namespace
 
-std::set<Buffer> buffers_used(const LaunchPlan& plan) {
-  std::set<Buffer> buffers;
-  for (const Launch& launch : plan.launches) buffers.merge(buffers_used(launch));
-  return buffers;
+std::string kernel_prefix(const ExportedKernel& kernel, const Bucket& bucket) {
+  return kernel_prefix(kernel.name) + (bucket.program == kernel.program ? "" : fmt::format("_batch{}", bucket.batch()));
 }
 
-std::string render_launcher(const LaunchPlan& plan, const std::string& name) {
-  const bool needs_driver = std::any_of(plan.launches.begin(), plan.launches.end(), has_tensor_map);
-  std::string functions;
-  std::string calls;
-  for (const Buffer buffer : buffers_used(plan)) {
-    calls += fmt::format("  if (!host::usable({})) return cudaErrorInvalidValue;\n", name_of(buffer));
+i64 workspace_bytes(const ExportedKernel& kernel) {
+  return std::max(workspace_of(kernel.program), kernel.buckets.empty() ? 0 : Pieces(kernel).workspace_bytes);
+}
+
+std::string render_code(const ExportedKernel& kernel) {
+  std::string code = renamed(kernel.program.source, kernel_prefix(kernel.name));
+  for (const Bucket& bucket : kernel.buckets) {
+    if (bucket.program != kernel.program) code += "\n" + renamed(bucket.program.source, kernel_prefix(kernel, bucket));
   }
-  if (needs_driver) calls += "  if (const int error = host::bind_context()) return error;\n";
-  for (const Launch& launch : plan.launches) {
-    functions += launch_function(launch, name);
-    calls += fmt::format("  if (const int error = host::launch{}({}stream)) return error;\n", launch.suffix,
-                         buffer_list(launch, ""));
-  }
-  return fill_template("launcher.cu.in", {{"NAME", name},
+  return code;
+}
+
+std::string render_launcher(const ExportedKernel& kernel) {
+  const LaunchPlan& plan = kernel.program.plan;
+  const bool needs_driver =
+      has_tensor_map(plan) || std::any_of(kernel.buckets.begin(), kernel.buckets.end(),
+                                          [](const Bucket& bucket) { return has_tensor_map(bucket.program.plan); });
+  const std::string prefix = kernel_prefix(kernel.name);
+  return fill_template("launcher.cu.in", {{"NAME", kernel.name},
+                                          {"PREFIX", prefix},
                                           {"INCLUDES", needs_driver ? "#include <cuda.h>\n" : ""},
-                                          {"BATCH", fmt::to_string(plan.batch)},
+                                          {"BATCH", std::to_string(plan.batch)},
                                           {"HELPERS", needs_driver ? fill_template("context.cu.in", {}) : ""},
-                                          {"LAUNCHES", functions},
-                                          {"WORKSPACE_BYTES", expression(plan.workspace_bytes)},
-                                          {"CALLS", calls}});
+                                          {"FUNCTIONS", run_function(plan, prefix)},
+                                          {"WORKSPACE_BYTES", std::to_string(workspace_bytes(kernel))},
+                                          {"CHECKS", pointer_checks(buffers_used(plan))}}) +
+         (kernel.buckets.empty() ? "" : dynamic_launcher(kernel));
 }
 
 }  // namespace convtune

@@ -1,19 +1,23 @@
 #pragma once
 
-#include <set>
 #include <string>
 
-#include "space/launch_plan.hpp"
+#include "export/kernel.hpp"
 
 namespace convtune {
 
-// Host code that defines NAME and NAME_workspace_size, to follow a program's source renamed to kernel_prefix(NAME).
-// Its other global names start with NAME too.
-std::string render_launcher(const LaunchPlan& plan, const std::string& name);
+// The device code of the kernel and of its buckets. Every global name starts with kernel_prefix(NAME).
+std::string render_code(const ExportedKernel& kernel);
+
+// Host code to follow it. It defines NAME, NAME_workspace_size and, if there are buckets, NAME_dynamic. Its other
+// global names start with NAME too.
+std::string render_launcher(const ExportedKernel& kernel);
 
 inline std::string kernel_prefix(const std::string& name) { return name + "_kernel"; }
+// The same for a bucket, which shares the kernel's code if it is the same program.
+std::string kernel_prefix(const ExportedKernel& kernel, const Bucket& bucket);
 
-// The pointers that the launcher needs, and checks.
-std::set<Buffer> buffers_used(const LaunchPlan& plan);
+// What NAME_workspace_size returns: enough for NAME, and for NAME_dynamic at any batch.
+i64 workspace_bytes(const ExportedKernel& kernel);
 
 }  // namespace convtune

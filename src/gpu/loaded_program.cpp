@@ -10,6 +10,7 @@
 
 #include "codegen/program.hpp"
 #include "gpu/driver.hpp"
+#include "support/error.hpp"
 
 namespace convtune {
 namespace {
@@ -139,9 +140,14 @@ LoadedProgram::LoadedProgram(const std::string& image, LaunchPlan plan) : module
   }
 }
 
-void LoadedProgram::launch(const Buffers& buffers, CUstream stream) const {
+void LoadedProgram::launch(const Buffers& buffers, CUstream stream, std::optional<i64> batch) const {
+  const Binder binder{buffers, batch.value_or(plan_.batch)};
+  if (binder.batch != plan_.batch && !(plan_.takes_batch() && binder.batch >= 1 && binder.batch < plan_.batch)) {
+    throw BadInput(fmt::format("this kernel takes a batch of {}{}, not {}", plan_.takes_batch() ? "1 to " : "",
+                               plan_.batch, binder.batch));
+  }
   for (size_t index = 0; index < kernels_.size(); ++index) {
-    launch_kernel(kernels_[index], plan_.launches[index], Binder{buffers, plan_.batch}, stream);
+    launch_kernel(kernels_[index], plan_.launches[index], binder, stream);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cuda.h>
 
 #include <array>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,11 +20,12 @@ class LoadedProgram {
  public:
   LoadedProgram(const std::string& image, LaunchPlan plan);
 
+  const LaunchPlan& plan() const { return plan_; }
   i64 workspace_bytes() const { return plan_.workspace_bytes.at(plan_.batch); }
 
   // Enqueues every launch of the plan. Tensor maps are encoded on the host and passed by value, so this is safe in a
-  // graph capture.
-  void launch(const Buffers& buffers, CUstream stream) const;
+  // graph capture. A plan that takes a batch may be given any up to its own; another batch is BadInput.
+  void launch(const Buffers& buffers, CUstream stream, std::optional<i64> batch = {}) const;
 
  private:
   Module module_;

@@ -101,4 +101,11 @@ void CheckKernels::inspect_guards(const Region& buffer, CUdeviceptr tally) const
          int{kPoison}, tally);
 }
 
+void CheckKernels::find_writes(const Region& region, unsigned char fill, CUdeviceptr tally) const {
+  // Two bands that meet in the middle, where they may share a byte.
+  const i64 band = ceil_div(region.bytes, 2);
+  launch(inspect_guards_, blocks_over(region.bytes), kThreads, stream_, CUdeviceptr{region.address + band},
+         region.bytes - 2 * band, band, int{fill}, tally);
+}
+
 }  // namespace convtune

@@ -44,6 +44,8 @@ class CheckKernels {
 
   void write_guards(const Region& buffer) const;
   void inspect_guards(const Region& buffer, CUdeviceptr tally) const;
+  // Counts the bytes of a region that no longer hold `fill`.
+  void find_writes(const Region& region, unsigned char fill, CUdeviceptr tally) const;
 
  private:
   void visit_inputs(const Operands& operands, TestData data, i64 delay_cycles, CUdeviceptr tally) const;

@@ -1,5 +1,7 @@
 #include "profiler/checker.hpp"
 
+#include <fmt/core.h>
+
 #include <array>
 #include <cstddef>
 
@@ -47,6 +49,11 @@ std::string first_fault(const Findings& found, const Operands& operands, const P
 }
 
 }  // namespace
+
+std::vector<i64> smaller_batches(i64 planned) {
+  if (planned <= 2) return std::vector<i64>(planned - 1, 1);
+  return {1, planned <= 4 ? planned - 1 : (planned * 5 / 8) | 1};
+}
 
 Checker::Checker(const CheckKernels& kernels, Tensors& tensors, i64 reference_bytes, TestData timing_data)
     : kernels_(kernels),
@@ -109,6 +116,31 @@ void Checker::check(const LoadedProgram& program) {
   Findings found;
   stream.download(findings_.region(), &found);
   if (const std::string fault = first_fault(found, operands, kernels_.problem()); !fault.empty()) reject(fault);
+  if (!program.plan().takes_batch()) return;
+  for (const i64 batch : smaller_batches(program.plan().batch)) check_smaller_batch(program, batch);
+}
+
+// Images are independent, so the start of the reference serves. The inputs must hold the normal data.
+void Checker::check_smaller_batch(const LoadedProgram& program, i64 batch) {
+  const Operands operands = tensors_.barely_aligned();
+  const Stream& stream = kernels_.stream();
+  Problem problem = kernels_.problem();
+  problem.batch = batch;
+  const i64 bytes = problem.out_elements() * size_of(problem.out_dtype);
+  const unsigned char poison = output_poisons(problem)[0];
+  std::array<Tally, 2> found;  // within the batch, and past it
+  const Region tallies{findings_.address(), sizeof(found)};
+
+  stream.fill(tallies, 0);
+  stream.fill(operands.output, poison);
+  stream.fill(operands.workspace, kPoison);
+  program.launch(operands.buffers(), stream.get(), batch);
+  normal_.compare_first(problem.out_elements(), operands, poison, tallies.address);
+  kernels_.find_writes({operands.output.address + bytes, operands.output.bytes - bytes}, poison,
+                       tallies.address + sizeof(Tally));
+  stream.download(tallies, found.data());
+  if (found[1].faults > 0) reject(fmt::format("wrote past a batch of {}: {} bytes", batch, found[1].faults));
+  if (found[0].faults > 0) reject(describe_wrong_outputs(found[0], problem, fmt::format("at a batch of {}", batch)));
 }
 
 void Checker::check_timed_output(const Operands& operands, const std::function<void()>& enqueue) {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "gpu/loaded_program.hpp"
 #include "profiler/check_kernels.hpp"
@@ -17,13 +18,17 @@ class WrongResult : public Error {
   using Error::Error;
 };
 
+// The batches below `planned` at which a dynamic kernel is checked: 1, and one that leaves ragged tiles.
+std::vector<i64> smaller_batches(i64 planned);
+
 // Decides whether a program computes the problem. Its checks throw WrongResult.
 class Checker {
  public:
   // The tensors and kernels must outlive it. Each of its references may take `reference_bytes`.
   Checker(const CheckKernels& kernels, Tensors& tensors, i64 reference_bytes, TestData timing_data);
 
-  // Runs the program three times on the first set of tensors, and waits for the GPU once.
+  // Runs the program three times on the first set of tensors, and waits for the GPU once. One that takes a batch
+  // then runs at smaller ones too.
   void check(const LoadedProgram& program);
 
   // Checks what `enqueue` writes to the operands' output, from the timing data in their inputs.
@@ -31,6 +36,7 @@ class Checker {
 
  private:
   void prepare_references();
+  void check_smaller_batch(const LoadedProgram& program, i64 batch);
   [[noreturn]] void reject(const std::string& reason);
 
   const CheckKernels& kernels_;

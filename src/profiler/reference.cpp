@@ -11,20 +11,20 @@ Reference::Reference(const CheckKernels& kernels, TestData data, i64 most_bytes)
       chunk_outputs_(std::clamp<i64>(most_bytes / kernels.reference_bytes(1), 1, outputs_)),
       values_(kernels.reference_bytes(chunk_outputs_)) {}
 
-Wanted Reference::chunk(i64 begin) const {
-  return {begin, std::min(chunk_outputs_, outputs_ - begin), values_.address()};
+Wanted Reference::chunk(i64 begin, i64 end) const {
+  return {begin, std::min(chunk_outputs_, end - begin), values_.address()};
 }
 
 void Reference::prepare(const Operands& operands) {
   if (!fits()) return;
   kernels_.write_inputs(operands, data_);
-  kernels_.compute_reference(operands, chunk(0));
+  kernels_.compute_reference(operands, chunk(0, outputs_));
 }
 
-void Reference::compare(const Operands& operands, unsigned char poison, CUdeviceptr tally) const {
-  for (i64 begin = 0; begin < outputs_; begin += chunk_outputs_) {
-    if (!fits()) kernels_.compute_reference(operands, chunk(begin));
-    kernels_.compare(operands.output, chunk(begin), data_, poison, tally);
+void Reference::compare_first(i64 outputs, const Operands& operands, unsigned char poison, CUdeviceptr tally) const {
+  for (i64 begin = 0; begin < outputs; begin += chunk_outputs_) {
+    if (!fits()) kernels_.compute_reference(operands, chunk(begin, outputs));
+    kernels_.compare(operands.output, chunk(begin, outputs), data_, poison, tally);
   }
 }
 

@@ -14,11 +14,14 @@ class Reference {
   // Starts on the work that does not need a candidate. Overwrites the operands' inputs.
   void prepare(const Operands& operands);
   // Enqueues a comparison of the operands' output. Their inputs must hold this reference's data.
-  void compare(const Operands& operands, unsigned char poison, CUdeviceptr tally) const;
+  void compare(const Operands& operands, unsigned char poison, CUdeviceptr tally) const {
+    compare_first(outputs_, operands, poison, tally);
+  }
+  void compare_first(i64 outputs, const Operands& operands, unsigned char poison, CUdeviceptr tally) const;
 
  private:
   bool fits() const { return chunk_outputs_ == outputs_; }
-  Wanted chunk(i64 begin) const;
+  Wanted chunk(i64 begin, i64 end) const;
 
   const CheckKernels& kernels_;
   TestData data_;

@@ -13,6 +13,8 @@
 namespace convtune {
 namespace {
 
+constexpr std::string_view kDynamicMark = "dynamic batch";
+
 std::string hash_templates() {
   std::string hashes = CONVTUNE_VERSION;
   for (const EmbeddedFile& file : embedded_files()) {
@@ -69,6 +71,7 @@ std::string effective_options(const SearchOptions& options, size_t problems, boo
   parts.insert(parts.end(), narrowings.begin(), narrowings.end());
   if (space.plain_only) parts.emplace_back("plain");
   if (!space.dependent_launch) parts.emplace_back("no dependent launch");
+  if (space.dynamic_batch) parts.emplace_back(kDynamicMark);
   if (options.no_shipped) parts.emplace_back("no shipped");
   if (!measuring) parts.emplace_back("offline");
   parts.push_back(templates_mark());
@@ -86,14 +89,15 @@ std::vector<Trial> winners_if_finished(const Database& database, const SearchRec
   const auto twin = std::find_if(searches.begin(), searches.end(),
                                  [&](const PastSearch& past) { return is_finished_twin(past, record); });
   if (twin == searches.end() || !marks_hold(database, searches, record)) return {};
-  return current_winners(database, twin->subject, record.regime);
+  return current_winners(database, twin->subject, record.regime,
+                         record.options.find(kDynamicMark) != std::string::npos);
 }
 
-std::vector<Trial> current_winners(const Database& database, i64 subject, const Regime& regime) {
+std::vector<Trial> current_winners(const Database& database, i64 subject, const Regime& regime, bool dynamic_only) {
   std::vector<Trial> winners;
   for (const bool plain_only : {false, true}) {
-    const std::optional<Trial> winner =
-        database.winner(subject, {.family = "", .plain_only = plain_only, .regime = regime});
+    const std::optional<Trial> winner = database.winner(
+        subject, {.family = "", .plain_only = plain_only, .regime = regime, .dynamic_only = dynamic_only});
     if (!winner || !winner->latency_ms || winner->stale) continue;
     winners.push_back(*winner);
     if (winner->plain) break;

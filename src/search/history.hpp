@@ -22,7 +22,8 @@ bool finished_on_any_gpu(const Database& database, const SearchRecord& record);
 std::vector<Trial> winners_if_finished(const Database& database, const SearchRecord& record);
 
 // The measured winner and then the measured plain one, if that is another. Stale ones are left out.
-std::vector<Trial> current_winners(const Database& database, i64 subject, const Regime& regime);
+std::vector<Trial> current_winners(const Database& database, i64 subject, const Regime& regime,
+                                   bool dynamic_only = false);
 
 // After a change of templates or compiler, marks the subject's trials that it outdated, and clears the marks of those
 // that it restored. Returns how many became stale.

@@ -31,7 +31,9 @@ Pipeline::Pipeline(const Workshop& workshop, i64 search, const Problem& problem,
 void Pipeline::run(Strategy& strategy, const Budget& budget) {
   try {
     const Database& database = workshop_.database;
-    for (const Trial& winner : current_winners(database, database.subject_of_search(search_), workshop_.regime)) {
+    const bool dynamic = is_dynamic(candidates_.front().config);
+    for (const Trial& winner :
+         current_winners(database, database.subject_of_search(search_), workshop_.regime, dynamic)) {
       earlier_winners_.push_back({winner, database.kept_program(winner.id).value()});
     }
     explore(strategy, budget);

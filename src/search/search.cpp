@@ -149,7 +149,8 @@ void Search::State::make_strategies(const Database& database) {
   strategies.resize(problems.size());
   for (size_t index = 0; index < problems.size(); ++index) {
     if (is_finished(index)) continue;
-    const std::vector<Trial> winners = similar_winners(database, stored, problems[index], device, options.regime);
+    const std::vector<Trial> winners =
+        similar_winners(database, stored, problems[index], device, options.regime, options.space.dynamic_batch);
     const std::vector<size_t> shipped = admit_shipped(index);
     strategies[index] =
         make_strategy(options.strategy, candidates[index],

@@ -13,22 +13,14 @@ namespace {
 
 constexpr size_t kSimilarProblems = 3;
 
-bool are_alike(const Problem& a, const Problem& b) {
-  return a.operation == b.operation && a.dtype == b.dtype && a.out_dtype == b.out_dtype && a.half_sums == b.half_sums &&
-         a.layout == b.layout && a.trans_a == b.trans_a && a.trans_b == b.trans_b && a.axes.size() == b.axes.size();
-}
-
-// How many doublings and halvings of sizes lie between two problems that are alike.
-double doublings(const Problem& a, const Problem& b) {
-  const auto apart = [](i64 one, i64 other) { return std::abs(std::log2(one) - std::log2(other)); };
-  double sum = apart(a.batch, b.batch) + apart(a.channels, b.channels) + apart(a.filters, b.filters) +
-               apart(a.groups, b.groups) + apart(a.gemm_batch, b.gemm_batch);
-  for (size_t i = 0; i < a.axes.size(); ++i) {
-    const Axis& one = a.axes[i];
-    const Axis& other = b.axes[i];
-    sum += apart(one.size, other.size) + apart(one.filter, other.filter) + apart(one.stride, other.stride);
+// A fixed kernel's parameters suit a dynamic one, and the other way round.
+Config with_batch_like(const Config& config, const Config& example) {
+  Config like;
+  for (const auto& [name, value] : config.entries()) {
+    if (name != kDynamicParameter) like.set(name, value);
   }
-  return sum;
+  if (is_dynamic(example)) like.set(kDynamicParameter, 1);
+  return like;
 }
 
 size_t place_of(const Trial& winner, const std::vector<Candidate>& candidates) {
@@ -58,11 +50,29 @@ std::vector<Candidate> listed_like(const Trial& winner, const Problem& problem, 
 
 }  // namespace
 
+bool are_alike(const Problem& a, const Problem& b) {
+  return a.operation == b.operation && a.dtype == b.dtype && a.out_dtype == b.out_dtype && a.half_sums == b.half_sums &&
+         a.layout == b.layout && a.trans_a == b.trans_a && a.trans_b == b.trans_b && a.axes.size() == b.axes.size();
+}
+
+double doublings(const Problem& a, const Problem& b) {
+  const auto apart = [](i64 one, i64 other) { return std::abs(std::log2(one) - std::log2(other)); };
+  double sum = apart(a.batch, b.batch) + apart(a.channels, b.channels) + apart(a.filters, b.filters) +
+               apart(a.groups, b.groups) + apart(a.gemm_batch, b.gemm_batch);
+  for (size_t i = 0; i < a.axes.size(); ++i) {
+    const Axis& one = a.axes[i];
+    const Axis& other = b.axes[i];
+    sum += apart(one.size, other.size) + apart(one.filter, other.filter) + apart(one.stride, other.stride);
+  }
+  return sum;
+}
+
 std::vector<Trial> similar_winners(const Database& database, const std::vector<Subject>& stored, const Problem& problem,
-                                   const Device& device, const Regime& regime) {
+                                   const Device& device, const Regime& regime, bool with_own) {
   std::multimap<double, i64> nearest_first;
   for (const Subject& subject : stored) {
-    if (subject.device.name != device.name || subject.problem == problem || !are_alike(subject.problem, problem))
+    if (subject.device.name != device.name || (subject.problem == problem && !with_own) ||
+        !are_alike(subject.problem, problem))
       continue;
     nearest_first.emplace(doublings(subject.problem, problem), subject.id);
   }
@@ -79,7 +89,8 @@ std::vector<Trial> similar_winners(const Database& database, const std::vector<S
 std::vector<size_t> inherit(const std::vector<Trial>& winners, const Problem& problem, const Device& device,
                             const SpaceOptions& options, std::vector<Candidate>& candidates) {
   std::vector<size_t> places;
-  for (const Trial& winner : winners) {
+  for (Trial winner : winners) {
+    winner.config = with_batch_like(winner.config, candidates.front().config);
     const size_t place = place_of(winner, candidates);
     if (place == candidates.size()) {
       const std::vector<Candidate> listed = listed_like(winner, problem, device, options);

@@ -7,10 +7,16 @@
 
 namespace convtune {
 
+// Whether they have the same operation, types, layout and number of axes.
+bool are_alike(const Problem& a, const Problem& b);
+
+// How many doublings and halvings of sizes lie between two problems that are alike.
+double doublings(const Problem& a, const Problem& b);
+
 // The measured winners and plain winners of the few other problems on this GPU that are most like this one, nearest
-// first. They have its operation, types, layout and number of axes.
+// first. They have its operation, types, layout and number of axes. `with_own` counts the problem itself among them.
 std::vector<Trial> similar_winners(const Database& database, const std::vector<Subject>& stored, const Problem& problem,
-                                   const Device& device, const Regime& regime);
+                                   const Device& device, const Regime& regime, bool with_own = false);
 
 // The places among the candidates of those winners that this problem can take and the options allow. One that the
 // shortlist dropped is appended.

@@ -32,6 +32,10 @@ class Config {
   std::vector<Entry> entries_;
 };
 
+// The parameter of a kernel that takes its batch at run time. Others do not have it.
+inline constexpr std::string_view kDynamicParameter = "dynamic_batch";
+inline bool is_dynamic(const Config& config) { return config.number_or(kDynamicParameter, 0) != 0; }
+
 std::string to_string(const Value& value);
 Value value_from_json(const Json& json);
 

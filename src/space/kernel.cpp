@@ -122,6 +122,8 @@ Kernel kernel_for(const Product& product) {
                         {"group_channels", product.group_channels()},
                         {"outputs", product.output.elements()},
                         {"batch", product.windowed().rows},
+                        {"dynamic_batch", product.dynamic_batch},
+                        {"image_pixels", product.image_pixels()},
                         {"channels", product.channels()}});
   add_sweep(kernel, product.frames(), "frames", 'z', "front");
   add_sweep(kernel, product.height(), "height", 'y', "top");

@@ -20,6 +20,13 @@ bool LaunchPlan::is_plain() const {
                      [](const Argument& argument) { return std::holds_alternative<Pointer>(argument.value); });
 }
 
+bool LaunchPlan::takes_batch() const {
+  const auto is_batch = [](const Argument& argument) { return argument.name == kBatchArgument; };
+  return std::any_of(launches.begin(), launches.end(), [&](const Launch& launch) {
+    return std::any_of(launch.arguments.begin(), launch.arguments.end(), is_batch);
+  });
+}
+
 i64 LaunchPlan::most_shared_bytes() const {
   i64 most = 0;
   for (const Launch& launch : launches) most = std::max(most, launch.shared_bytes);

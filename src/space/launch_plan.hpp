@@ -67,6 +67,8 @@ struct Scalar {
   bool operator==(const Scalar&) const = default;
 };
 
+inline constexpr std::string_view kBatchArgument = "batch";
+
 struct Argument {
   std::string name;
   std::variant<Pointer, TensorMap, Scalar> value;
@@ -95,6 +97,8 @@ struct LaunchPlan {
 
   // One kernel that its grid, its block and the tensors' pointers suffice to launch.
   bool is_plain() const;
+  // Whether it may also run at any smaller batch, which its kernels are told.
+  bool takes_batch() const;
   i64 most_shared_bytes() const;
   bool operator==(const LaunchPlan&) const = default;
 };

@@ -58,14 +58,14 @@ Product with_fast_layouts(Product product) {
   return product;
 }
 
-Repack copy_between(const Tensor& from, const Tensor& to) {
+Repack copy_between(const Tensor& from, const Tensor& to, bool batched = false) {
   Repack copy{.from = from.at, .to = to.at, .element_bytes = from.element_bytes};
   for (const Dim dim : to.order) {
     if (from.size(dim) < to.stored_size(dim)) {
       copy.reads.push_back({std::vector<i64>(to.order.size()), 0, from.size(dim)});
       copy.reads.back().steps[copy.axes.size()] = 1;
     }
-    copy.axes.push_back({to.stored_size(dim), from.stride(dim), to.stride(dim)});
+    copy.axes.push_back({to.stored_size(dim), from.stride(dim), to.stride(dim), batched && dim == Dim::row});
   }
   return copy;
 }
@@ -83,9 +83,9 @@ bool move_if_changed(Steps& steps, Tensor& tensor, const Tensor& given) {
 void plan_output_copies(Steps& steps, const Product& given) {
   Product& core = steps.core;
   if (!move_if_changed(steps, core.output, given.output)) return;
-  steps.after.push_back(copy_between(core.output, given.output));
+  steps.after.push_back(copy_between(core.output, given.output, core.dynamic_batch));
   if (!core.epilogue.residual) return;
-  steps.before.push_back(copy_between(given.output, core.output));
+  steps.before.push_back(copy_between(given.output, core.output, core.dynamic_batch));
   steps.before.back().from = given.residual;
   core.residual = core.output.at;
 }
@@ -147,14 +147,17 @@ bool Lowering::agrees_with(const Config& pinned) const {
   return of(both) == *this;
 }
 
-Steps Lowering::steps(const Problem& problem) const {
-  const Product given = product_of(fold_patches ? folded(problem) : problem);
+Steps Lowering::steps(const Problem& problem, bool dynamic_batch) const {
+  Product given = product_of(fold_patches ? folded(problem) : problem);
+  given.dynamic_batch = dynamic_batch && problem.batch > 1;
   Steps steps{.before = {}, .core = given, .after = {}};
   if (!repack && pad_channels == 0 && !merge_phases) return steps;
   Product& core = steps.core = with_fast_layouts(given);
   if (pad_channels != 0) core.weights.channels = (core.wgrad ? core.output : core.input).channels = pad_channels;
 
-  if (move_if_changed(steps, core.input, given.input)) steps.before.push_back(copy_between(given.input, core.input));
+  if (move_if_changed(steps, core.input, given.input)) {
+    steps.before.push_back(copy_between(given.input, core.input, core.dynamic_batch));
+  }
   if (merge_phases) {
     merge_phases_of(steps, given);
   } else if (move_if_changed(steps, core.weights, given.weights)) {

@@ -36,7 +36,8 @@ struct Lowering {
   // Whether it has each of its parameters that `pinned` names at that value.
   bool agrees_with(const Config& pinned) const;
 
-  Steps steps(const Problem& problem) const;
+  // With `dynamic_batch`, the steps also serve every smaller batch.
+  Steps steps(const Problem& problem, bool dynamic_batch = false) const;
 
   bool operator==(const Lowering&) const = default;
 };

@@ -71,7 +71,7 @@ Repack output_copy(const Product& given, const Product& core) {
     cell_stride *= sweep.outputs;
   }
   for (const Dim dim : {Dim::row, Dim::group, Dim::channel}) {
-    copy.axes.push_back({to.size(dim), from.stride(dim), to.stride(dim)});
+    copy.axes.push_back({to.size(dim), from.stride(dim), to.stride(dim), core.dynamic_batch && dim == Dim::row});
   }
   return copy;
 }

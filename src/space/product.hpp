@@ -41,6 +41,7 @@ struct Product {
   DataType out_dtype = DataType::f16;
   bool half_sums = false;
   bool wgrad = false;
+  bool dynamic_batch = false;  // a call may have fewer rows of `input` and `output`, which are their outermost axis
   Epilogue epilogue;
   std::array<Sweep, 3> axes{};  // frames, height, width
   Tensor input, weights, output;

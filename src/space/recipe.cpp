@@ -22,6 +22,7 @@ void rescale_batch(Launch& launch, i64 images) {
     if (auto* map = std::get_if<TensorMap>(&argument.value)) {
       for (Size& size : map->dims) size.per_batch *= images;
     }
+    if (auto* scalar = std::get_if<Scalar>(&argument.value)) scalar->value.per_batch *= images;
   }
 }
 
@@ -41,7 +42,8 @@ Kernel adding_kernel(const Product& product, const Device& device, i64 shares, c
   add_output(kernel, product);
   kernel.launch.suffix = "_add_partial_sums";
   kernel.launch.block = {columns, adders, 1};
-  kernel.launch.grid[0] = {ceil_div(vectors, columns)};
+  kernel.launch.grid[0] = product.dynamic_batch ? Size{.per_batch = vectors / product.batch(), .divisor = columns}
+                                                : Size{ceil_div(vectors, columns)};
   kernel.launch.shared_bytes = adders > 1 ? 4 * vector * columns * adders : 0;
   return kernel;
 }
@@ -89,7 +91,9 @@ Recipe lower(const Problem& problem, const Device& device, const Candidate& cand
   const std::vector<Lowering> possible = lowerings_of(problem);
   refuse_if(std::find(possible.begin(), possible.end(), lowering) == possible.end() ? kOutOfRange : "");
   refuse_if(!family.runs_on(device) || (dependent && !device.has_dependent_launch()) ? kWrongArchitecture : "");
-  Steps steps = lowering.steps(problem);
+  const bool dynamic = is_dynamic(candidate.config);
+  if (dynamic) require_dynamic_batch(problem);
+  Steps steps = lowering.steps(problem, dynamic);
   const Product& product = steps.core;
   refuse_if(family.misfit(product));
   refuse_if(family.assess(product, device, candidate.config).refusal);
@@ -116,6 +120,8 @@ Recipe lower(const Problem& problem, const Device& device, const Candidate& cand
                           {"dependent_launch", dependent},
                           {"stream_output", stream_output},
                           {"shared_bytes", kernel.launch.shared_bytes}});
+    kernel.add_constants({{"input_image_bytes", given.input.bytes() / product.batch()}});  // of the caller's tensor
+    if (dynamic) kernel.add_argument(std::string(kBatchArgument), "int", Scalar{{.per_batch = 1}});
     rescale_batch(kernel.launch, product.batch() / recipe.batch);
     const bool first = &kernel == &recipe.kernels.front();
     plan_prefetch(kernel, first && !steps.before.empty() ? without_terms(given) : product, device, recipe.batch,

@@ -23,7 +23,7 @@ std::string plans_type(const std::vector<RepackPlan>& plans) {
   }
   return fmt::format(R"(struct Plans {{
     struct {{
-      int element_bytes, blocks, block_elements, tiled, skew, skew_period, rank;
+      int element_bytes, blocks, block_elements, batched, tiled, skew, skew_period, rank;
       long long sizes[{0}], tile[{0}], elements;
       struct {{
         long long offset, strides[{0}];
@@ -48,12 +48,23 @@ std::string spelled(const RepackPlan::Side& side) {
 
 std::string spelled(const RepackPlan& plan) {
   return fmt::format(R"(
-    {{{}, /*blocks*/ {}, {}, /*tiled*/ {}, /*skew*/ {}, {}, /*sizes*/ {}, {{{}}}, /*tile*/ {{{}}}, {},
+    {{{}, /*blocks*/ {}, {}, /*batched*/ {}, /*tiled*/ {}, /*skew*/ {}, {}, /*sizes*/ {}, {{{}}}, /*tile*/ {{{}}}, {},
      {{/*from*/ {},
       /*to*/ {}}}}})",
-                     plan.element_bytes, plan.blocks, plan.block_elements, plan.tiled, plan.skew, plan.skew_period,
-                     plan.sizes.size(), fmt::join(plan.sizes, ", "), fmt::join(plan.tile, ", "), plan.elements(),
-                     spelled(plan.from), spelled(plan.to));
+                     plan.element_bytes, plan.blocks, plan.block_elements, plan.batched, plan.tiled, plan.skew,
+                     plan.skew_period, plan.sizes.size(), fmt::join(plan.sizes, ", "), fmt::join(plan.tile, ", "),
+                     plan.elements(), spelled(plan.from), spelled(plan.to));
+}
+
+// Enough blocks at any batch. Those that no copy needs do nothing.
+Size grid_of(const std::vector<RepackPlan>& plans, i64 batch) {
+  Size grid{.divisor = batch};
+  for (const RepackPlan& plan : plans) {
+    grid.per_batch += plan.batched ? plan.blocks : 0;
+    grid.constant += plan.batched ? plan.spare_blocks() : plan.blocks;
+    grid.limit += plan.blocks;
+  }
+  return grid.per_batch == 0 ? Size{grid.limit} : grid;
 }
 
 // Instructions for each element, which are nearly all index arithmetic.
@@ -70,14 +81,12 @@ Kernel repack_kernel(const std::vector<Repack>& copies, const Product& product, 
   const std::vector<RepackPlan> plans(copies.begin(), copies.end());
   Kernel kernel = kernel_for(product);
   std::vector<std::string> spellings;
-  i64 blocks = 0;
   bool wide = false;
   for (std::size_t i = 0; i < plans.size(); ++i) {
     kernel.add_argument(fmt::format("from_{}", i), "const char", copies[i].from);
     kernel.add_argument(fmt::format("to_{}", i), "char", copies[i].to);
     kernel.launch.shared_bytes = std::max(kernel.launch.shared_bytes, plans[i].shared_bytes());
     spellings.push_back(spelled(plans[i]));
-    blocks += plans[i].blocks;
     wide = wide || plans[i].needs_wide_index();
   }
   kernel.headers = {"lowering/repack.cuh"};
@@ -89,7 +98,7 @@ Kernel repack_kernel(const std::vector<Repack>& copies, const Product& product, 
   kernel.resident_blocks = 4;
   kernel.launch.suffix = suffix;
   kernel.launch.block[0] = RepackPlan::kThreads;
-  kernel.launch.grid[0] = Size{blocks};
+  kernel.launch.grid[0] = grid_of(plans, product.batch());
   return kernel;
 }
 

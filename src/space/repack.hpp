@@ -14,6 +14,7 @@ struct Repack {
     i64 size = 1;
     i64 from_stride = 0;  // in elements; may be negative or 0
     i64 to_stride = 0;
+    bool batched = false;  // a call may have fewer; it must be the outermost axis of both sides
   };
 
   // Holds where 0 <= offset + the sum of steps[i] * index[i] < limit.

@@ -59,12 +59,13 @@ std::vector<std::size_t> memory_order(const Numbers& strides) {
   return order;
 }
 
-void merge_and_sort_axes(RepackPlan& plan) {
+void merge_and_sort_axes(RepackPlan& plan, const Repack& copy) {
   std::vector<std::size_t> kept;
   Numbers sizes;
   for (const std::size_t axis : memory_order(plan.to.strides)) {
     if (plan.sizes[axis] == 1) continue;
-    bool continues = !kept.empty();
+    plan.batched = copy.axes[axis].batched;
+    bool continues = !kept.empty() && !plan.batched;
     for_each_sum(plan, [&](const Numbers& steps, i64 /*offset*/) {
       continues = continues && steps[axis] == steps[kept.back()] * sizes.back();
     });
@@ -110,7 +111,7 @@ bool can_access(const RepackPlan& plan, const Side& side, i64 vector, std::size_
 
 void widen_accesses(const RepackPlan& plan, Side& side, i64 most) {
   for (side.vector = most; side.vector > 1; side.vector /= 2) {
-    for (std::size_t axes = 1; axes <= plan.sizes.size(); ++axes) {
+    for (std::size_t axes = 1; axes <= plan.sizes.size() - (plan.batched ? 1 : 0); ++axes) {
       if (!can_access(plan, side, side.vector, axes)) continue;
       side.vector_axes = static_cast<i64>(axes);
       return;
@@ -182,7 +183,7 @@ RepackPlan::RepackPlan(const Repack& copy)
     std::erase_if(side->bounds, [&](const Repack::Bound& bound) { return always_holds(bound, sizes); });
   }
   read_forwards(*this);
-  merge_and_sort_axes(*this);
+  merge_and_sort_axes(*this, copy);
   for (Side* side : {&from, &to}) side->order = memory_order(side->strides);
   tiled = from.order.front() != 0 && from.strides.front() != 0;
   if (tiled) {
@@ -197,6 +198,11 @@ i64 RepackPlan::elements() const { return product_of(sizes); }
 i64 RepackPlan::shared_bytes() const {
   const i64 bytes = block_elements * element_bytes;
   return tiled ? round_up(bytes + bytes / skew_period * skew, 16) : 0;
+}
+
+i64 RepackPlan::spare_blocks() const {
+  if (!tiled) return 1;
+  return tile.back() == 1 ? 0 : blocks / ceil_div(sizes.back(), tile.back());
 }
 
 bool RepackPlan::needs_wide_index() const {

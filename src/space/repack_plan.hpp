@@ -27,11 +27,14 @@ struct RepackPlan {
 
   i64 elements() const;
   i64 shared_bytes() const;
+  // How many more blocks than its share of `blocks` a smaller batch may need.
+  i64 spare_blocks() const;
   bool needs_wide_index() const;
 
   i64 element_bytes;
   std::vector<i64> sizes;
   Side from, to;
+  bool batched = false;  // the last axis is the batch of a dynamic kernel
   bool tiled = false;
   std::vector<i64> tile;  // equal to `sizes` unless tiled
   i64 block_elements = 0;

@@ -18,8 +18,8 @@ namespace convtune {
 namespace {
 
 // Parameters that every family has, and that the generator sets.
-const std::vector<std::string> kCommonParameters = {"dependent_launch", "fold_patches", "repack", "pad_channels",
-                                                    "merge_phases"};
+const std::vector<std::string> kCommonParameters = {"dependent_launch", "fold_patches", "repack",
+                                                    "pad_channels",     "merge_phases", std::string(kDynamicParameter)};
 
 constexpr Reason kNotPlain = "is not plain";
 constexpr Reason kPredictedSlow = "is predicted slower than enough others of its family";
@@ -138,12 +138,14 @@ class Listing {
         keep_all_(!options.user_space.empty()),
         dependent_allowed_(allowed("dependent_launch", 1)),
         independent_allowed_(allowed("dependent_launch", 0)),
+        dynamic_(options.dynamic_batch || !allowed(kDynamicParameter, 0)),
         extended_(capacity()),
         plain_(capacity()),
         portable_(capacity() / 8 + 1) {}
 
   // `room` is how many more candidates a user's space may have.
   void list(const std::vector<Parameter>& parameters, i64 room) {
+    if (dynamic_) require_dynamic_batch(problem_);
     for (const Lowering& lowering : lowerings_of(problem_)) {
       const Steps steps = lowering.steps(problem_);
       const Product& core = steps.core;
@@ -162,7 +164,7 @@ class Listing {
       for_each_config(walked, [&](const Config& config) {
         Assessment assessment = family_.assess(core, device_, config);
         assessment.prediction.add_launches(added_us);
-        if (steps.has_copies()) assessment.takes_only_pointers = false;
+        if (steps.has_copies() || dynamic_) assessment.takes_only_pointers = false;
         consider(config, lowering, assessment);
         if (keep_all_ && size() > room) throw too_large(kMostListed, "valid configurations");
       });
@@ -231,6 +233,7 @@ class Listing {
                             assessment.shared_bytes};
         lowering.record_in(candidate.config);
         candidate.config.set("dependent_launch", dependent ? 1 : 0);
+        if (dynamic_) candidate.config.set(kDynamicParameter, 1);
         return candidate;
       });
     };
@@ -251,7 +254,7 @@ class Listing {
   const Device& device_;
   const SpaceOptions& options_;
   const std::vector<Parameter>& given_;
-  bool admit_waste_, keep_all_, dependent_allowed_, independent_allowed_;
+  bool admit_waste_, keep_all_, dependent_allowed_, independent_allowed_, dynamic_;
   Shortlist extended_, plain_, portable_;
   std::map<Reason, i64> rejected_;
 };
@@ -278,6 +281,18 @@ void list_family(const Family& family, const Problem& problem, const Device& dev
 }
 
 }  // namespace
+
+void require_dynamic_batch(const Problem& problem) {
+  const auto refuse_if = [&](bool refused, std::string_view cause) {
+    if (!refused) return;
+    throw BadInput(
+        fmt::format("{} cannot take its batch at run time: {}.\nTune each size by itself, without --batches.",
+                    to_flags(problem), cause));
+  };
+  refuse_if(problem.operation == Operation::wgrad, "wgrad sums over the batch, so it cannot run in pieces");
+  refuse_if(problem.trans_a, "with --trans-a, M is the distance between the rows of A");
+  refuse_if(problem.gemm_batch > 1, "with --gemm-batch, M sets the distance between the products");
+}
 
 Space list_space(const Problem& problem, const Device& device, const SpaceOptions& options) {
   require_types(problem, device);

@@ -34,7 +34,11 @@ struct SpaceOptions {
   // Replaces the values of these parameters, unless they are pinned, and like `pinned` it chooses the families. Every
   // valid configuration is then listed, however wasteful or slow.
   std::vector<Parameter> user_space{};
+  bool dynamic_batch = false;  // every kernel also takes any smaller batch, at run time
 };
+
+// Throws BadInput if no kernel for the problem can take its batch at run time.
+void require_dynamic_batch(const Problem& problem);
 
 struct Space {
   std::vector<Candidate> candidates;  // in predicted order

@@ -98,16 +98,29 @@ std::optional<i64> Database::subject_of_trial(i64 trial) const {
 std::optional<Trial> Database::winner(i64 subject, const TrialFilter& filter) const {
   auto overall = first_of(trials_where(*connection_, "id = (SELECT winner_id FROM subjects WHERE id = ?)", subject));
   if (!overall || filter.admits(*overall)) return overall;
-  return derive_winner(subject, {filter.family, filter.plain_only, filter.regime.value_or(overall->regime)});
+  return derive_winner(
+      subject, {filter.family, filter.plain_only, filter.regime.value_or(overall->regime), filter.dynamic_only});
+}
+
+std::optional<Trial> Database::portable_winner(i64 subject, TrialFilter filter) const {
+  filter.plain_only = true;
+  std::optional<Trial> plain = winner(subject, filter);
+  if (!plain || plain->shared_bytes <= Device::kPortableSharedBytes) return plain;
+  const std::optional<i64> id = connection_->integer(
+      "SELECT id FROM sound_trials WHERE subject_id = ? AND plain AND shared_bytes <= ? AND ? IN ('', family) AND"
+      "  regime = ? ORDER BY latency_ms IS NULL, stale, latency_ms, spilled_bytes > 0, predicted_rank LIMIT 1",
+      subject, Device::kPortableSharedBytes, filter.family, to_string(plain->regime));
+  return id ? trial(*id) : std::nullopt;
 }
 
 std::optional<Trial> Database::derive_winner(i64 subject, const TrialFilter& filter) const {
   Statement rows = connection_->query(
       fmt::format("SELECT {}, search_id, compiler FROM sound_trials "
                   "WHERE subject_id = ? AND program_id IS NOT NULL AND ? IN ('', family) AND plain >= ? "
-                  "AND ? IN ('', regime) ORDER BY started_ms, search_id, sequence",
+                  "AND ? IN ('', regime) AND instr(params, ?) > 0 ORDER BY started_ms, search_id, sequence",
                   kTrialColumns),
-      subject, filter.family, i64{filter.plain_only}, filter.regime ? to_string(*filter.regime) : "");
+      subject, filter.family, i64{filter.plain_only}, filter.regime ? to_string(*filter.regime) : "",
+      filter.dynamic_only ? fmt::format("\"{}\":1", kDynamicParameter) : "{");
   std::vector<SearchLeaders> searches;
   std::optional<i64> last_search;
   while (rows.step()) {

@@ -60,10 +60,11 @@ struct TrialFilter {
   std::string family;  // empty for any
   bool plain_only = false;
   std::optional<Regime> regime{};
+  bool dynamic_only = false;  // kernels that take their batch at run time
 
   bool admits(const Trial& trial) const {
     return (family.empty() || family == trial.family) && (trial.plain || !plain_only) &&
-           (!regime || regime == trial.regime);
+           (!regime || regime == trial.regime) && (!dynamic_only || is_dynamic(trial.config));
   }
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/batch.cuh"
 #include "common/sweep.cuh"
 
 // For each group, a kernel multiplies [kPixels][kDepth] by [kGroupFilters][kDepth]. The pixels' rows are windows of the
@@ -10,6 +11,18 @@ inline constexpr int kGroupFilters = P::group_filters;
 inline constexpr int kTaps = P::taps;
 inline constexpr int kGroupChannels = P::group_channels;
 inline constexpr Index kDepth = Index(kTaps) * kGroupChannels;
+
+// Those of the kPixels that a call has.
+using PixelCount = UpTo<kPixels>;
+
+__device__ __forceinline__ PixelCount pixels_of(const Tensors& tensors) {
+  return {tensors.batch * Index(P::image_pixels)};
+}
+
+template <u32 kTilePixels>
+__device__ __forceinline__ UpTo<u32((kPixels + kTilePixels - 1) / kTilePixels)> tiles_of(PixelCount pixels) {
+  return {u32((pixels.count + kTilePixels - 1) / kTilePixels)};
+}
 
 // Where a tensor's values lie. For activations a row is an image; for weights a row is a filter and a cell is a tap.
 template <Index kGroupStride, Index kRowStride, Index kCells, Index kCellStride, Index kChannelStride>

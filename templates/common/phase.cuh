@@ -5,10 +5,11 @@
 inline constexpr u32 kPhases = AlongZ::phases * AlongY::phases * AlongX::phases;
 
 // The outputs of a transposed convolution that share their taps. Any other product has one phase, with every tap.
-class Phase {
+class Phase : PixelCount {
  public:
-  __device__ __forceinline__ explicit Phase(u32 index)
-      : z_(index / AlongX::phases / AlongY::phases % AlongZ::phases),
+  __device__ __forceinline__ Phase(u32 index, PixelCount pixels)
+      : PixelCount(pixels),
+        z_(index / AlongX::phases / AlongY::phases % AlongZ::phases),
         y_(index / AlongX::phases % AlongY::phases),
         x_(index % AlongX::phases) {}
 
@@ -21,9 +22,11 @@ class Phase {
     return (z * P::filter_height + y) * P::filter_width + x;
   }
 
+  __device__ __forceinline__ PixelCount pixels() const { return *this; }
+
   // The output pixel for a position of the window, or -1 if there is none.
   __device__ __forceinline__ Index pixel(Index position) const {
-    if (position >= kPixels) return -1;
+    if (position >= count) return -1;
     if constexpr (kPhases == 1) return position;
     const Place place = position_place(position);
     return output_pixel({place.image, z_.output(place.z), y_.output(place.y), x_.output(place.x)});

@@ -2,14 +2,16 @@
 
 #include "ptx/grid.cuh"
 
-// The blocks that start first each ask L2 for an equal part of a tensor's first `kBytes`.
-template <int kBytes>
-__device__ __forceinline__ void prefetch_share(const void* tensor) {
+// The blocks that start first each ask L2 for an equal part of a tensor's first `kBytes`. With `kClipped`, it may
+// have only `size` of them.
+template <int kBytes, bool kClipped = false>
+__device__ __forceinline__ void prefetch_share(const void* tensor, long long size = 0) {
   if constexpr (kBytes > 0) {
     constexpr int kShare = ceil_div(kBytes, P::prefetching_blocks * 512) * 512;
+    const int bytes = kClipped && size < kBytes ? int(size) & ~15 : kBytes;
     const u32 block = blockIdx.x + blockIdx.y * gridDim.x;
-    if (block < ceil_div(kBytes, kShare)) {
-      prefetch_to_l2(static_cast<const char*>(tensor) + block * kShare, smaller(kShare, kBytes - block * kShare));
+    if (block < ceil_div(bytes, kShare)) {
+      prefetch_to_l2(static_cast<const char*>(tensor) + block * kShare, smaller(kShare, bytes - block * kShare));
     }
   }
 }
@@ -20,7 +22,8 @@ __device__ __forceinline__ void prefetch_inputs(const Tensors& tensors) {
   if constexpr (P::dependent_launch) {
     if (threadIdx.x + threadIdx.y + threadIdx.z == 0) {
       prefetch_share<P::prefetch_weight_bytes>(tensors.weights);
-      prefetch_share<P::prefetch_input_bytes>(tensors.input);
+      prefetch_share<P::prefetch_input_bytes, P::dynamic_batch>(tensors.input,
+                                                                1LL * tensors.batch * P::input_image_bytes);
       prefetch_share<P::prefetch_bias_bytes>(tensors.bias);
     }
   }

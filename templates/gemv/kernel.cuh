@@ -31,7 +31,8 @@ __device__ __forceinline__ ThreadSums stream_weights(const Tensors& tensors, int
   for (int round = 0; round < P::rounds; ++round, depth += P::round_steps * kStepDepth) {
     Step steps[P::round_steps];
 #pragma unroll
-    for (int i = 0; i < P::round_steps; ++i) steps[i].load(input, weights, filter, depth + i * kStepDepth);
+    for (int i = 0; i < P::round_steps; ++i)
+      steps[i].load(input, weights, pixels_of(tensors), filter, depth + i * kStepDepth);
 #pragma unroll
     for (int i = 0; i < P::round_steps; ++i) steps[i].multiply(sums);
   }
@@ -76,6 +77,9 @@ __device__ __forceinline__ void run(const Pointers& tensors, Address shared) {
   __syncthreads();
   if (filter >= kGroupFilters) return;
   for (u32 pixel = threadIdx.x / kBlockFilters; pixel < kPixels; pixel += P::threads / kBlockFilters) {
+    if constexpr (P::dynamic_batch) {
+      if (pixel >= pixels_of(tensors).count) return;
+    }
     Several<Sum, 1> total = {};
 #pragma unroll
     for (u32 warp = 0; warp < kDepthWarps; ++warp) {

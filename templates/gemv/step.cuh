@@ -17,7 +17,9 @@ using ThreadSums = Several<Several<Sum, kThreadFilters>, kPixels>;
 class Step {
  public:
   // Past the end of the depth both operands are zero. Filters past the last repeat it, and are never stored.
-  __device__ __forceinline__ void load(const Element* input, const Element* weights, u32 filter, u32 depth) {
+  // Pixels past a dynamic batch repeat the first.
+  __device__ __forceinline__ void load(const Element* input, const Element* weights, PixelCount pixels, u32 filter,
+                                       u32 depth) {
 #pragma unroll
     for (int row = 0; row < kStepRows; ++row) {
       constexpr u32 kLastFilter = kGroupFilters - (P::weights_transposed ? kThreadFilters : 1);
@@ -28,8 +30,9 @@ class Step {
 #pragma unroll
     for (int pixel = 0; pixel < kPixels; ++pixel) {
       inputs_[pixel] = joined<kThreadDepth * kElementBytes, P::input_vector * kElementBytes>([&](int piece) {
-        return load_at<P::input_vector, InputLayout>(input + InputLayout::pixel(pixel),
-                                                     depth + piece * P::input_vector);
+        return load_at<P::input_vector, InputLayout>(
+            input + InputLayout::pixel(P::dynamic_batch && pixel > 0 && pixel >= pixels.count ? 0 : pixel),
+            depth + piece * P::input_vector);
       });
     }
   }

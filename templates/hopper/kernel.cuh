@@ -7,17 +7,19 @@
 // In ping-pong the consumers take alternate tiles, and one multiplies while the other writes its outputs.
 __device__ __forceinline__ void consume(const Tensors& tensors, const Consumer& consumer, Output& output) {
   Reader reader(consumer);
+  const PixelCount pixels = pixels_of(tensors);
+  const UpTo<kUnits> units = units_in(pixels);
   const auto turn_barrier = [](int index) { return 3 + index; };
   u32 unit = first_unit();
   if (P::pingpong && consumer.index == 1) {
     named_arrive(turn_barrier(0), 256);
-    reader.skip(work_of(unit));
+    reader.skip(work_of(unit, pixels));
     unit += unit_stride();
   }
   wait_for_inputs();
 #pragma unroll 1
-  for (; unit < kUnits; unit += unit_stride()) {
-    const Work work = work_of(unit);
+  for (; unit < units.count; unit += unit_stride()) {
+    const Work work = work_of(unit, pixels);
     const Destination to{OutputRows(work, P::split_pixels ? consumer.index : 0), work.group,
                          work.first_filter + (P::split_filters ? consumer.index * kConsumerFilters : 0), work.share};
     const TermTable terms(tensors, consumer, to);
@@ -25,14 +27,14 @@ __device__ __forceinline__ void consume(const Tensors& tensors, const Consumer& 
     Sums sums;
     if constexpr (P::pingpong) named_sync(turn_barrier(consumer.index), 256);
     reader.multiply_tile(sums, work, [&] {
-      if (P::pingpong && unit + unit_stride() < kUnits) named_arrive(turn_barrier(1 - consumer.index), 256);
+      if (P::pingpong && unit + unit_stride() < units.count) named_arrive(turn_barrier(1 - consumer.index), 256);
     });
     terms.publish();
     output.write(sums, terms, to);
     if constexpr (P::one_tile_each) break;
     if constexpr (P::pingpong) {
       unit += unit_stride();
-      reader.skip(work_of(unit));
+      reader.skip(work_of(unit, pixels));
     }
   }
   output.finish();

@@ -25,13 +25,16 @@ __device__ __forceinline__ void prefetch_first_stages(const PixelFeed& pixels, c
 
 // Asks L2 for pixels `lookahead` loads before the ring has room for them. Where DRAM and the tensor cores are both
 // busy, the ring alone is too short to hide DRAM's latency. Blocks that want the same pixels take turns at asking.
-class Lookahead {
+class Lookahead : PixelCount {
  public:
-  __device__ __forceinline__ Lookahead(const Tensors& tensors, u32 thread) : feed_(tensors, thread) { aim(); }
+  __device__ __forceinline__ Lookahead(const Tensors& tensors, u32 thread)
+      : PixelCount(pixels_of(tensors)), feed_(tensors, thread) {
+    aim();
+  }
 
   // Follows each load. Nothing is asked for until the ring is full, so that the first loads come first.
   __device__ __forceinline__ void advance() {
-    if (++loaded_ < P::pixel_stages || unit_ >= kUnits) return;
+    if (++loaded_ < P::pixel_stages || unit_ >= units_in(*this).count) return;
     if ((chunk_ + unit_) % kUnitsAcross == 0) feed_.prefetch({0, int(chunk_ * P::stage_channels)});
     if (++chunk_ < kChunks) return;
     chunk_ = 0;
@@ -43,7 +46,7 @@ class Lookahead {
   static constexpr u32 kFirst = P::pixel_stages + P::lookahead;
 
   __device__ __forceinline__ void aim() {
-    if (unit_ < kUnits) feed_.aim(work_of(unit_));
+    if (unit_ < units_in(*this).count) feed_.aim(work_of(unit_, *this));
   }
 
   PixelFeed feed_;
@@ -68,14 +71,14 @@ __device__ __forceinline__ void produce(const Tensors& tensors, Address shared, 
       return NoLookahead();
     }
   }();
-  const auto begin = [&](u32 unit) {
-    const Work work = work_of(unit);
+  const auto begin = [&](u32 unit, PixelCount count) {
+    const Work work = work_of(unit, count);
     if constexpr (kFeedsPixels) pixel_feed.aim(work);
     if constexpr (kFeedsWeights) weight_feed.aim(work);
     return work;
   };
   u32 unit = first_unit();
-  Work work = begin(unit);
+  Work work = begin(unit, pixels_of(tensors));
   if constexpr (P::dependent_launch) prefetch_first_stages<kFeedsPixels, kFeedsWeights>(pixel_feed, weight_feed, work);
   wait_for_inputs();
 
@@ -98,8 +101,8 @@ __device__ __forceinline__ void produce(const Tensors& tensors, Address shared, 
       }
     }
     unit += unit_stride();
-    if (P::one_tile_each || unit >= kUnits || (P::resident_weights && !kFeedsPixels)) break;
-    work = begin(unit);
+    if (P::one_tile_each || unit >= units_in(pixels_of(tensors)).count || (P::resident_weights && !kFeedsPixels)) break;
+    work = begin(unit, pixels_of(tensors));
   }
   if constexpr (kFeedsPixels) pixels.wait_until_drained();
   if constexpr (kFeedsWeights) weights.wait_until_drained();

@@ -10,6 +10,19 @@ inline constexpr u32 kUnitsAcross = ceil_div(kGroupFilters, kBlockFilters) / (P:
 inline constexpr u32 kUnitsInPhase = kUnitsDown * kUnitsAcross * P::groups;
 inline constexpr u32 kUnits = kUnitsInPhase * kPhases * P::shares;
 
+// Those of them that a call has. A grid never has more clusters than that.
+__device__ __forceinline__ UpTo<kUnitsDown> units_down(PixelCount pixels) {
+  return {P::multicast_weights ? (pixel_tiles_in(pixels) + 1) / 2 : pixel_tiles_in(pixels)};
+}
+
+__device__ __forceinline__ UpTo<kUnitsInPhase> units_in_phase(PixelCount pixels) {
+  return {units_down(pixels).count * (kUnitsInPhase / kUnitsDown)};
+}
+
+__device__ __forceinline__ UpTo<kUnits> units_in(PixelCount pixels) {
+  return {units_down(pixels).count * (kUnits / kUnitsDown)};
+}
+
 __device__ __forceinline__ u32 first_unit() { return blockIdx.x / P::cluster; }
 
 __device__ __forceinline__ u32 unit_stride() { return P::one_tile_each ? kUnits : gridDim.x / P::cluster; }
@@ -20,23 +33,23 @@ struct PhasedUnit {
 
 // Phases differ in length, so a cluster takes every phase of its tiles, each cluster starting with another. The tiles
 // that do not fill a round are dealt out phase by phase.
-__device__ __forceinline__ PhasedUnit phased(u32 unit) {
-  constexpr u32 kEven = kUnitsInPhase / P::clusters * P::clusters;
-  constexpr u32 kLeft = kEven == kUnitsInPhase ? 1 : kUnitsInPhase - kEven;  // never a divisor of 0
-  if constexpr (kPhases == 1) return {P::shares > 1 ? unit % kUnitsInPhase : unit, 0};
-  const int late = unit - kEven * kPhases;
-  if (late >= 0) return {kEven + late % kLeft, late / kLeft % kPhases};
+__device__ __forceinline__ PhasedUnit phased(u32 unit, UpTo<kUnitsInPhase> in_phase) {
+  const u32 even = in_phase.count / P::clusters * P::clusters;
+  const u32 left = even == in_phase.count ? 1 : in_phase.count - even;  // never a divisor of 0
+  if constexpr (kPhases == 1) return {P::shares > 1 ? unit % in_phase.count : unit, 0};
+  const int late = unit - even * kPhases;
+  if (late >= 0) return {even + late % left, late / left % kPhases};
   const u32 round = unit / P::clusters, cluster = unit % P::clusters;
   return {round / kPhases * P::clusters + cluster, (round + cluster / kUnitsAcross) % kPhases};
 }
 
-__device__ __forceinline__ Work work_of(u32 unit) {
-  const u32 share = P::shares > 1 ? unit / kUnitsInPhase : P::split_k > 1 ? cluster_rank() : 0;
-  const PhasedUnit place = phased(unit);
-  GroupTile tile = group_tile<kUnitsDown, kUnitsAcross, P::raster>(place.index);
+__device__ __forceinline__ Work work_of(u32 unit, PixelCount pixels) {
+  const u32 share = P::shares > 1 ? unit / units_in_phase(pixels).count : P::split_k > 1 ? cluster_rank() : 0;
+  const PhasedUnit place = phased(unit, units_in_phase(pixels));
+  GroupTile tile = group_tile<kUnitsAcross, P::raster>(place.index, units_down(pixels));
   if constexpr (P::multicast_weights) tile.pixel_tile = 2 * tile.pixel_tile + cluster_rank();
   if constexpr (P::multicast_pixels) tile.filter_tile = 2 * tile.filter_tile + cluster_rank();
-  const Phase phase(place.phase);
+  const Phase phase(place.phase, pixels);
   const u64 loads = phase.taps() / kTapsPerLoad * kChunks;
   constexpr u32 kShares = P::shares * P::split_k;
   return {phase,

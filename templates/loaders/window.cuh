@@ -8,9 +8,8 @@ template <class Of>
 class Window {
  public:
   // Positions past the end repeat the last one.
-  __device__ __forceinline__ void aim(Index position, int group) {
-    constexpr Index kPositions = P::wgrad ? kDepth : kPixels;
-    position = position < kPositions ? position : kPositions - 1;
+  __device__ __forceinline__ void aim(Index position, int group, UpTo<P::wgrad ? kDepth : kPixels> positions) {
+    position = position < positions.count ? position : positions.count - 1;
     corner_ = window_corner(position_place(position));
     offset_ = (P::pointwise ? Of::pixel(position) : cell_offset<Of>(corner_)) + group * Of::group;
     if constexpr (kMasked) {

@@ -12,7 +12,9 @@ class PixelLoader {
   __device__ __forceinline__ void aim(const Tensors& tensors, int group, Index first_pixel) {
     input_ = tensors.input;
 #pragma unroll
-    for (int pass = 0; pass < Copy::kPasses; ++pass) windows_[pass].aim(first_pixel + copy_.row(pass), group);
+    for (int pass = 0; pass < Copy::kPasses; ++pass) {
+      windows_[pass].aim(first_pixel + copy_.row(pass), group, pixels_of(tensors));
+    }
   }
 
   template <class DepthAt>

@@ -24,7 +24,7 @@ class WeightLoader {
     const auto locate = [&](int pass, int sweep) {
       const Depth position = depth_at(copy_.row(pass));
       Window<WeightLayout> window;
-      window.aim(position.channel, group_);
+      window.aim(position.channel, group_, {kDepth});
       const Source source = window.at(x_, values_[sweep]);
       return Source{source.from, source.valid && position.valid};
     };

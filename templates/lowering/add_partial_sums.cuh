@@ -15,7 +15,7 @@ struct alignas(4 * P::vector) SumVector : Several<Sum, P::vector> {
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   prefetch_inputs(tensors);
   const u64 first = (u64(blockIdx.x) * blockDim.x + threadIdx.x) * P::vector;
-  const bool exists = first < P::outputs;
+  const bool exists = first < (P::dynamic_batch ? u64(tensors.batch) * (P::outputs / P::batch) : P::outputs);
   const u32 adder = P::adders == 1 ? 0 : threadIdx.y;
   wait_for_inputs();
 

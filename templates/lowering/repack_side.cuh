@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/batch.cuh"
 #include "ptx/memory.cuh"
 
 // An Index that is not negative, and so divides faster.
@@ -16,7 +17,24 @@ struct Side {
   // How many vectors a thread moves.
   static constexpr int rounds = ceil_div(block_elements, P::threads* vector);
 
+  // The last axis then counts images, of which the call may have fewer than were planned. No vector spans two.
+  static constexpr bool batched = plan.batched;
+
   using Point = Several<Index, rank>;
+
+  // Those of the plan's elements, and of its blocks, that a call has.
+  __device__ __forceinline__ static UpTo<Count(plan.elements), batched> elements_in(int images) {
+    constexpr Count kEach = plan.elements / plan.sizes[rank - 1];
+    return {images * kEach};
+  }
+
+  __device__ __forceinline__ static UpTo<u32(plan.blocks), batched> blocks_in(int images) {
+    constexpr bool kTiled = plan.tiled;
+    constexpr u32 kTileImages = plan.tile[rank - 1];
+    constexpr u32 kEach = plan.blocks / ((plan.sizes[rank - 1] - 1) / kTileImages + 1);
+    return {kTiled ? ((images - 1) / kTileImages + 1) * kEach
+                   : u32((elements_in(images).count - 1) / block_elements + 1)};
+  }
 
   // `point` moved on by some elements. The step is carried through the walk's first `kAxes` axes.
   template <int kAxes, int kPlace = 0, class Step>

@@ -8,18 +8,20 @@
 template <int kCopy>
 class TurnedTile {
  public:
-  __device__ __forceinline__ TurnedTile(u32 block, Address shared) : shared_(shared) { set_origin(block); }
+  __device__ __forceinline__ TurnedTile(u32 block, int images, Address shared) : shared_(shared), images_(images) {
+    set_origin(block);
+  }
 
   __device__ __forceinline__ void load(const char* from) const {
     Packed<From::vector_bytes> values[From::rounds];
 #pragma unroll
     for (int round = 0; round < From::rounds; ++round) {
-      const Slot<From> slot(round, origin_);
+      const Slot<From> slot(round, origin_, images_);
       values[round] = From::load(from, slot.point, slot.in_copy);
     }
 #pragma unroll
     for (int round = 0; round < From::rounds; ++round) {
-      const Slot<From> slot(round, origin_);
+      const Slot<From> slot(round, origin_, images_);
       if (slot.in_tile) store_shared(address_of(slot.place), values[round]);
     }
   }
@@ -27,7 +29,7 @@ class TurnedTile {
   __device__ __forceinline__ void store(char* to) const {
 #pragma unroll 4
     for (int round = 0; round < To::rounds; ++round) {
-      const Slot<To> slot(round, origin_);
+      const Slot<To> slot(round, origin_, images_);
       if (slot.in_copy) To::store(to, slot.point, true, picked(slot.local));
     }
   }
@@ -44,14 +46,14 @@ class TurnedTile {
     Point local, point;  // in the tile, and in the copy
     bool in_tile, in_copy;
 
-    __device__ __forceinline__ Slot(int round, const Point& origin) {
+    __device__ __forceinline__ Slot(int round, const Point& origin, int images) {
       __builtin_assume(threadIdx.x < P::threads);
       place = (round * P::threads + threadIdx.x) * Walk::vector;
       local = Walk::template moved<Walk::rank>({}, place);
       in_tile = place < Walk::block_elements;
 #pragma unroll
       for (int axis = 0; axis < Walk::rank; ++axis) point.at[axis] = origin.at[axis] + local.at[axis];
-      in_copy = in_tile & exists(point);
+      in_copy = in_tile & exists(point, images);
     }
   };
 
@@ -65,10 +67,14 @@ class TurnedTile {
 
   // Only the last tile along an axis can reach past its end.
   template <int kAxis = 0>
-  __device__ __forceinline__ static bool exists(const Point& point) {
+  __device__ __forceinline__ static bool exists(const Point& point, int images) {
     constexpr Index kSize = To::plan.sizes[kAxis], kExtent = To::plan.tile[kAxis];
     bool inside = kSize % kExtent == 0 || point.at[kAxis] < kSize;
-    if constexpr (kAxis + 1 < To::rank) inside &= exists<kAxis + 1>(point);
+    if constexpr (kAxis + 1 < To::rank) {
+      inside &= exists<kAxis + 1>(point, images);
+    } else if constexpr (To::batched && kExtent > 1) {
+      inside = point.at[kAxis] < images;
+    }
     return inside;
   }
 
@@ -90,5 +96,6 @@ class TurnedTile {
   }
 
   Address shared_;
+  int images_;
   Point origin_;
 };

@@ -80,7 +80,7 @@ class Pipeline {
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   prefetch_inputs(tensors);
   static_assert(P::stages * kStageBytes <= P::shared_bytes);
-  const Tile tile = block_tile();
+  const Tile tile = block_tile(pixels_of(tensors));
   const u64 steps = (tile.phase.taps() * u32(kGroupChannels) + kStageDepth - 1) / kStageDepth;
   const u32 share = P::split_k == 1 ? 0 : blockIdx.y;
   const u32 first = steps * share / P::split_k, end = steps * (share + 1) / P::split_k;

@@ -52,11 +52,10 @@ struct Tile {
   int group, first_filter;
 };
 
-__device__ __forceinline__ Tile block_tile() {
+__device__ __forceinline__ Tile block_tile(PixelCount pixels) {
   constexpr u32 kPerGroup = ceil_div(kGroupFilters, kBlockFilters);
-  constexpr u32 kPixelTiles = (kPixels + kBlockPixels - 1) / kBlockPixels;
-  const GroupTile tile = group_tile<kPixelTiles, kPerGroup, P::raster>(blockIdx.x / kPhases);
-  return {Phase(blockIdx.x % kPhases), Index(tile.pixel_tile) * kBlockPixels, int(tile.group),
+  const GroupTile tile = group_tile<kPerGroup, P::raster>(blockIdx.x / kPhases, tiles_of<kBlockPixels>(pixels));
+  return {Phase(blockIdx.x % kPhases, pixels), Index(tile.pixel_tile) * kBlockPixels, int(tile.group),
           int(tile.filter_tile) * kBlockFilters};
 }
 

@@ -43,7 +43,8 @@ __device__ __forceinline__ void stage_row(Address panel, const float (&sums)[P::
 // The next tile's input arrives while this one is multiplied. The header before this one supplies `store_row`.
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   prefetch_inputs(tensors);
-  constexpr u32 kTiles = u32(P::batch) * ceil_div(P::out_height, P::tile_rows) * ceil_div(P::out_width, P::n);
+  constexpr u32 kImageTiles = u32(ceil_div(P::out_height, P::tile_rows)) * ceil_div(P::out_width, P::n);
+  const UpTo<P::batch * kImageTiles> tiles{tensors.batch * kImageTiles};
   constexpr int kPanelBytes = P::n * 128;
   static_assert(2 * kPanelBytes + P::patch_height * kPatchRowBytes <= P::zeros_offset &&
                 128 * kDepth <= P::zeros_offset);
@@ -55,7 +56,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   for (u32 i = threadIdx.x; i < P::n; i += 128) store_shared<16>(zeros + 16 * i, {});
   wait_for_inputs();
   Weights::request(shared, tensors.weights, first_filter);
-  request_rows(raw, tensors.input, window_corner(origin_of(blockIdx.x)));
+  request_rows(raw, tensors.input, {tensors.batch}, window_corner(origin_of(blockIdx.x)));
   const Terms terms[2] = {load_terms(tensors, 0, first_filter + filter).widened(),
                           load_terms(tensors, 0, first_filter + filter + 8).widened()};
   wait_for_copies<0>();
@@ -65,14 +66,15 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   u32 rows_done = 0;
 
 #pragma unroll 1
-  for (u32 tile = blockIdx.x; tile < kTiles; tile += gridDim.x) {
+  for (u32 tile = blockIdx.x; tile < tiles.count; tile += gridDim.x) {
     const Place origin = origin_of(tile);
     wait_for_copies<0>();
     __syncthreads();
     repack_rows(patch, raw, window_corner(origin));
     fence_async_proxy();
     __syncthreads();
-    if (tile + gridDim.x < kTiles) request_rows(raw, tensors.input, window_corner(origin_of(tile + gridDim.x)));
+    if (tile + gridDim.x < tiles.count)
+      request_rows(raw, tensors.input, {tensors.batch}, window_corner(origin_of(tile + gridDim.x)));
 
 #pragma unroll 1
     for (int row = 0; row < P::tile_rows && origin.y + row < P::out_height; ++row) {

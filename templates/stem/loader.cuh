@@ -4,17 +4,21 @@
 #include "ptx/async_copy.cuh"
 #include "stem/slices.cuh"
 
-// Starts copying the 16-byte vector at `offset` of a tensor of `kSize` values, with zeros past its end.
-template <Index kSize>
-__device__ __forceinline__ void copy_clipped(Address to, const Element* tensor, Index offset, bool wanted) {
-  constexpr Index kWhole = kSize / 8 * 8;
-  if (kWhole == kSize || !wanted || offset != kWhole) {
-    copy_or_zero<16>(to, tensor + offset, wanted && offset < kWhole);
+// Starts copying the 16-byte vector at `offset` of a tensor of `parts` times `kPart` values, with zeros past its end.
+template <Index kPart, int kParts, bool kVaries>
+__device__ __forceinline__ void copy_clipped(Address to, const Element* tensor, Index offset, bool wanted,
+                                             UpTo<kParts, kVaries> parts) {
+  constexpr int kMostLeft = kVaries && kPart % 8 != 0 ? 7 : kPart * kParts % 8;
+  const Index size = kPart * parts.count, whole = size & ~Index(7);
+  if (kMostLeft == 0 || !wanted || offset != whole) {
+    copy_or_zero<16>(to, tensor + offset, wanted && offset < whole);
     return;
   }
   Packed<16> last = {};
 #pragma unroll
-  for (int i = 0; i < kSize - kWhole; ++i) last.words[i / 2] |= u32(tensor[kWhole + i]) << i % 2 * 16;
+  for (int i = 0; i < kMostLeft; ++i) {
+    if (!kVaries || whole + i < size) last.words[i / 2] |= u32(tensor[whole + i]) << i % 2 * 16;
+  }
   store_shared<16>(to, last);
 }
 
@@ -26,14 +30,14 @@ __device__ __forceinline__ u32 misalignment(Place corner, u32 row) {
 }
 
 // Input rows arrive as they lie in memory, in aligned vectors: raw is [patch_height][raw_vectors][8].
-__device__ __forceinline__ void request_rows(Address raw, const Element* input, Place corner) {
+__device__ __forceinline__ void request_rows(Address raw, const Element* input, ImageCount images, Place corner) {
   walk_columns<P::patch_height, P::raw_vectors, 128>(threadIdx.x, [&](u32 vector, u32 first_row) {
     const Index first = cell_offset(corner) + Index(first_row) * kRowValues + Index(8 * vector);
     return [=](int step) {
       const u32 row = first_row + step;
       const Index offset = first + Index(step) * kRowValues - Index(misalignment(corner, row));
-      copy_clipped<Index(P::batch) * P::height * kRowValues>(raw + 16 * (row * P::raw_vectors + vector), input, offset,
-                                                             within(corner.y + row, P::height) && offset >= 0);
+      copy_clipped<Index(P::height) * kRowValues>(raw + 16 * (row * P::raw_vectors + vector), input, offset,
+                                                  within(corner.y + row, P::height) && offset >= 0, images);
     };
   });
   commit_copies();
@@ -95,7 +99,8 @@ struct Weights {
   // The filters lie together in memory, so they come in wide copies and are picked apart in shared memory.
   __device__ __forceinline__ static void request(Address scratch, const Element* weights, int first_filter) {
     for (u32 vector = threadIdx.x; vector < 8 * kDepth; vector += 128) {
-      copy_clipped<kGroupFilters * kDepth>(scratch + 16 * vector, weights, first_filter * kDepth + 8 * vector, true);
+      copy_clipped<kGroupFilters * kDepth>(scratch + 16 * vector, weights, first_filter * kDepth + 8 * vector, true,
+                                           UpTo<1, false>{1});
     }
   }
 

@@ -10,6 +10,8 @@ inline constexpr int kTapsPerLoad = 1;
 inline constexpr int kPixelGroupBytes = 8 * kRowBytes;
 inline constexpr int kSecondConsumerBytes = kConsumerPixels * kRowBytes;
 
+__device__ __forceinline__ u32 pixel_tiles_in(PixelCount pixels) { return tiles_of<kBlockPixels>(pixels).count; }
+
 __device__ __forceinline__ u32 tap_bytes(u32) { return 0; }
 
 // The output pixels of one consumer. A slot is a pixel's place in the product, and a row its place among those stored.

@@ -58,7 +58,9 @@ LaunchPlan two_step_plan() {
 
 TEST(Launcher, AsksCudaForExactlyWhatThePlanSays) {
   const ScratchFolder folder;
-  write_file_atomically(folder / "launcher.inc", render_launcher(two_step_plan(), "demo"));
+  ExportedKernel kernel = sample_kernel(0.125, false);
+  kernel.program.plan = two_step_plan();
+  write_file_atomically(folder / "launcher.inc", render_launcher(kernel));
   const Outcome run =
       run_shell(folder, "nvcc -std=c++17 -x c++ -cudart none -Xcompiler -Wall,-Wextra,-Werror -I. '" CONVTUNE_SOURCE_DIR
                         "/tests/export/fake_cuda.inc' && ./a.out");

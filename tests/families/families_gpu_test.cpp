@@ -103,6 +103,9 @@ TEST_F(FamiliesTest, RandomConfigurationsAreCorrect) { expect_correct(random_con
 
 TEST_F(FamiliesTest, LeadersOfRandomProblemsAreCorrect) { expect_correct(leaders(seeded_problems(), device())); }
 
+// The checker also runs these at smaller batches.
+TEST_F(FamiliesTest, DynamicKernelsAreCorrect) { expect_correct(dynamic_configurations(device())); }
+
 TEST_F(FamiliesTest, TensorsPastTwoToThe31ElementsAreCorrect) {
   Specimens specimens = leaders_of_huge_problems(device());
   const i64 free_bytes = free_memory_bytes();
@@ -136,7 +139,7 @@ class BareRun {
     if (nan_input) stream_.fill({a_.address() + input_bytes * *nan_input, input_bytes}, kPoison);
     program_.launch(
         {a_.address(), b_.address(), bias_.address(), residual_.address(), output_.address(), workspace_.address()},
-        stream_.get());
+        stream_.get(), program_.plan().takes_batch() ? std::optional(problem_.batch) : std::nullopt);
 
     std::string outputs(output_.region().bytes, 0);
     stream_.download(output_.region(), outputs.data());
@@ -185,9 +188,12 @@ std::vector<i64> outputs_that_read(const Problem& problem, i64 input) {
 
 class TinyVariantsTest : public GpuTest {
  protected:
+  static std::vector<Executable> built(const Specimens& specimens) {
+    return in_parallel(specimens, [](const Specimen& one) { return build_executable(one.program(), one.device); });
+  }
+
   static void for_each(const Specimens& specimens, const std::function<void(const Problem&, const BareRun&)>& test) {
-    const std::vector<Executable> executables =
-        in_parallel(specimens, [](const Specimen& one) { return build_executable(one.program(), one.device); });
+    const std::vector<Executable> executables = built(specimens);
     for (std::size_t i = 0; i < specimens.size(); ++i) {
       SCOPED_TRACE(specimens[i].label());
       // Before it runs, so that a hang or a sanitizer's report follows the name of its cause.
@@ -212,6 +218,20 @@ TEST_F(TinyVariantsTest, NanReachesOnlyTheOutputsWhoseWindowHoldsIt) {
 TEST_F(TinyVariantsTest, SanitizeOneLaunchOfEach) {
   for_each(tiny_variants(device()),
            [](const Problem&, const BareRun& run) { EXPECT_EQ(run.nan_outputs({}), std::vector<i64>()); });
+}
+
+// The tensors end where the batch does, so memcheck sees any access past it.
+TEST_F(TinyVariantsTest, SanitizeDynamicKernelsBelowTheirBatch) {
+  const Specimens specimens = made_dynamic(tiny_variants(device()));
+  const std::vector<Executable> executables = built(specimens);
+  for (std::size_t i = 0; i < specimens.size(); ++i) {
+    Problem problem = specimens[i].problem;
+    for (const i64 batch : smaller_batches(problem.batch)) {
+      problem.batch = batch;
+      std::cout << specimens[i].label() << " at a batch of " << batch << std::endl;
+      EXPECT_EQ(BareRun(problem, executables[i]).nan_outputs({}), std::vector<i64>());
+    }
+  }
 }
 
 }  // namespace

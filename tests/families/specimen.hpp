@@ -44,6 +44,11 @@ Specimens leaders(std::vector<Problem> problems, const Device& device);
 // Leaders for tensors of more than 2^31 elements, but for those that would take very long.
 Specimens leaders_of_huge_problems(const Device& device);
 
+// Those that can take their batch at run time, as kernels that do, for a batch of at least three.
+Specimens made_dynamic(const Specimens& specimens);
+// Dynamic tiny variants, and enough dynamic random configurations to show each family with each of its traits.
+Specimens dynamic_configurations(const Device& device);
+
 // The problems whose leaders must be right on every GPU.
 std::vector<Problem> seeded_problems();
 

@@ -170,11 +170,13 @@ Kernel WarpSpecialisedFamily::kernel_of(const Tile& tile, const PixelSource& sou
   add_operands(kernel, product);
   if (plan.shares == 1) add_output(kernel, product);
 
-  kernel.launch.grid[0] = {.per_batch = source.tiles.per_batch,
-                           .divisor = source.tiles.divisor * (tile.multicast == Multicast::weights ? 2 : 1) *
-                                      std::max<i64>(1, plan.block_tiles),
-                           .multiplier = plan.units / plan.units_down * tile.cluster(),
-                           .limit = plan.block_tiles > 0 ? 0 : plan.clusters * tile.cluster()};
+  // The rings are planned for so many tiles, which may be fewer than `block_tiles`. No smaller batch may bring more.
+  const i64 most_tiles = plan.block_tiles > 0 ? plan.tiles_per_block() : 1;
+  kernel.launch.grid[0] = {
+      .per_batch = source.tiles.per_batch,
+      .divisor = source.tiles.divisor * (tile.multicast == Multicast::weights ? 2 : 1) * most_tiles,
+      .multiplier = plan.units / plan.units_down * tile.cluster(),
+      .limit = plan.block_tiles > 0 ? 0 : plan.clusters * tile.cluster()};
   kernel.launch.block[0] = 128 * tile.consumers() + plan.producer_threads;
   kernel.launch.cluster = tile.cluster();
   kernel.launch.shared_bytes = plan.shared_bytes;

@@ -1,0 +1,165 @@
+#include "export/launch_code.hpp"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+namespace convtune {
+namespace {
+
+std::string_view name_of(Buffer buffer) { return kBufferNames.at(static_cast<size_t>(buffer)); }
+
+// Size::at, as C++ of the variable `batch`.
+std::string expression(const Size& size) {
+  if (size.per_batch == 0) return fmt::to_string(size.at(0));
+  std::string text = size.per_batch == 1 ? "batch" : fmt::format("batch * {}", size.per_batch);
+  if (size.divisor != 1) text = fmt::format("({} + {}) / {}", text, size.divisor - 1, size.divisor);
+  if (size.multiplier != 1) text += fmt::format(" * {}", size.multiplier);
+  if (size.constant != 0) text += fmt::format(" + {}", size.constant);
+  return size.limit == 0 ? text : fmt::format("at_most({}, {})", text, size.limit);
+}
+
+std::string expression(const Pointer& pointer) {
+  return fmt::format("at({}, {})", name_of(pointer.buffer), expression(pointer.offset));
+}
+
+template <class Sizes>
+std::string expressions(const Sizes& sizes) {
+  std::vector<std::string> texts;
+  texts.reserve(sizes.size());
+  for (const Size& size : sizes) texts.push_back(expression(size));
+  return fmt::format("{}", fmt::join(texts, ", "));
+}
+
+// The driver reads rank - 1 strides, and C++ has no empty array.
+std::string array_of(std::string_view type, std::string_view name, const std::vector<i64>& values) {
+  return fmt::format("    const {} {}[{}] = {{{}}};\n", type, name, std::max<size_t>(values.size(), 1),
+                     fmt::join(values, ", "));
+}
+
+std::string bytes_or_none(i64 bytes) { return bytes == 0 ? "NONE" : fmt::format("{}B", bytes); }
+
+std::string declaration(const std::string& variable, const TensorMap& map) {
+  std::string text = fmt::format("  CUtensorMap {};\n  {{\n    const cuuint64_t dims[{}] = {{{}}};\n", variable,
+                                 map.dims.size(), expressions(map.dims));
+  text += array_of("cuuint64_t", "byte_strides", map.byte_strides);
+  text += array_of("cuuint32_t", "element_strides", map.element_strides);
+  std::string window = "box";
+  if (map.im2col) {
+    text += array_of("int", "lower_corner", map.im2col->lower_corner);
+    text += array_of("int", "upper_corner", map.im2col->upper_corner);
+    window = fmt::format("lower_corner, upper_corner, {}, {}", map.im2col->channels, map.im2col->pixels);
+  } else {
+    text += array_of("cuuint32_t", "box", map.box);
+  }
+  return text +
+         fmt::format(
+             "    const int error = cuTensorMapEncode{}(\n"
+             "        &{}, CU_TENSOR_MAP_DATA_TYPE_UINT{}, {}, {}, dims, byte_strides,\n"
+             "        {}, element_strides, CU_TENSOR_MAP_INTERLEAVE_NONE,\n"
+             "        CU_TENSOR_MAP_SWIZZLE_{}, CU_TENSOR_MAP_L2_PROMOTION_{}{}, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);\n"
+             "    if (error != 0) return error;\n"
+             "  }}\n",
+             map.im2col ? "Im2col" : "Tiled", variable, map.element_bytes * 8, map.dims.size(), expression(map.base),
+             window, bytes_or_none(map.swizzle_bytes), map.l2_promotion_bytes == 0 ? "" : "L2_",
+             bytes_or_none(map.l2_promotion_bytes));
+}
+
+std::string declaration(const std::string& variable, const Pointer& pointer) {
+  return fmt::format("  void* {} = {};\n", variable, expression(pointer));
+}
+
+std::string declaration(const std::string& variable, const Scalar& scalar) {
+  return fmt::format("  int {} = {};\n", variable, expression(scalar.value));
+}
+
+std::set<Buffer> buffers_used(const Launch& launch) {
+  std::set<Buffer> buffers;
+  for (const Argument& argument : launch.arguments) {
+    if (const auto* pointer = std::get_if<Pointer>(&argument.value)) buffers.insert(pointer->buffer);
+    if (const auto* map = std::get_if<TensorMap>(&argument.value)) buffers.insert(map->base.buffer);
+  }
+  return buffers;
+}
+
+std::string buffer_list(const Launch& launch, std::string_view type) {
+  std::string text;
+  for (const Buffer buffer : buffers_used(launch)) text += fmt::format("{}{}, ", type, name_of(buffer));
+  return text;
+}
+
+std::string configuration(const Launch& launch) {
+  std::string text = fmt::format(
+      "  cudaLaunchConfig_t config = {{}};\n"
+      "  config.gridDim = dim3({});\n"
+      "  config.blockDim = dim3({});\n"
+      "  config.stream = static_cast<cudaStream_t>(stream);\n",
+      expressions(launch.grid), fmt::join(launch.block, ", "));
+  if (launch.dynamic_shared) {
+    text += fmt::format(
+        "  config.dynamicSmemBytes = {0};\n"
+        "  // On every call, since each GPU keeps its own setting.\n"
+        "  if (const int error = cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, {0})) "
+        "return error;\n",
+        launch.shared_bytes);
+  }
+  if (launch.dependent) {
+    text +=
+        "  // The kernel may start before the previous one ends. It waits for that before it touches memory.\n"
+        "  cudaLaunchAttribute overlap = {};\n"
+        "  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;\n"
+        "  overlap.val.programmaticStreamSerializationAllowed = 1;\n"
+        "  config.attrs = &overlap;\n"
+        "  config.numAttrs = 1;\n";
+  }
+  return text;
+}
+
+std::string launch_function(const Launch& launch, const std::string& prefix) {
+  std::string text = fmt::format("\ninline int launch_{}{}([[maybe_unused]] size_t batch, {}void* stream) {{\n", prefix,
+                                 launch.suffix, buffer_list(launch, "const void* "));
+  std::vector<std::string> addresses;
+  for (const Argument& argument : launch.arguments) {
+    const std::string variable = argument.name + "_argument";
+    text += std::visit([&](const auto& value) { return declaration(variable, value); }, argument.value);
+    addresses.push_back("&" + variable);
+  }
+  return text + fmt::format(
+                    "  void* arguments[] = {{{}}};\n"
+                    "  const void* kernel = reinterpret_cast<const void*>(::{}{});\n"
+                    "{}"
+                    "  return cudaLaunchKernelExC(&config, kernel, arguments);\n"
+                    "}}\n",
+                    fmt::join(addresses, ", "), prefix, launch.suffix, configuration(launch));
+}
+
+}  // namespace
+
+std::set<Buffer> buffers_used(const LaunchPlan& plan) {
+  std::set<Buffer> buffers;
+  for (const Launch& launch : plan.launches) buffers.merge(buffers_used(launch));
+  return buffers;
+}
+
+bool has_tensor_map(const LaunchPlan& plan) {
+  return std::any_of(plan.launches.begin(), plan.launches.end(), [](const Launch& launch) {
+    return std::any_of(launch.arguments.begin(), launch.arguments.end(),
+                       [](const Argument& argument) { return std::holds_alternative<TensorMap>(argument.value); });
+  });
+}
+
+std::string run_function(const LaunchPlan& plan, const std::string& prefix) {
+  std::string launches;
+  std::string body = has_tensor_map(plan) ? "  if (const int error = bind_context()) return error;\n" : "";
+  for (const Launch& launch : plan.launches) {
+    launches += launch_function(launch, prefix);
+    body += fmt::format("  if (const int error = launch_{}{}(batch, {}stream)) return error;\n", prefix, launch.suffix,
+                        buffer_list(launch, "call."));
+  }
+  return fmt::format(
+      "{}\ninline int run_{}(size_t batch, [[maybe_unused]] const Call& call, void* stream) {{\n{}  return 0;\n}}\n",
+      launches, prefix, body);
+}
+
+}  // namespace convtune
