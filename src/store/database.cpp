@@ -6,10 +6,12 @@
 #include <chrono>
 #include <cmath>
 
+#include "store/registry.hpp"
 #include "store/schema.hpp"
 #include "store/sqlite.hpp"
 #include "store/stored_json.hpp"
 #include "support/error.hpp"
+#include "support/text.hpp"
 
 namespace convtune {
 namespace {
@@ -76,13 +78,31 @@ Database::Database(const std::filesystem::path& path, Access access) : path_(pat
   };
   std::error_code unreachable;
   if (access != Access::create && !std::filesystem::exists(path, unreachable)) throw nothing_there();
-  connection_ = std::make_unique<Connection>(path, access == Access::create);
-  const bool is_new = !has_schema(*connection_);
+  bool is_new = false;
+  // SQLite looks first: closing the file by any other means would drop the locks that this process holds on it.
+  try {
+    connection_ = std::make_unique<Connection>(path, access == Access::create);
+    is_new = !has_schema(*connection_);
+  } catch (const NotSqlite&) {
+    if (!is_json_object_file(path)) throw;
+    if (access != Access::read) {
+      throw BadInput(
+          fmt::format("'{0}' is JSON, not a database that can be changed. If it is a registry, make one with: "
+                      "convtune merge {1} --db NEW.sqlite",
+                      path.string(), shell_word(path.string())));
+    }
+    connection_ = std::move(Database(read_registry(path)).connection_);
+  }
   if (is_new && access != Access::create) throw nothing_there();
   // The default rollback journal leaves one file at rest, and works on NFS.
   connection_->execute_script(access == Access::read ? "PRAGMA query_only = ON"
                                                      : "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON");
   if (access != Access::read) update_schema(*connection_);
+}
+
+Database::Database(const std::vector<Archive>& archives) : connection_(std::make_unique<Connection>()) {
+  update_schema(*connection_);
+  merge(archives);
 }
 
 Database::Database(Database&&) noexcept = default;

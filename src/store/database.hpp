@@ -15,6 +15,7 @@
 namespace convtune {
 
 class Connection;
+struct Archive;
 
 // What one search tunes, and under which conditions.
 struct SearchRecord {
@@ -59,18 +60,31 @@ struct Benchmark {
   std::optional<double> peer_latency_ms;
 };
 
+// What a merge added.
+struct Growth {
+  i64 searches = 0;
+  i64 trials = 0;
+};
+
 // The trials of every search, in one SQLite file. Several processes may use the file at once; an object belongs to
 // one thread at a time. Opening throws BadInput, and leaves the file untouched, unless it is convtune's own and of a
 // version that this release knows. Every write is committed before it returns.
 class Database {
  public:
   enum class Access {
-    read,    // the file must exist
+    read,    // the file must exist, and may be a registry, which is loaded into memory
     update,  // the file must exist
     create,  // the file is made if it is absent
   };
 
+  enum class Extent {
+    everything,
+    contenders,  // the trials that could win
+  };
+
   Database(const std::filesystem::path& path, Access access);
+  // In memory.
+  explicit Database(const std::vector<Archive>& archives);
   Database(Database&&) noexcept;
   Database& operator=(Database&&) noexcept;
   ~Database();
@@ -93,6 +107,8 @@ class Database {
   // Stores Trial::stale of these trials of the subject.
   void record_staleness(i64 subject, const std::vector<Trial>& trials);
   void record_benchmark(i64 trial, const Benchmark& benchmark);
+  // Adds what is new, all at once. A search or trial that is here already, from whichever copy, is not repeated.
+  Growth merge(const std::vector<Archive>& archives);
 
   // In the order in which they were first searched.
   std::vector<Subject> subjects() const;
@@ -104,10 +120,15 @@ class Database {
   // See pick_winner for the rule. A filter without a regime takes that of the unfiltered winner.
   // A winner's program is always kept.
   std::optional<Trial> winner(i64 subject, const TrialFilter& filter = {}) const;
+  // The plain winner or, if it needs more than Device::kPortableSharedBytes, the fastest plain trial that does not.
+  // That one's program may not be kept.
+  std::optional<Trial> portable_winner(i64 subject, TrialFilter filter) const;
   std::vector<Trial> trials(i64 subject) const;
   std::vector<Trial> trials_of_search(i64 search) const;
   std::optional<Trial> trial(i64 id) const;
   std::optional<Program> kept_program(i64 trial) const;
+  std::vector<Benchmark> benchmarks(i64 trial) const;  // oldest first
+  Archive archive(const Subject& subject, Extent extent) const;
 
  private:
   void keep_program(i64 trial, const std::string& hash, const Program& program);

@@ -3,18 +3,15 @@
 #include <fmt/core.h>
 #include <sqlite3.h>
 
-#include "support/error.hpp"
-
 namespace convtune {
 namespace {
 
 constexpr int kLockWaitMs = 60'000;
 
-BadInput not_a_database(const std::string& path) {
-  return BadInput(fmt::format("'{}' is not an SQLite database. Give --db another file.", path));
-}
-
 }  // namespace
+
+NotSqlite::NotSqlite(const std::string& path)
+    : BadInput(fmt::format("'{}' is not an SQLite database. Give --db another file.", path)) {}
 
 Statement::Statement(const Connection& connection, std::string_view sql)
     : connection_(connection), handle_(nullptr, {&connection}) {
@@ -72,7 +69,7 @@ Connection::Connection(const std::filesystem::path& path, bool create)
     : path_(path.string()), handle_(nullptr, sqlite3_close) {
   // SQLite takes a file of one byte for an empty database, and would overwrite it.
   std::error_code absent;
-  if (path.empty() || std::filesystem::file_size(path, absent) == 1) throw not_a_database(path_);
+  if (path.empty() || std::filesystem::file_size(path, absent) == 1) throw NotSqlite(path_);
   // Readers ask for write access too, which rolling back a crashed writer's journal needs; SQLite does without it if
   // the file is protected. An absolute path is never read as ":memory:" or as a URI.
   sqlite3* handle = nullptr;
@@ -81,6 +78,13 @@ Connection::Connection(const std::filesystem::path& path, bool create)
   handle_.reset(handle);
   check(result);
   check(sqlite3_busy_timeout(handle, kLockWaitMs));
+}
+
+Connection::Connection() : path_(":memory:"), handle_(nullptr, sqlite3_close) {
+  sqlite3* handle = nullptr;
+  const int result = sqlite3_open(path_.c_str(), &handle);
+  handle_.reset(handle);
+  check(result);
 }
 
 void Connection::execute_script(const std::string& sql) const {
@@ -96,7 +100,7 @@ void Connection::check(int result) const {
     case SQLITE_DONE:
       return;
     case SQLITE_NOTADB:
-      throw not_a_database(path_);
+      throw NotSqlite(path_);
     case SQLITE_CORRUPT:
       throw BadInput(fmt::format("the database '{}' is damaged. Restore it, or give --db another file.", path_));
     case SQLITE_CANTOPEN:

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "support/error.hpp"
 #include "support/integers.hpp"
 
 struct sqlite3;
@@ -15,6 +16,11 @@ struct sqlite3_stmt;
 namespace convtune {
 
 class Connection;
+
+class NotSqlite : public BadInput {
+ public:
+  explicit NotSqlite(const std::string& path);
+};
 
 // A prepared statement, and a cursor over its rows.
 class Statement {
@@ -48,6 +54,8 @@ class Statement {
 class Connection {
  public:
   Connection(const std::filesystem::path& path, bool create);
+  // To a new database in memory.
+  Connection();
 
   void execute_script(const std::string& sql) const;
 
