@@ -64,6 +64,14 @@ struct ExportCommand {
   void run() const;
 };
 
+struct MergeCommand {
+  std::vector<std::string> sources;
+  std::string database = Selection().database;
+  bool json = false;
+
+  void run() const;
+};
+
 struct RunCommand {
   Selection selection;
   TrialFilter filter;
@@ -80,6 +88,14 @@ struct BenchCommand {
   TrialFilter filter;
   std::optional<int> device;
   PeerPaths peers;
+  bool json = false;
+
+  void run() const;
+};
+
+struct WorkloadCommand {
+  std::optional<std::string> file;
+  ProblemFlags problem;
   bool json = false;
 
   void run() const;

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "cli/commands.hpp"
+#include "cli/exporting.hpp"
 #include "cli/json_output.hpp"
 #include "cli/leaders.hpp"
 #include "cli/output_file.hpp"
@@ -26,15 +27,20 @@ class Exporter {
         format_(find_format(command.format)),
         filter_(command.filter),
         database_(command.selection.database, Database::Access::read) {
-    check_filter(filter_);
-    if (command.name) check_name(*command.name);
+    if (format_.portable_only && command.extended) {
+      throw BadInput(fmt::format("--format {} takes only plain kernels. Leave out --extended.", format_.name));
+    }
     filter_.plain_only = filter_.plain_only || (format_.plain_by_default && !command.extended);
+    if (filter_.plain_only && !command.selection.batches.empty()) {
+      throw BadInput(
+          "--batches needs a launcher, which a plain kernel lacks. Use --format cuda, or info with --extended.");
+    }
   }
 
   void add_one() {
     const Result chosen = command_.trial ? named_trial(*command_.trial) : winner_of(only_subject());
     const std::string name = command_.name.value_or(default_name(chosen.subject.problem, ""));
-    const ExportedKernel kernel = load_kernel(database_, chosen.subject, chosen.trial, name);
+    const ExportedKernel kernel = kernel_to_export(command_, database_, chosen, filter_, name);
     add(chosen, kernel, command_.output.value_or(format_.default_file(kernel)));
   }
 
@@ -52,7 +58,7 @@ class Exporter {
       for (const std::string& layer : subject.layers.empty() ? std::vector<std::string>{""} : subject.layers) {
         const std::string name = default_name(subject.problem, layer, command_.name.value_or(""));
         if (!names.insert(name).second) continue;
-        const ExportedKernel kernel = load_kernel(database_, subject, chosen.trial, name);
+        const ExportedKernel kernel = kernel_to_export(command_, database_, chosen, filter_, name);
         // Layers of different workloads may share a name.
         const bool is_own = !layer.empty() && folders.insert(folder_name(layer)).second;
         add(chosen, kernel, folder / (is_own ? folder_name(layer) : name) / format_.default_file(kernel));
@@ -63,11 +69,7 @@ class Exporter {
   void write() const {
     std::vector<fs::path> written;
     for (const OutputFile& file : files_) {
-      std::error_code failure;
-      if (command_.all) fs::create_directories(file.path.parent_path(), failure);
-      if (failure)
-        throw BadInput(
-            fmt::format("cannot make the folder '{}': {}", file.path.parent_path().string(), failure.message()));
+      if (command_.all) make_folders(file.path.parent_path());
       write_output(file.path, file.text);
       written.push_back(file.path);
     }
@@ -77,7 +79,7 @@ class Exporter {
 
  private:
   std::vector<Subject> fitting_subjects() const {
-    return prefer_one_gpu(database_, select_subjects(database_, command_.selection));
+    return prefer_one_gpu(database_, subjects_to_export(command_, database_, filter_));
   }
 
   Subject only_subject() const {
@@ -93,7 +95,12 @@ class Exporter {
   }
 
   Result winner_of(const Subject& subject) const {
-    if (std::optional<Trial> winner = database_.winner(subject.id, filter_)) return {subject, std::move(*winner)};
+    std::optional<Trial> winner =
+        format_.portable_only ? database_.portable_winner(subject.id, filter_) : database_.winner(subject.id, filter_);
+    if (winner) return {subject, std::move(*winner)};
+    if (format_.portable_only) {
+      throw Error("within 48 KiB of shared memory, " + no_winner_message(database_, subject, filter_));
+    }
     const bool has_extended = database_.winner(subject.id, command_.filter).has_value();
     throw Error(no_winner_message(database_, subject, filter_) +
                 (has_extended ? " (or export with --extended or --format cuda)" : ""));
@@ -138,7 +145,7 @@ class Exporter {
     if (&format_ == &kInfoFormat && path.extension() == ".cu") {
       notices_.emplace_back("That file holds JSON. --format cuda writes CUDA source.");
     }
-    if (!command_.trial && !command_.filter.plain_only) mention_faster(chosen);
+    if (!command_.trial && !command_.filter.plain_only && !format_.portable_only) mention_faster(chosen);
   }
 
   void mention_faster(const Result& chosen) {
@@ -162,10 +169,22 @@ class Exporter {
 
 void ExportCommand::run() const {
   if (output) check_output_path(*output, selection);
-  if (all && !output) throw BadInput("--all writes a folder for each layer. Say where with -o DIR.");
-  if (output == kStandardOutput && (all || json)) {
-    throw BadInput("-o - prints one file, so it cannot go with --all or --json. Give -o a path.");
+  if (output == kStandardOutput && json)
+    throw BadInput("-o - prints the file, so it cannot go with --json. Give -o a path.");
+  check_filter(filter);
+  if (name) check_name(*name);
+  if (format == kRegistryFormat || format == kLibraryFormat) {
+    if (trial)
+      throw BadInput(fmt::format("a {} holds winners, so --trial cannot go with it. Narrow it with --family.", format));
+    const Database database(selection.database, Database::Access::read);
+    const std::vector<fs::path> written =
+        (format == kRegistryFormat ? export_registry : export_library)(*this, database);
+    if (json) print_json(written);
+    return;
   }
+  if (all && !output) throw BadInput("--all writes a folder for each layer. Say where with -o DIR.");
+  if (output == kStandardOutput && all)
+    throw BadInput("-o - prints one file, so it cannot go with --all. Give -o a folder.");
   Exporter exporter(*this);
   if (all) {
     exporter.add_every_layer(*output);

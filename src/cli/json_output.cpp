@@ -95,6 +95,10 @@ Json record(const DeviceRow& row) {
   return json;
 }
 
+Json record(const WorkloadRow& row) {
+  return {{"name", row.layers.front()}, {"layers", row.layers}, {"count", row.count}, {"problem", row.problem}};
+}
+
 Json record(const std::filesystem::path& file) { return file.string(); }
 
 template <class Row>
@@ -118,9 +122,11 @@ void print_json(const RunReport& report) {
          {"measured", kernel.trial && kernel.trial->latency_ms}});
 }
 
+void print_json(const Growth& growth) { print({{"new_searches", growth.searches}, {"new_trials", growth.trials}}); }
 void print_json(const std::vector<Result>& results) { print(records(results)); }
 void print_json(const std::vector<SpaceRow>& rows) { print(records(rows)); }
 void print_json(const std::vector<DeviceRow>& rows) { print(records(rows)); }
+void print_json(const std::vector<WorkloadRow>& rows) { print(records(rows)); }
 void print_json(const std::vector<std::filesystem::path>& files) { print(records(files)); }
 
 void print_json(const std::vector<BenchRow>& rows, std::optional<double> geometric_mean) {

@@ -48,6 +48,12 @@ struct DeviceRow {
   std::string target;        // of a built-in description
 };
 
+struct WorkloadRow {
+  Problem problem;
+  std::vector<std::string> layers;  // at least one
+  i64 count = 0;
+};
+
 struct ChosenKernel {
   std::string family;
   Config config;
@@ -63,10 +69,12 @@ struct RunReport {
 };
 
 void print_json(const RunReport& report);
+void print_json(const Growth& growth);
 void print_json(const std::vector<Result>& results);
 void print_json(const std::vector<SpaceRow>& rows);
 void print_json(const std::vector<BenchRow>& rows, std::optional<double> geometric_mean);
 void print_json(const std::vector<DeviceRow>& rows);
+void print_json(const std::vector<WorkloadRow>& rows);
 void print_json(const std::vector<std::filesystem::path>& files);
 
 }  // namespace convtune

@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "cli/selection.hpp"
+#include "export/formats.hpp"
 
 namespace convtune {
 
@@ -12,5 +13,10 @@ void check_output_path(const std::filesystem::path& path, const Selection& selec
 
 // Writes the file whole or not at all; "-" is standard output.
 void write_output(const std::filesystem::path& path, std::string_view bytes);
+
+void make_folders(const std::filesystem::path& folder);
+
+// Writes files whose paths are relative to the folder. A new folder appears whole or not at all.
+void write_folder(const std::filesystem::path& folder, const std::vector<OutputFile>& files);
 
 }  // namespace convtune

@@ -12,21 +12,33 @@ namespace convtune {
 // The path that stands for standard output.
 inline constexpr std::string_view kStandardOutput = "-";
 
+inline bool is_stream(const std::filesystem::path& path) {
+  return path == kStandardOutput || path.parent_path() == "/dev";
+}
+
 struct OutputFile {
   std::filesystem::path path;
   std::string text;
 };
 
+// A format of one kernel.
 struct Format {
   std::string_view name;
   bool plain_by_default = false;
   std::string (*default_file)(const ExportedKernel& kernel) = nullptr;
   // The file at `path` comes first, then any that belong beside it.
   std::vector<OutputFile> (*render)(const ExportedKernel& kernel, const std::filesystem::path& path) = nullptr;
+  bool portable_only = false;  // plain, and within Device::kPortableSharedBytes
 };
 
 extern const Format kInfoFormat;
 extern const Format kCudaFormat;
+extern const Format kProfilerFormat;
+extern const Format kNnfusionFormat;
+
+// The formats of many kernels.
+inline constexpr std::string_view kRegistryFormat = "registry";
+inline constexpr std::string_view kLibraryFormat = "library";
 
 // Throws BadInput, listing the formats.
 const Format& find_format(std::string_view name);

@@ -68,6 +68,11 @@ std::string default_name(const Problem& problem, std::string_view layer, std::st
   return fmt::format("{}_{}{}{}", prefix, label, label.empty() ? "" : "_", hash);
 }
 
+std::string short_name(std::string_view layer, std::string_view prefix) {
+  const std::string label = simplified(layer, "");
+  return label.empty() ? "" : fmt::format("{}_{}", prefix, label);
+}
+
 std::string folder_name(std::string_view layer) {
   std::string name = simplified(layer, "._-");
   if (name.empty() || name.front() == '.' || name.front() == '-') name.insert(0, "_");

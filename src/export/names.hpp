@@ -14,6 +14,9 @@ void check_name(const std::string& name);
 // An empty prefix means conv or gemm.
 std::string default_name(const Problem& problem, std::string_view layer, std::string_view prefix = "");
 
+// PREFIX_LAYER, which unlike layers may share. Empty if the layer has no letter or digit.
+std::string short_name(std::string_view layer, std::string_view prefix);
+
 // A layer's name as one harmless component of a path.
 std::string folder_name(std::string_view layer);
 

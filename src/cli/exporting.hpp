@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "cli/commands.hpp"
+#include "export/kernel.hpp"
+
+namespace convtune {
+
+// The subjects that fit, on every GPU. Of the buckets of one dynamic kernel, only the largest is among them.
+std::vector<Subject> subjects_to_export(const ExportCommand& command, const Database& database,
+                                        const TrialFilter& filter);
+
+// With its buckets, unless it must be plain or one trial was asked for.
+ExportedKernel kernel_to_export(const ExportCommand& command, const Database& database, const Result& chosen,
+                                const TrialFilter& filter, const std::string& name);
+
+// The formats of many kernels. They return the paths that they wrote.
+std::vector<std::filesystem::path> export_registry(const ExportCommand& command, const Database& database);
+std::vector<std::filesystem::path> export_library(const ExportCommand& command, const Database& database);
+
+}  // namespace convtune

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <array>
+#include <nlohmann/json.hpp>
+
+#include "problem/names.hpp"
+#include "problem/tensors.hpp"
+#include "space/launch_plan.hpp"
+#include "store/trial.hpp"
+
+namespace convtune {
+
+// What the JSON formats have in common.
+
+inline std::array<i64, 3> grid_size(const Launch& launch, i64 batch) {
+  return {launch.grid[0].at(batch), launch.grid[1].at(batch), launch.grid[2].at(batch)};
+}
+
+inline Json latency_of(const Trial& trial) { return trial.latency_ms ? Json(*trial.latency_ms) : Json(); }
+
+inline Json describe_tensors(const Problem& problem) {
+  Json tensors = Json::array();
+  for (const TensorInfo& tensor : tensors_of(problem)) {
+    tensors.push_back({{"buffer", tensor.argument},
+                       {"meaning", tensor.meaning},
+                       {"dtype", to_string(tensor.dtype)},
+                       {"shape", tensor.shape},
+                       {"axes", tensor.axes}});
+  }
+  return tensors;
+}
+
+}  // namespace convtune
