@@ -63,7 +63,8 @@ void report_collection(const std::filesystem::path& path, const std::string& con
 std::vector<Subject> subjects_to_export(const ExportCommand& command, const Database& database,
                                         const TrialFilter& filter) {
   std::vector<Subject> subjects = select_subjects(database, command.selection);
-  if (filter.plain_only) return subjects;
+  const auto has_winner = [&](const Subject& subject) { return database.winner(subject.id, filter).has_value(); };
+  if (filter.plain_only && std::any_of(subjects.begin(), subjects.end(), has_winner)) return subjects;
   return without_smaller_buckets(database, std::move(subjects), command.selection.batches);
 }
 

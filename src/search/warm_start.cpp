@@ -14,12 +14,12 @@ namespace {
 constexpr size_t kSimilarProblems = 3;
 
 // A fixed kernel's parameters suit a dynamic one, and the other way round.
-Config with_batch_like(const Config& config, const Config& example) {
+Config with_dynamic_batch(const Config& config, bool dynamic) {
   Config like;
   for (const auto& [name, value] : config.entries()) {
     if (name != kDynamicParameter) like.set(name, value);
   }
-  if (is_dynamic(example)) like.set(kDynamicParameter, 1);
+  if (dynamic) like.set(kDynamicParameter, 1);
   return like;
 }
 
@@ -90,7 +90,7 @@ std::vector<size_t> inherit(const std::vector<Trial>& winners, const Problem& pr
                             const SpaceOptions& options, std::vector<Candidate>& candidates) {
   std::vector<size_t> places;
   for (Trial winner : winners) {
-    winner.config = with_batch_like(winner.config, candidates.front().config);
+    winner.config = with_dynamic_batch(winner.config, options.dynamic_batch);
     const size_t place = place_of(winner, candidates);
     if (place == candidates.size()) {
       const std::vector<Candidate> listed = listed_like(winner, problem, device, options);

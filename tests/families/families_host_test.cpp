@@ -39,6 +39,8 @@ TEST(Kernels, CompileForSm89) { expect_clean_compiles(tiny_variants_peculiar_to(
 
 TEST(Kernels, CompileForSm90a) { expect_clean_compiles(tiny_variants(h100())); }
 
+TEST(Kernels, CompileWithADynamicBatch) { expect_clean_compiles(made_dynamic(tiny_variants(h100()))); }
+
 TEST(Kernels, CompileForSm120) {
   Device device = target_device("rtx4090");  // the same limits for a multiprocessor
   device.arch = device.hardware_arch = 120;
@@ -179,6 +181,18 @@ TEST(GpuSample, TinyVariantsCoverEveryWayToSynchronise) {
   coverage.expect({"depthwise"}, {"phases"});
   coverage.expect({"gemv", "depthwise_wgrad"}, {"shares"});
   Coverage(tiny_variants_for_nan(h100())).expect({"wgmma"}, {"fprop", "dgrad+phases"});
+}
+
+TEST(GpuSample, DynamicKernelsCoverEveryFamilyLoweringAndSchedule) {
+  const Coverage coverage(dynamic_configurations(h100()));
+  coverage.expect({"mma", "wgmma", "halo", "stem", "depthwise", "grouped", "gemv"}, {"dependent_launch"});
+  coverage.expect({"mma", "wgmma", "halo"},
+                  {"split_k", "raster", "pad_channels", "repack", "merge_phases", "copied output+residual"});
+  coverage.expect({"mma", "wgmma"}, {"fold_patches", "phases", "gemm", "3D"});
+  coverage.expect({"wgmma", "halo"}, {"feed=tma", "feed=copy", "multicast=weights", "ping-pong over several tiles",
+                                      "resident weights", "persistent", "block_tiles"});
+  coverage.expect({"wgmma"}, {"multicast=pixels", "lookahead", "shares"});
+  coverage.expect({"gemv"}, {"shares", "one share"});
 }
 
 TEST(GpuSample, HugeProblemsPassTwoToThe31) {

@@ -18,6 +18,7 @@ class CheckerTest : public GpuTest {
     std::string before_store{};
     std::string after_store{};
     bool waits = true;
+    bool dynamic = false;
   };
 
   static Problem problem() {
@@ -32,7 +33,7 @@ class CheckerTest : public GpuTest {
         R"(typedef unsigned short Half;
         __device__ float to_float(Half bits) {{ float value; asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits)); return value; }}
         __device__ Half to_half(float value) {{ Half bits; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value)); return bits; }}
-        extern "C" __global__ void convtune_kernel(Half* x, Half* w, Half* bias, Half* y, Half* workspace) {{
+        extern "C" __global__ void convtune_kernel(Half* x, Half* w, Half* bias, Half* y, Half* workspace, int batch) {{
           {}
           const int i = blockIdx.x * blockDim.x + threadIdx.x;
           if (i >= 1800) return;
@@ -51,6 +52,8 @@ class CheckerTest : public GpuTest {
     for (const Buffer buffer : {Buffer::a, Buffer::b, Buffer::bias, Buffer::out, Buffer::workspace}) {
       launch.arguments.push_back({"", Pointer{buffer}});
     }
+    launch.arguments.push_back({fault.dynamic ? std::string(kBatchArgument) : "", Scalar{{.per_batch = 1}}});
+    program.plan.batch = problem().batch;
     program.plan.workspace_bytes = Size{64};
     return build_executable(program, device());
   }
@@ -82,6 +85,17 @@ TEST_F(CheckerTest, RejectsADependentKernelThatDoesNotWait) {
   if (!device().has_dependent_launch()) GTEST_SKIP() << "this GPU has no dependent launch";
   Profiler profiler(problem(), device());
   expect_rejected(profiler, {.waits = false}, "writes the inputs late");
+}
+
+TEST_F(CheckerTest, RejectsADynamicKernelThatIsWrongOnlyAtASmallerBatch) {
+  Profiler profiler(problem(), device());
+  const std::string stop = "if (i >= 360 * batch) return;";
+  EXPECT_EQ(profiler.check(build({.before_store = stop, .dynamic = true})).reason, "");
+  expect_rejected(profiler, {.before_store = "if (i > 360 * batch) return", .dynamic = true}, "past a batch of 1");
+  expect_rejected(profiler, {.before_store = "if (i >= 360 * batch && i < 1799) return", .dynamic = true},
+                  "past a batch of 1");
+  expect_rejected(profiler, {.before_store = stop + "if (batch == 3 && i == 1079) sum += 1", .dynamic = true},
+                  "at a batch of 3: 1 of 1080");
 }
 
 TEST_F(CheckerTest, ChecksEveryChunkWhenTheReferenceDoesNotFit) {
