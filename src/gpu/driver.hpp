@@ -60,6 +60,11 @@ struct Driver {
   CONVTUNE_DRIVER_FUNCTION(cuDevicePrimaryCtxRetain);
   CONVTUNE_DRIVER_FUNCTION(cuDevicePrimaryCtxRelease);
   CONVTUNE_DRIVER_FUNCTION(cuCtxSetCurrent);
+  CONVTUNE_DRIVER_FUNCTION(cuCtxGetCurrent);
+  CONVTUNE_DRIVER_FUNCTION(cuCtxPushCurrent);
+  CONVTUNE_DRIVER_FUNCTION(cuCtxPopCurrent);
+  CONVTUNE_DRIVER_FUNCTION(cuCtxGetId);
+  CONVTUNE_DRIVER_FUNCTION(cuThreadExchangeStreamCaptureMode);
   CONVTUNE_DRIVER_FUNCTION(cuMemGetInfo);
   CONVTUNE_DRIVER_FUNCTION(cuMemAlloc);
   CONVTUNE_DRIVER_FUNCTION(cuMemFree);
@@ -85,6 +90,7 @@ struct Driver {
   CONVTUNE_DRIVER_FUNCTION(cuLaunchKernelEx);
   CONVTUNE_DRIVER_FUNCTION(cuTensorMapEncodeTiled);
   CONVTUNE_DRIVER_FUNCTION(cuTensorMapEncodeIm2col);
+  DriverFunction<CUresult(CUdevice*)> cuCtxGetDevice{library, "cuCtxGetDevice"};  // its second version takes a context
   // The first version by name: the second has the same signature, and drivers before 12.8 lack it.
   DriverFunction<decltype(::cuEventElapsedTime)> cuEventElapsedTime{library, "cuEventElapsedTime"};
 };

@@ -18,4 +18,12 @@ struct Shipped {
 // Without winners if nothing is shipped. They need not be valid any more.
 Shipped shipped_for(const Problem& problem, const Device& device);
 
+struct TunedProblem {
+  Problem problem;
+  Trial winner;
+};
+
+// Every problem that is shipped for this GPU model.
+std::vector<TunedProblem> all_shipped(const Device& device);
+
 }  // namespace convtune

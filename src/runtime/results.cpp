@@ -1,0 +1,42 @@
+#include "runtime/results.hpp"
+
+namespace convtune {
+
+Results::Results(const std::filesystem::path& path) : database_(path, Database::Access::read) {}
+
+std::vector<TrialProgram> Results::winners(const Problem& problem, const Device& device) const {
+  const std::lock_guard lock(mutex_);
+  std::vector<TrialProgram> found;
+  for (const Subject& subject : database_.subjects()) {
+    if (subject.problem != problem || subject.device.name != device.name) continue;
+    for (const bool plain_only : {false, true}) {
+      const std::optional<Trial> winner = database_.winner(subject.id, {.family = "", .plain_only = plain_only});
+      if (!winner) break;
+      found.push_back({*winner, database_.kept_program(winner->id).value()});
+      if (winner->plain) break;
+    }
+  }
+  return found;
+}
+
+std::vector<TunedProblem> Results::tuned(const Device& device) const {
+  const std::lock_guard lock(mutex_);
+  std::vector<TunedProblem> found;
+  for (const Subject& subject : database_.subjects()) {
+    if (subject.device.name != device.name) continue;
+    const std::optional<Trial> winner = database_.winner(subject.id);
+    if (winner && winner->latency_ms) found.push_back({subject.problem, *winner});
+  }
+  return found;
+}
+
+std::optional<Benchmark> Results::latest_benchmark(i64 trial, const std::string& peer) const {
+  const std::lock_guard lock(mutex_);
+  std::optional<Benchmark> latest;
+  for (const Benchmark& benchmark : database_.benchmarks(trial)) {
+    if (benchmark.peer == peer) latest = benchmark;
+  }
+  return latest;
+}
+
+}  // namespace convtune

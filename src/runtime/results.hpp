@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "search/shipped.hpp"
+#include "store/database.hpp"
+
+namespace convtune {
+
+// What selection asks of a database or registry, from any number of threads.
+class Results {
+ public:
+  explicit Results(const std::filesystem::path& path);
+
+  // The winner on this GPU model, and then the plain winner if that is another.
+  std::vector<TrialProgram> winners(const Problem& problem, const Device& device) const;
+  // Every problem that has a measured winner on this GPU model.
+  std::vector<TunedProblem> tuned(const Device& device) const;
+  std::optional<Benchmark> latest_benchmark(i64 trial, const std::string& peer) const;
+
+ private:
+  mutable std::mutex mutex_;
+  Database database_;
+};
+
+}  // namespace convtune

@@ -1,0 +1,130 @@
+#include "runtime/selection.hpp"
+
+#include <gmock/gmock.h>
+
+#include <nlohmann/json.hpp>
+
+#include "runtime/auxiliary.hpp"
+#include "runtime/guess.hpp"
+#include "runtime/problem_text.hpp"
+#include "store/samples.hpp"
+#include "support/scratch.hpp"
+
+namespace convtune {
+namespace {
+
+using testing::HasSubstr;
+
+TunedProblem won_by(const std::string& flags, const Candidate& candidate) {
+  TunedProblem tuned{problem_from_text(flags), {}};
+  tuned.winner.family = candidate.family;
+  tuned.winner.config = candidate.config;
+  return tuned;
+}
+
+TEST(ProblemText, ReadsWhatTheCommandPrints) {
+  for (const char* flags : {"--shape 2,8,9,9,8,1x3,2,0 --pads 0,1,0,2 --groups 2 --dtype bf16 --epilogue scale,gelu",
+                            "--gemm 8,16,32 --trans-b --alpha -2 --beta 0.5"}) {
+    const Problem problem = problem_from_text(flags);
+    EXPECT_EQ(to_flags(problem), flags);
+    EXPECT_EQ(problem_from_text(Json(problem).dump(2)), problem);
+  }
+  EXPECT_EQ(problem_from_text(" --shape=2, 16, 8, 8, 16, 3, 1, 1\n"), sample_problem());
+}
+
+TEST(ProblemText, NamesWhatIsWrong) {
+  const auto error = [](const std::string& text) { return error_of([&] { problem_from_text(text); }); };
+  EXPECT_THAT(error("--gemm 1,2,3 --db x"), HasSubstr("'--db' is not a problem's flag"));
+  EXPECT_THAT(error("--gemm 1,2,3 --dtype"), HasSubstr("--dtype needs a value"));
+  EXPECT_THAT(error("--gemm 1,2,3 --gemm 1,2,4"), HasSubstr("twice"));
+  EXPECT_THAT(error("{\"op\":"), HasSubstr("not valid JSON"));
+  EXPECT_THAT(error("{}"), HasSubstr("does not describe a problem"));
+  EXPECT_THAT(error(std::string(5000, '{')), HasSubstr("the limit is 4096"));
+  EXPECT_NE(error(""), "");
+}
+
+TEST(Guesses, TrustAWinnerMoreTheNearerItsProblemIs) {
+  const std::string flags = "--shape 32,64,28,28,64,3,1,1";
+  const Problem problem = problem_from_text(flags);
+  const Device device = target_device("a100");
+  const std::vector<Guess> alone = rank_guesses(problem, device, {});
+  const Candidate& best = alone.front().candidate;
+  const auto slower = std::find_if(alone.begin(), alone.end(), [&](const Guess& guess) {
+    return guess.candidate.predicted_us > 1.05 * best.predicted_us;
+  });
+  ASSERT_NE(slower, alone.end());
+  const auto first_after = [&](const std::string& other, const Candidate& winner) {
+    return rank_guesses(problem, device, {won_by(other, winner)}).front();
+  };
+
+  const Guess near = first_after("--shape 24,64,28,28,64,3,1,1", slower->candidate);
+  EXPECT_EQ(near.candidate.config, slower->candidate.config);
+  EXPECT_EQ(near.reason, "the winner of --shape 24,64,28,28,64,3,1,1");
+  EXPECT_EQ(first_after("--shape 1,512,7,7,512,1,1,0", slower->candidate).candidate.config, best.config);
+  EXPECT_EQ(first_after(flags + " --dtype bf16", slower->candidate).candidate.config, best.config);
+  EXPECT_EQ(first_after(flags, alone.back().candidate).candidate.config, alone.back().candidate.config);
+}
+
+TEST(Guesses, TakeTheShippedWinnerOfAShippedProblem) {
+  const Device device = target_device("h100");
+  const std::vector<TunedProblem> shipped = all_shipped(device);
+  ASSERT_FALSE(shipped.empty());
+  EXPECT_EQ(rank_guesses(shipped[0].problem, device, shipped).front().candidate.config, shipped[0].winner.config);
+  EXPECT_THAT(all_shipped(target_device("t4")), testing::IsEmpty());
+}
+
+TEST(Selecting, RunsTheStoredProgramOfAWinner) {
+  const ScratchFolder folder;
+  Database database(folder / "db", Database::Access::create);
+  SampleSearch search(database);
+  search.add(sample_trial(1, 3.0));
+  const TrialProgram plain = search.add(sample_trial(2, 2.0));
+  const TrialProgram winner = search.add(sample_trial(3, 1.0, "wgmma", false));
+  const Results results(folder / "db");
+  const Device device = target_device("h100");
+
+  // No template renders these made-up kernels.
+  const Selected selected = select_kernel(&results, sample_problem(), device, {});
+  EXPECT_EQ(selected.plan, winner.program.plan);
+  EXPECT_FALSE(selected.choice.guess);
+  EXPECT_EQ(selected.choice.latency_ms, 1.0);
+  EXPECT_EQ(selected.choice.trial, winner.trial.id);
+
+  const auto first_plain = [](const std::vector<Choice>& choices) {
+    EXPECT_TRUE(choices.back().guess);
+    return std::find_if(choices.begin(), choices.end(), [](const Choice& each) { return each.plain; }) -
+           choices.begin();
+  };
+  EXPECT_EQ(select_kernel(&results, sample_problem(), device, first_plain).plan, plain.program.plan);
+  EXPECT_THAT(error_of([&] { select_kernel(&results, sample_problem(), device, [](const auto&) { return -1; }); }),
+              HasSubstr("returned -1"));
+  EXPECT_THAT(results.winners(sample_problem(), target_device("a100")), testing::IsEmpty());
+}
+
+TEST(Auxiliary, KernelsCompileForEveryTypeAndWidth) {
+  for (const auto& [target, flags] :
+       {std::pair("h100", "--shape 2,64,12,12,1,3,2,1"), std::pair("a100", "--shape 1,3,7,9,1,2,2,0 --dtype bf16"),
+        std::pair("h100", "--shape 1,6,5,5,1,3,1,1 --dtype f32")}) {
+    const Device device = target_device(target);
+    for (const char* name : {"max_pool", "average_pool", "to_nhwc"}) {
+      const Program program = auxiliary_program(name, problem_from_text(flags), device);
+      const Compilation compilation = compile(program.source, compile_target(device));
+      EXPECT_TRUE(compilation.ok()) << name << " " << flags << "\n" << compilation.log;
+      EXPECT_FALSE(compilation.usage.handicapped()) << name << " " << flags;
+    }
+  }
+}
+
+TEST(Auxiliary, RefusesWhatItCannotCompute) {
+  const auto error = [](const char* name, const char* flags, const char* target = "h100") {
+    return error_of([&] { auxiliary_program(name, problem_from_text(flags), target_device(target)); });
+  };
+  EXPECT_THAT(error("min_pool", "--shape 1,8,8,8,8,2,2,0"), HasSubstr("no auxiliary kernel 'min_pool'"));
+  EXPECT_THAT(error("max_pool", "--shape 1,8,8,8,8,2,2,0", "t4"), HasSubstr("needs sm_80"));
+  EXPECT_THAT(error("max_pool", "--shape 1,8,8,8,8,2,2,2"), HasSubstr("all padding"));
+  EXPECT_THAT(error("max_pool", "--shape 1,8,8,8,8,2,2,0 --dilation 2"), HasSubstr("no dilation"));
+  EXPECT_THAT(error("average_pool", "--gemm 8,8,8"), HasSubstr("2D fprop"));
+}
+
+}  // namespace
+}  // namespace convtune
