@@ -1,0 +1,44 @@
+"""Tuned CUDA convolutions and GEMMs for Python. Only `conv2d` and `optimize` need PyTorch."""
+
+import importlib
+import sys
+from typing import TYPE_CHECKING
+
+from .errors import BadInput, Error, GpuUnusable, GuessWarning
+from .native import Choice, Kernel, Store, select
+from .report import LayerReport, Report
+
+if TYPE_CHECKING:
+    from .functional import conv2d
+    from .optimizer import OptimizedModule, optimize
+
+__all__ = [
+    "BadInput",
+    "Choice",
+    "Error",
+    "GpuUnusable",
+    "GuessWarning",
+    "Kernel",
+    "LayerReport",
+    "OptimizedModule",
+    "Report",
+    "Store",
+    "conv2d",
+    "optimize",
+    "select",
+]
+
+_NEEDING_TORCH = {"conv2d": "functional", "optimize": "optimizer", "OptimizedModule": "optimizer"}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _NEEDING_TORCH:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    for each, module in _NEEDING_TORCH.items():
+        globals()[each] = getattr(importlib.import_module(f"{__name__}.{module}"), each)
+    return globals()[name]
+
+
+# torch.compile cannot follow an import, so where PyTorch is in use, nothing is left for later.
+if "torch" in sys.modules:
+    __getattr__("conv2d")

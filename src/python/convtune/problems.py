@@ -1,0 +1,103 @@
+"""States PyTorch's layers as problems, and their tensors as kernels need them."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+TYPE_NAMES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32"}
+
+
+class Form(NamedTuple):
+    """A dense tensor, with its axes in PyTorch's order."""
+
+    shape: tuple[int, ...]
+    stride: tuple[int, ...]
+    dtype: torch.dtype
+
+    def permuted(self, axes: Sequence[int]) -> "Form":
+        return Form(tuple(self.shape[i] for i in axes), tuple(self.stride[i] for i in axes), self.dtype)
+
+    def empty(self, device: torch.device) -> torch.Tensor:
+        return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=device)
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        """Whether a tensor of this shape lies in memory this way."""
+        strides = tensor.stride()
+        return strides == self.stride or all(
+            size == 1 or one == other for size, one, other in zip(self.shape, strides, self.stride, strict=True)
+        )
+
+    def arranged(self, tensor: torch.Tensor) -> torch.Tensor:
+        """The tensor if a kernel can take it as it is, or else a copy."""
+        if self.holds(tensor) and tensor.data_ptr() % 16 == 0:
+            return tensor
+        return self.empty(tensor.device).copy_(tensor)
+
+
+def dense(shape: Sequence[int], dtype: torch.dtype, channels_last: bool = False) -> Form:
+    order = [0, *range(2, len(shape)), 1] if channels_last else range(len(shape))
+    stride = [0] * len(shape)
+    step = 1
+    for axis in reversed(order):
+        stride[axis] = step
+        step *= shape[axis]
+    return Form(tuple(shape), tuple(stride), dtype)
+
+
+def per_axis(values: int | Sequence[int], rank: int) -> list[int]:
+    listed = [values] if isinstance(values, int) else list(values)
+    return listed * rank if len(listed) == 1 else listed
+
+
+def pads_of(padding: str | int | Sequence[int], window: Sequence[int], dilation: Sequence[int]) -> list[int]:
+    """All beginnings, then all ends."""
+    if not isinstance(padding, str):
+        return per_axis(padding, len(window)) * 2
+    totals = [(size - 1) * step if padding == "same" else 0 for size, step in zip(window, dilation, strict=True)]
+    return [total // 2 for total in totals] + [total - total // 2 for total in totals]
+
+
+def _types(dtype: torch.dtype, allow_tf32: bool) -> dict[str, str]:
+    name = TYPE_NAMES[dtype]
+    return {"dtype": "tf32" if name == "f32" and allow_tf32 else name, "out_dtype": name}
+
+
+def pointwise(shape: Sequence[int], dtype: torch.dtype, allow_tf32: bool = False) -> dict[str, Any]:
+    """A 1x1 convolution of an input of this shape. Other layers replace some of its fields."""
+    batch, channels, *size = shape
+    ones = [1] * len(size)
+    return {
+        "op": "fprop",
+        **_types(dtype, allow_tf32),
+        "layout": "nhwc",
+        "epilogue": "none",
+        "batch": batch,
+        "channels": channels,
+        "filters": channels,
+        "groups": 1,
+        "size": size,
+        "filter_size": ones,
+        "stride": ones,
+        "dilation": ones,
+        "pads": [0, 0] * len(size),
+    }
+
+
+def convolution(
+    x: torch.Tensor, w: torch.Tensor, stride: list[int], pads: list[int], dilation: list[int], groups: int
+) -> dict[str, Any]:
+    window = {"filter_size": list(w.shape[2:]), "stride": stride, "dilation": dilation, "pads": pads}
+    allow_tf32 = x.dtype == torch.float32 and torch.backends.cudnn.allow_tf32
+    return pointwise(x.shape, x.dtype, allow_tf32) | window | {"filters": w.shape[0], "groups": groups}
+
+
+def linear(x: torch.Tensor, w: torch.Tensor) -> dict[str, Any]:
+    n, k = w.shape
+    types = _types(x.dtype, x.dtype == torch.float32 and torch.backends.cuda.matmul.allow_tf32)
+    return {"op": "gemm", **types, "epilogue": "none", "m": x.numel() // k, "n": n, "k": k, "trans_b": True}
+
+
+def epilogue(*, scale: bool = False, bias: bool, residual: bool, activation: str | None) -> str:
+    steps = [name for name, present in (("scale", scale), ("bias", bias), ("residual", residual)) if present]
+    return ",".join(steps + ([activation] if activation else [])) or "none"
