@@ -142,7 +142,7 @@ LoadedProgram::LoadedProgram(const std::string& image, LaunchPlan plan) : module
 
 void LoadedProgram::launch(const Buffers& buffers, CUstream stream, std::optional<i64> batch) const {
   const Binder binder{buffers, batch.value_or(plan_.batch)};
-  if (binder.batch != plan_.batch && !(plan_.takes_batch() && binder.batch >= 1 && binder.batch < plan_.batch)) {
+  if (binder.batch < 1 || binder.batch > plan_.batch || (binder.batch < plan_.batch && !plan_.takes_batch())) {
     throw BadInput(fmt::format("this kernel takes a batch of {}{}, not {}", plan_.takes_batch() ? "1 to " : "",
                                plan_.batch, binder.batch));
   }
