@@ -3,6 +3,7 @@
 
 #include <bit>
 #include <cmath>
+#include <memory>
 #include <nlohmann/json.hpp>
 
 #include "runtime/auxiliary.hpp"
@@ -83,7 +84,7 @@ convtune_status make_kernel(const char* text, int device, convtune_kernel** kern
     *given(kernel, "kernel") = nullptr;
     const Problem problem = problem_from_text(given(text, "problem"));
     const IndexedGpu gpu = gpu_at(device);
-    *kernel = new convtune_kernel(problem, select(problem, gpu.device), gpu);
+    *kernel = std::make_unique<convtune_kernel>(problem, select(problem, gpu.device), gpu).release();
   });
 }
 

@@ -1,7 +1,6 @@
 """Tuned CUDA convolutions and GEMMs for Python. Only `conv2d` and `optimize` need PyTorch."""
 
 import importlib
-import sys
 from typing import TYPE_CHECKING
 
 from .errors import BadInput, Error, GpuUnusable, GuessWarning
@@ -34,11 +33,5 @@ _NEEDING_TORCH = {"conv2d": "functional", "optimize": "optimizer", "OptimizedMod
 def __getattr__(name: str) -> object:
     if name not in _NEEDING_TORCH:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    for each, module in _NEEDING_TORCH.items():
-        globals()[each] = getattr(importlib.import_module(f"{__name__}.{module}"), each)
+    globals()[name] = getattr(importlib.import_module(f"{__name__}.{_NEEDING_TORCH[name]}"), name)
     return globals()[name]
-
-
-# torch.compile cannot follow an import, so where PyTorch is in use, nothing is left for later.
-if "torch" in sys.modules:
-    __getattr__("conv2d")
