@@ -42,17 +42,11 @@ std::vector<Guess> guesses_for(const Results* results, const Problem& problem, c
 Selected compile_choice(Choice choice, const Program& program, const Device& device) {
   Device written_for = device;
   written_for.arch = program.arch;
-  const CompileTarget target = compile_target(written_for);
-  const std::optional<CubinCache> cache = CubinCache::of_user();
-  std::optional<Compilation> compilation = cache ? cache->find(program.source, target) : std::nullopt;
-  if (!compilation) {
-    compilation = compile(program.source, target);
-    if (cache) cache->keep(program.source, target, *compilation);
+  Compilation compilation = compile_cached(program.source, compile_target(written_for), CubinCache::of_user());
+  if (!compilation.ok()) {
+    throw Error(fmt::format("the kernel ({}) does not compile: {}", choice.origin, compilation.first_error()));
   }
-  if (!compilation->ok()) {
-    throw Error(fmt::format("the kernel ({}) does not compile: {}", choice.origin, compilation->first_error()));
-  }
-  return {std::move(choice), program.plan, std::move(*compilation)};
+  return {std::move(choice), program.plan, std::move(compilation)};
 }
 
 Selected select_kernel(const Results* results, const Problem& problem, const Device& device, const Chooser& chooser) {
