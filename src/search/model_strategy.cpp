@@ -17,8 +17,8 @@ constexpr double kCompetitiveRatio = 1.4;
 }  // namespace
 
 Quotas measuring_quotas(i64 topk) {
-  const auto share = [&](i64 of_12) { return static_cast<size_t>(ceil_div(topk * of_12, 12)); };
-  return {.any = share(12), .plain = share(4), .portable = share(2), .inherited = share(2), .refinements = share(11)};
+  const auto share = [&](i64 of_10) { return static_cast<size_t>(ceil_div(topk * of_10, 10)); };
+  return {.any = share(10), .plain = share(3), .portable = share(2), .inherited = share(2), .refinements = share(9)};
 }
 
 Quotas offline_quotas(i64 topk) { return {.any = static_cast<size_t>(topk), .plain = 2, .portable = 1}; }

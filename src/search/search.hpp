@@ -20,7 +20,7 @@ namespace convtune {
 class Database;
 
 inline constexpr int kMostJobs = 256;
-inline constexpr i64 kMeasuringTopk = 12;
+inline constexpr i64 kMeasuringTopk = 10;
 inline constexpr i64 kOfflineTopk = 2;  // nothing is compared, so a spare for a kernel that spills is enough
 
 // Counts and limits that are given must be positive.

@@ -128,7 +128,7 @@ TEST_F(Replay, TheModelComesNearTheExhaustiveWinnerEvenOnUnseenLayers) {
     const Regret regret = regret_of(*recordings, "model", kNoBudget);
     EXPECT_LE(regret.mean, 1.02);
     EXPECT_LE(regret.worst, 1.08);
-    EXPECT_LE(regret.most_trials, 32);
+    EXPECT_LE(regret.most_trials, 28);
     EXPECT_LE(regret_of(*recordings, "model", kNoBudget, Tier::plain).mean, 1.03);
   }
   // What an offline search exports, and the C library guesses.

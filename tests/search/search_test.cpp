@@ -147,7 +147,9 @@ TEST_F(SearchTest, StoredTimesFeedTheStrategy) {
 TEST_F(SearchTest, AFinishedProblemLeavesTheOthersTheirShareOfTheBudget) {
   options.trials = 8;
   Search({layer(1), layer(2)}, options).run(database, *this);
-  const std::vector<SearchResult> results = Search({layer(1), layer(3)}, options).run(database, *this);
+  Problem as_long = layer(2);
+  as_long.epilogue.activation = Activation::silu;
+  const std::vector<SearchResult> results = Search({layer(1), as_long}, options).run(database, *this);
   EXPECT_TRUE(results.at(0).finished_before);
   EXPECT_EQ(results.at(1).trials.size(), 4);
 }
