@@ -37,7 +37,7 @@ def compiler_of(database: Path) -> str:
 
 
 def file_text(trials: list[Record], compiler: str) -> str:
-    """A JSON array with a line for each problem. convtune finds a line by the exact text of its start."""
+    """A JSON array with a line for each problem, so that a diff shows which winners changed."""
     rows: dict[str, Record] = {}
     for trial in trials:
         empty = {"problem": trial["problem"], "gpu": trial["device"], "compiler": compiler, "winners": []}
