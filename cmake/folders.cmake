@@ -17,13 +17,18 @@ endfunction()
 set(TEST_PYTHON_FIRST PATH=path_list_prepend:${PROJECT_BINARY_DIR}/python/bin)
 
 # Makes tests/NAME the GoogleTest program test_NAME, linked with the libraries that follow.
+# ONLY is a regular expression for the sources to take.
 function(convtune_tests name)
+  cmake_parse_arguments(PARSE_ARGV 1 tests "" ONLY "")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${name}/*.cpp)
+  if(tests_ONLY)
+    list(FILTER sources INCLUDE REGEX ${tests_ONLY})
+  endif()
   if(NOT sources)
     return()
   endif()
   add_executable(test_${name} ${sources})
-  target_link_libraries(test_${name} PRIVATE ${ARGN} GTest::gmock_main)
+  target_link_libraries(test_${name} PRIVATE ${tests_UNPARSED_ARGUMENTS} GTest::gmock_main)
   target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_compile_definitions(test_${name} PRIVATE CONVTUNE_PROGRAM="${PROJECT_BINARY_DIR}/convtune"
                                                   CONVTUNE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")

@@ -92,7 +92,7 @@ If it is installed outside /usr/local/cuda, set CUDA_HOME to its folder." 3
 configure() {
   find_toolkit
   install_missing g++:g++ cmake:cmake ninja-build:ninja python3:python3 \
-    libsqlite3-dev libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev libgtest-dev libgmock-dev
+    libsqlite3-dev libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev libgtest-dev libgmock-dev librapidcheck-dev
   local generator=(-G Ninja)
   [[ ! -f build/CMakeCache.txt ]] || generator=()
   cmake -B build "${generator[@]}" --log-level=NOTICE >&2

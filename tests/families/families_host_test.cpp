@@ -1,9 +1,9 @@
-#include <fmt/core.h>
 #include <gmock/gmock.h>
 
 #include <algorithm>
 
 #include "codegen/compiler.hpp"
+#include "families/coverage.hpp"
 #include "families/specimen.hpp"
 #include "space/family.hpp"
 #include "space/lowering.hpp"
@@ -15,8 +15,6 @@ namespace {
 
 using testing::HasSubstr;
 using testing::Not;
-
-using Words = std::vector<std::string>;
 
 Device h100() { return target_device("h100"); }
 
@@ -63,31 +61,6 @@ TEST(Kernels, CompileWithWideIndices) {
   }
   expect_clean_compiles(one_of_each_family);
 }
-
-// What the GPU tests would run on an H100 is known without one, so a gap in them shows on any machine.
-class Coverage {
- public:
-  explicit Coverage(const Specimens& specimens) {
-    for (const Specimen& specimen : specimens) traits_.push_back(specimen.traits());
-  }
-
-  // Each of `subjects` meets each of `traits` in some specimen. "a+b" asks for both.
-  void expect(const Words& subjects, const Words& traits) const {
-    for (const std::string& subject : subjects) {
-      for (const std::string& trait : traits) {
-        const Words wanted = split(fmt::format("{}+{}", subject, trait), '+');
-        const auto has_all = [&](const Traits& found) {
-          return std::all_of(wanted.begin(), wanted.end(), [&](const std::string& one) { return found.contains(one); });
-        };
-        EXPECT_TRUE(std::any_of(traits_.begin(), traits_.end(), has_all))
-            << "no " << subject << " kernel has " << trait;
-      }
-    }
-  }
-
- private:
-  std::vector<Traits> traits_;
-};
 
 void expect_every_parameter(const Coverage& coverage) {
   coverage.expect(family_names(), {"dependent_launch", "bias=false relu=false"});

@@ -101,11 +101,11 @@ Specimen draw_novel(const Urn& urn, Dice& dice, Meetings& meetings) {
 
 }  // namespace
 
-Specimens random_configurations(const Device& device) {
+Specimens drawn_configurations(const std::vector<AwkwardRow>& table, const Device& device) {
   Dice dice(1);
   std::map<std::string, Meetings> meetings;
   Specimens specimens;
-  for (const AwkwardRow& row : awkward_table()) {
+  for (const AwkwardRow& row : table) {
     if (row.arch > device.arch || !has_types(device, row.problem)) continue;
     Device planned_for = row.arch > 0 ? as_older_arch(device, row.arch) : device;
     if (row.multiprocessors > 0) planned_for = with_multiprocessors(planned_for, row.multiprocessors);
@@ -117,5 +117,7 @@ Specimens random_configurations(const Device& device) {
   }
   return specimens;
 }
+
+Specimens random_configurations(const Device& device) { return drawn_configurations(awkward_table(), device); }
 
 }  // namespace convtune

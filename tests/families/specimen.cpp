@@ -32,7 +32,8 @@ void note_config(Traits& traits, const Config& config) {
   for (const char* name : {"feed", "m_side", "schedule", "multicast", "stage_channels", "use_async"}) {
     if (const Value* value = config.find(name)) traits.insert(fmt::format("{}={}", name, to_string(*value)));
   }
-  for (const char* name : {"fold_patches", "repack", "pad_channels", "merge_phases", "dependent_launch"}) {
+  for (const char* name :
+       {"fold_patches", "repack", "pad_channels", "merge_phases", "dependent_launch", "dynamic_batch", "tma_store"}) {
     note(traits, name, config.number_or(name, 0) > 0);
   }
 }

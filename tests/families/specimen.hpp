@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "codegen/program.hpp"
+#include "families/awkward_table.hpp"
 #include "support/process.hpp"
 
 namespace convtune {
@@ -37,7 +38,9 @@ Specimens tiny_variants(const Device& device);
 Specimens tiny_variants_peculiar_to(const Device& device);
 // Those of them that are layers or data gradients, in floats and with channels last.
 Specimens tiny_variants_for_nan(const Device& device);
-// Random valid configurations, wasteful ones too, on a table of awkward problems.
+// Random valid configurations, wasteful ones too, for the problems of a table.
+Specimens drawn_configurations(const std::vector<AwkwardRow>& table, const Device& device);
+// The same for the table of awkward problems.
 Specimens random_configurations(const Device& device);
 // For each problem, the best-predicted candidate of each family, and the best plain one if that is another kernel.
 Specimens leaders(std::vector<Problem> problems, const Device& device);

@@ -1,0 +1,106 @@
+#include "emulator/cases.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "families/awkward_table.hpp"
+#include "profiler/checker.hpp"
+#include "space/samples.hpp"
+
+namespace convtune::emulator {
+namespace {
+
+using Table = std::vector<AwkwardRow>;
+
+// For what the tiny variants leave out. Configurations are drawn for a GPU of a few multiprocessors.
+Table small_table() {
+  return {
+      {layer("2,40,9,11,72,3,1,1", {.epilogue = "bias,residual,relu", .dtype = "bf16"}),
+       {{"wgmma", 2},
+        {"wgmma", 1, "multicast=weights"},
+        {"halo", 3},
+        {"mma", 1, "stage=1,split_k=1,block_row_warps=2"}},
+       2},
+      {layer("2,32,11,9,136,2x3,2x1,1", {.dilation = "1x2", .pads = "0,1,2,3", .epilogue = "bias,gelu"}),
+       {{"wgmma", 1, "multicast=pixels"}, {"wgmma", 1, "feed=copy,raster=1"}, {"mma", 1, "raster=1"}},
+       4},
+      {layer("1,64,7,9,48,3,1,2", {.dilation = "2", .groups = "2", .out_dtype = "f32"}),
+       {{"wgmma", 1}, {"halo", 2}},
+       2},
+      {layer("2,24,7,9,40,3,1,1", {.op = "dgrad"}), {{"halo", 2, "merge_phases=0"}}, 2},
+      {layer("1,16,4,5,24,4x3,2x3,1", {.output_pad = "1", .dilation = "2x1", .op = "transposed"}),
+       {{"wgmma", 1, "feed=copy,merge_phases=0"}, {"mma", 1, "merge_phases=0"}},
+       2},
+      {layer("3,32,7,9,136,3,2,1", {.op = "wgrad"}),
+       {{"wgmma", 1, "multicast=weights"}, {"wgmma", 1, "multicast=pixels"}, {"wgmma", 1, "feed=copy"}},
+       4},
+      {layer("2,16,3,5,6,16,3,2x1x2,1", {.op = "wgrad"}), {{"wgmma", 1, "feed=tma"}}, 2},
+      {gemm("136,152,72", {.trans_a = true}), {{"wgmma", 1, "multicast=pixels"}, {"wgmma", 1, "multicast=weights"}}, 4},
+      {gemm("50,40,176", {.epilogue = "scale,residual", .dtype = "s8", .out_dtype = "s8"}), {{"wgmma", 1}}, 2},
+      {layer("1,32,5,7,24,3,1,1", {.dtype = "e5m2"}), {{"halo", 1}, {"mma", 1}}, 2},
+      {layer("1,12,7,9,19,3,2,1", {.epilogue = "bias,residual,relu6", .layout = "nchw"}), {{"wgmma", 1}}, 2},
+      {layer("2,3,13,41,72,7,2,3", {.epilogue = "scale,bias,silu", .dtype = "bf16"}),
+       {{"stem", 1, "tma_store=1,tile_rows=3"}},
+       2},
+      {layer("3,5,9,19,24,3,3x2,1", {.dilation = "2x1"}), {{"stem", 1, "tma_store=1"}, {"stem", 1, "tma_store=0"}}, 2},
+      {layer("1,1,5,70,11,3x9,1,0", {.pads = "1,4,0,2"}), {{"stem", 1}}, 2},
+      {layer("1,10,3,5,7,10,3,2x1x1,1", {.groups = "10", .epilogue = "scale,residual", .dtype = "s8"}),
+       {{"depthwise", 1}}},
+      {layer("3,8,7,9,16,3,2,2",
+             {.dilation = "2", .groups = "2", .epilogue = "residual", .dtype = "bf16", .op = "wgrad"}),
+       {{"depthwise_wgrad", 1, "split_tiles=0"}}},
+      {layer("2,32,7,9,32,3,2,1", {.groups = "8", .epilogue = "scale,residual", .out_dtype = "f32"}), {{"grouped", 1}}},
+      {layer("1,64,5,7,64,3,1,1", {.groups = "2"}), {{"grouped", 1}}},
+      {gemm("3,44,260", {.epilogue = "scale,bias", .dtype = "s8"}), {{"gemv", 1, "repack=0"}}},
+      {gemm("5,23,111", {.gemm_batch = "2", .dtype = "e4m3", .trans_b = true}), {{"gemv", 1, "split_k=1"}}},
+      {layer("1,24,5,7,19,3,1,1"), {{"mma", 1}}, 0, 75},
+      {layer("1,48,5,7,19,3,1,1", {.epilogue = "scale", .dtype = "s8"}), {{"mma", 1}}, 0, 75},
+      {gemm("40,24,56", {.accumulate = "f16", .trans_a = true}), {{"mma", 1}}, 0, 75},
+      {layer("1,12,7,9,20,3,2,1", {.dtype = "bf16", .op = "dgrad"}), {{"mma", 1, "use_async=1"}}, 0, 80}};
+}
+
+// The batches leave ragged tiles, and whole tiles unused.
+Table dynamic_table() {
+  return {{layer("5,24,5,7,40,3,1,1", {.epilogue = "bias,residual"}),
+           {{"wgmma", 1, "feed=tma"},
+            {"wgmma", 1, "feed=copy"},
+            {"halo", 1, "multicast=weights"},
+            {"mma", 1, "split_k=1"},
+            {"mma", 1, "split_k=2"}},
+           2},
+          {layer("5,6,5,7,10,3,2,1", {.op = "dgrad", .layout = "nchw"}), {{"mma", 1, "repack=1"}}},
+          {layer("5,3,9,11,24,5,2,2"), {{"stem", 1, "tma_store=1"}}, 2},
+          {layer("5,16,5,7,16,3,1,1", {.groups = "16"}), {{"depthwise", 1}}},
+          {layer("5,16,5,7,16,3,1,1", {.groups = "4"}), {{"grouped", 1}}},
+          {gemm("7,20,150"), {{"gemv", 1}}}};
+}
+
+// Every output is then larger than L2, and its TMA stores carry a cache policy.
+Device with_tiny_cache(Device device) {
+  device.l2_bytes = 1024;
+  return device;
+}
+
+Case case_of(const Specimen& specimen) {
+  Case one{specimen.label(), specimen.traits(), specimen.device, specimen.program(), specimen.problem};
+  if (one.program.plan.takes_batch()) {
+    one.problem.batch = smaller_batches(one.problem.batch).back();
+    one.label += fmt::format(" at a batch of {}", one.problem.batch);
+  }
+  return one;
+}
+
+}  // namespace
+
+std::vector<Case> cases(const Device& device) {
+  std::vector<Case> all = pool_cases(device);
+  for (const Specimens& specimens : {tiny_variants(device), drawn_configurations(small_table(), device),
+                                     made_dynamic(drawn_configurations(dynamic_table(), with_tiny_cache(device)))}) {
+    std::transform(specimens.begin(), specimens.end(), std::back_inserter(all), case_of);
+  }
+  return all;
+}
+
+}  // namespace convtune::emulator

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "emulator/cases.hpp"
+#include "profiler/check/test_data.hpp"
+#include "profiler/float64_loop.hpp"
+
+namespace convtune::emulator {
+
+// Random inputs for a case, of the checker's kinds and with its tolerances, and the float64 loop's outputs for them.
+class Exercise {
+ public:
+  Exercise(const Case& one, TestData data);
+
+  const HostInputs& inputs() const { return inputs_; }
+  // What the output holds before the call.
+  std::string unwritten_output() const;
+  // Empty if every output is right.
+  std::string mistakes_in(const std::string& output) const;
+
+ private:
+  Problem problem_;
+  TestData data_;
+  HostInputs inputs_;
+  std::vector<double> wanted_;
+};
+
+}  // namespace convtune::emulator

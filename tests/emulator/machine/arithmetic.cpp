@@ -1,0 +1,71 @@
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "emulator/machine/instruction.hpp"
+#include "problem/values.hpp"
+
+namespace convtune::emulator {
+namespace {
+
+using enum DataType;
+
+u32 bits_in(DataType type) { return static_cast<u32>(8 * size_of(type)); }
+
+// Of `kCount` values that are packed in one register.
+template <DataType kTo, DataType kFrom, u32 kCount = 1>
+void convert(const Instruction& instruction) {
+  u32 bits = 0;
+  for (u32 i = 0; i < kCount; ++i) {
+    bits |= encode(kTo, decode(kFrom, instruction.word(1) >> i * bits_in(kFrom))) << i * bits_in(kTo);
+  }
+  instruction.set(0, bits);
+}
+
+// The first source goes to the upper half.
+template <DataType kTo, bool kRelu = false>
+void narrow_pair(const Instruction& instruction) {
+  const auto narrowed = [&](std::size_t source) {
+    const float value = std::bit_cast<float>(instruction.word(source));
+    return encode(kTo, kRelu && value < 0 ? 0 : value);
+  };
+  instruction.set(0, narrowed(1) << bits_in(kTo) | narrowed(2));
+}
+
+template <DataType kType>
+void larger_of_each(const Instruction& instruction) {
+  u32 bits = 0;
+  for (u32 shift = 0; shift < 32; shift += bits_in(kType)) {
+    const double a = decode(kType, instruction.word(1) >> shift), b = decode(kType, instruction.word(2) >> shift);
+    bits |= encode(kType, std::isnan(b) ? b : std::max(a, b)) << shift;
+  }
+  instruction.set(0, bits);
+}
+
+void split_halves(const Instruction& instruction) {
+  instruction.set(0, instruction.word(2) & 0xFFFF);
+  instruction.set(1, instruction.word(2) >> 16);
+}
+
+}  // namespace
+
+Twins arithmetic_twins() {
+  return {{"cvt.f32.f16", convert<f32, f16>},
+          {"cvt.rn.f16.f32", convert<f16, f32>},
+          {"cvt.rni.s8.f32", convert<s8, f32>},
+          {"cvt.rn.f16x2.e4m3x2", convert<f16, e4m3, 2>},
+          {"cvt.rn.f16x2.f32", narrow_pair<f16>},
+          {"cvt.rn.relu.f16x2.f32", narrow_pair<f16, true>},
+          {"cvt.rn.bf16x2.f32", narrow_pair<bf16>},
+          {"cvt.rn.relu.bf16x2.f32", narrow_pair<bf16, true>},
+          {"cvt.rn.satfinite.e4m3x2.f32", narrow_pair<e4m3>},
+          {"cvt.rn.satfinite.e5m2x2.f32", narrow_pair<e5m2>},
+          {"max.NaN.f16x2", larger_of_each<f16>},
+          {"max.NaN.bf16x2", larger_of_each<bf16>},
+          {"max.NaN.f32", larger_of_each<f32>},
+          {"mov.b32", split_halves},
+          {"selp.u32", [](const Instruction& one) { one.set(0, one[one[3] != 0 ? 1 : 2]); }},
+          {"setp.ne.b32", [](const Instruction& one) { one.set(0, one.word(1) != one.word(2) ? 1 : 0); }}};
+}
+
+}  // namespace convtune::emulator
