@@ -10,6 +10,7 @@
 #include "store/schema.hpp"
 #include "store/sqlite.hpp"
 #include "store/stored_json.hpp"
+#include "store/winner.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 
@@ -97,11 +98,12 @@ Database::Database(const std::filesystem::path& path, Access access) : path_(pat
   // The default rollback journal leaves one file at rest, and works on NFS.
   connection_->execute_script(access == Access::read ? "PRAGMA query_only = ON"
                                                      : "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON");
-  if (access != Access::read) update_schema(*connection_);
+  if (access != Access::read) make_current();
+  has_filtered_winners_ = has_filtered_winners(*connection_);
 }
 
 Database::Database(const std::vector<Archive>& archives) : connection_(std::make_unique<Connection>()) {
-  update_schema(*connection_);
+  make_current();
   merge(archives);
 }
 
@@ -197,9 +199,22 @@ void Database::keep_program(i64 trial, const std::string& hash, const Program& p
       i64{program.arch}, trial);
 }
 
+void Database::make_current() {
+  update_schema(*connection_, [this] {
+    for (const Subject& subject : subjects()) refresh_winner(subject.id);
+  });
+}
+
 void Database::refresh_winner(i64 subject) {
-  const std::optional<Trial> best = derive_winner(subject, {});
+  const std::vector<SearchLeaders> searches = contenders(subject, {});
+  const std::optional<Trial> best = pick_winner(searches);
   connection_->execute("UPDATE subjects SET winner_id = nullif(?, 0) WHERE id = ?", best ? best->id : 0, subject);
+  connection_->execute("DELETE FROM filtered_winners WHERE subject_id = ?", subject);
+  if (!best) return;
+  for (const auto& [filter, trial] : filtered_winners(searches, *best)) {
+    connection_->execute("INSERT INTO filtered_winners VALUES (?, ?, ?, ?)", subject, filter.family,
+                         i64{filter.plain_only}, trial);
+  }
 }
 
 }  // namespace convtune

@@ -16,6 +16,7 @@ namespace convtune {
 
 class Connection;
 struct Archive;
+struct SearchLeaders;
 
 // What one search tunes, and under which conditions.
 struct SearchRecord {
@@ -129,14 +130,19 @@ class Database {
   std::optional<Program> kept_program(i64 trial) const;
   std::vector<Benchmark> benchmarks(i64 trial) const;  // oldest first
   Archive archive(const Subject& subject, Extent extent) const;
+  // The bytes of a database with NNI's own tables, of the trials that the filter admits. It must have a winner.
+  std::string as_nni_file(const Subject& subject, const TrialFilter& filter) const;
 
  private:
   void keep_program(i64 trial, const std::string& hash, const Program& program);
-  std::optional<Trial> derive_winner(i64 subject, const TrialFilter& filter) const;
+  void make_current();
+  // Oldest first, and without their parameters.
+  std::vector<SearchLeaders> contenders(i64 subject, const TrialFilter& filter) const;
   void refresh_winner(i64 subject);
 
   std::filesystem::path path_;
   std::unique_ptr<Connection> connection_;
+  bool has_filtered_winners_ = true;  // an older database that is only read lacks them
 };
 
 }  // namespace convtune

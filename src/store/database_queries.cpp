@@ -36,9 +36,10 @@ Trial read_without_config(const Statement& row) {
           .regime = parse_regime(row.text(16))};
 }
 
-std::vector<Trial> trials_where(const Connection& connection, std::string_view condition, i64 value) {
+template <class... Values>
+std::vector<Trial> trials_where(const Connection& connection, std::string_view condition, const Values&... values) {
   Statement rows =
-      connection.query(fmt::format("SELECT {} FROM trials WHERE {} ORDER BY id", kTrialColumns, condition), value);
+      connection.query(fmt::format("SELECT {} FROM trials WHERE {} ORDER BY id", kTrialColumns, condition), values...);
   std::vector<Trial> trials;
   while (rows.step()) {
     trials.push_back(read_without_config(rows));
@@ -96,10 +97,16 @@ std::optional<i64> Database::subject_of_trial(i64 trial) const {
 }
 
 std::optional<Trial> Database::winner(i64 subject, const TrialFilter& filter) const {
+  if (has_filtered_winners_ && !filter.regime && !filter.dynamic_only) {
+    return first_of(trials_where(
+        *connection_, "id = (SELECT trial_id FROM filtered_winners WHERE (subject_id, family, plain_only) = (?, ?, ?))",
+        subject, filter.family, i64{filter.plain_only}));
+  }
   auto overall = first_of(trials_where(*connection_, "id = (SELECT winner_id FROM subjects WHERE id = ?)", subject));
   if (!overall || filter.admits(*overall)) return overall;
-  return derive_winner(
-      subject, {filter.family, filter.plain_only, filter.regime.value_or(overall->regime), filter.dynamic_only});
+  const std::optional<Trial> winner = pick_winner(contenders(
+      subject, {filter.family, filter.plain_only, filter.regime.value_or(overall->regime), filter.dynamic_only}));
+  return winner ? trial(winner->id) : std::nullopt;
 }
 
 std::optional<Trial> Database::portable_winner(i64 subject, TrialFilter filter) const {
@@ -113,7 +120,7 @@ std::optional<Trial> Database::portable_winner(i64 subject, TrialFilter filter) 
   return id ? trial(*id) : std::nullopt;
 }
 
-std::optional<Trial> Database::derive_winner(i64 subject, const TrialFilter& filter) const {
+std::vector<SearchLeaders> Database::contenders(i64 subject, const TrialFilter& filter) const {
   Statement rows = connection_->query(
       fmt::format("SELECT {}, search_id, compiler FROM sound_trials "
                   "WHERE subject_id = ? AND program_id IS NOT NULL AND ? IN ('', family) AND plain >= ? "
@@ -129,8 +136,7 @@ std::optional<Trial> Database::derive_winner(i64 subject, const TrialFilter& fil
     last_search = search;
     searches.back().trials.push_back(read_without_config(rows));
   }
-  const std::optional<Trial> winner = pick_winner(std::move(searches));
-  return winner ? trial(winner->id) : std::nullopt;
+  return searches;
 }
 
 std::vector<Trial> Database::trials(i64 subject) const {

@@ -3,14 +3,15 @@
 #include <fmt/core.h>
 
 #include "support/error.hpp"
+#include "support/text.hpp"
 
 namespace convtune {
 namespace {
 
 constexpr i64 kApplicationId = 0x436E7654;  // "CnvT"
-constexpr i64 kVersion = 2;
+constexpr i64 kVersion = 3;
 
-// Version 1 had exactly these tables. Any change needs a new version and a migration.
+// Version 1 had exactly these tables. Any change needs a new version, a migration and a new dump in tests/store.
 constexpr const char* kTables = R"sql(
 CREATE TABLE subjects (  -- a problem on a GPU model
   id INTEGER PRIMARY KEY,
@@ -94,19 +95,28 @@ constexpr const char* kToVersion2 = R"sql(
 CREATE INDEX trials_by_program ON trials (program_id) WHERE program_id IS NOT NULL;
 DROP INDEX trials_with_programs;
 CREATE INDEX trials_with_programs ON trials (search_id, family, plain) WHERE program_id IS NOT NULL;
+)sql";
+
+// In version 3, the winner of a family and the plain winner are found without reading every search.
+constexpr const char* kToVersion3 = R"sql(
+CREATE TABLE filtered_winners (  -- derived, like subjects.winner_id, and in that trial's regime
+  subject_id INTEGER NOT NULL REFERENCES subjects,
+  family TEXT NOT NULL,  -- empty for any
+  plain_only INTEGER NOT NULL,
+  trial_id INTEGER NOT NULL REFERENCES trials,
+  PRIMARY KEY (subject_id, family, plain_only)
+) WITHOUT ROWID;
+)sql";
+
+// Every migration makes these anew.
+constexpr const char* kNniViews = R"sql(
 DROP VIEW IF EXISTS MetricData;
 DROP VIEW IF EXISTS TrialJobEvent;
 DROP VIEW IF EXISTS ExperimentProfile;
-)sql";
-
-// Scripts take the smallest metric for the best, so a time that ties with the winner's or undercuts it (an early,
-// short timing can) is left out.
-constexpr const char* kNniViews = R"sql(
 CREATE VIEW MetricData (timestamp, trialJobId, parameterId, type, sequence, data) AS
   SELECT t.ended_ms, CAST(t.id AS TEXT), CAST(t.id AS TEXT), 'FINAL', 0, '"' || t.latency_ms || '"'
   FROM subjects u JOIN sound_trials w ON w.id = u.winner_id JOIN sound_trials t ON t.subject_id = u.id
-  WHERE t.status = 'ok' AND NOT t.stale AND (t.id = w.id OR
-    (t.latency_ms > w.latency_ms AND t.compiler = w.compiler AND t.regime = w.regime));
+  WHERE {has_metric};
 CREATE VIEW TrialJobEvent (timestamp, trialJobId, event, data, logPath, sequenceId, message, environmentId) AS
   SELECT ended_ms, CAST(id AS TEXT), 'WAITING',
     '{"parameter_id":' || id || ',"parameter_source":"algorithm","parameters":' || params || ',"parameter_index":0}',
@@ -124,19 +134,25 @@ CREATE VIEW ExperimentProfile (params, id, execDuration, startTime, endTime, log
   FROM searches s;
 )sql";
 
+i64 version_of(const Connection& connection) { return connection.integer("PRAGMA user_version").value(); }
+
 }  // namespace
+
+bool has_nni_tables(const Connection& connection) {
+  return connection.integer(
+             "SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name IN ('MetricData', 'TrialJobEvent')") ==
+         2;
+}
 
 bool has_schema(const Connection& connection) {
   // One statement, so that all of it is read before or after another process creates the schema.
   Statement marks = connection.query(
-      "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master),"
-      "  (SELECT count(*) FROM sqlite_master WHERE type = 'table' AND name IN ('MetricData', 'TrialJobEvent')) "
+      "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master) "
       "FROM pragma_application_id, pragma_user_version");
   marks.step();
   const i64 application = marks.integer(0);
   const i64 version = marks.integer(1);
   const bool is_empty = marks.integer(2) == 0;
-  const bool has_nni_tables = marks.integer(3) == 2;
 
   if (application == kApplicationId && version >= 1 && version <= kVersion) return true;
   if (application == 0 && version == 0 && is_empty) return false;
@@ -146,19 +162,30 @@ bool has_schema(const Connection& connection) {
                     "--db another file.",
                     connection.path(), version, kVersion));
   }
+  if (has_nni_tables(connection)) {
+    throw BadInput(fmt::format(
+        "'{}' was written by NNI itself: it holds no kernels, and convtune never changes it.\n"
+        "To measure its leading configurations again, run: convtune search PROBLEM --from {} --db NEW.sqlite",
+        connection.path(), shell_word(connection.path())));
+  }
   throw BadInput(
-      fmt::format("'{}' is a database of {}, which convtune neither reads nor changes. Give --db another file.",
-                  connection.path(), has_nni_tables ? "NNI itself" : "another program"));
+      fmt::format("'{}' is a database of another program, which convtune neither reads nor changes. Give --db another "
+                  "file.",
+                  connection.path()));
 }
 
-void update_schema(const Connection& connection) {
-  const auto is_current = [&] { return connection.integer("PRAGMA user_version") == kVersion; };
-  if (is_current()) return;
+bool has_filtered_winners(const Connection& connection) { return version_of(connection) >= 3; }
+
+void update_schema(const Connection& connection, const std::function<void()>& derive_winners) {
+  if (version_of(connection) == kVersion) return;
   const Transaction transaction(connection);
-  if (is_current()) return;  // another process was quicker
   if (!has_schema(connection)) connection.execute_script(kTables);
-  connection.execute_script(fmt::format("{}{}PRAGMA application_id = {}; PRAGMA user_version = {};", kToVersion2,
-                                        kNniViews, kApplicationId, kVersion));
+  const i64 version = version_of(connection);
+  if (version == kVersion) return;  // another process was quicker
+  if (version < 2) connection.execute_script(kToVersion2);
+  connection.execute_script(fmt::format("{}{}PRAGMA application_id = {}; PRAGMA user_version = {};", kToVersion3,
+                                        replace_all(kNniViews, "{has_metric}", kHasMetric), kApplicationId, kVersion));
+  derive_winners();
   transaction.commit();
 }
 

@@ -93,6 +93,13 @@ void Connection::execute_script(const std::string& sql) const {
 
 i64 Connection::last_inserted_id() const { return sqlite3_last_insert_rowid(handle_.get()); }
 
+std::string Connection::bytes() const {
+  sqlite3_int64 size = 0;
+  const std::unique_ptr<void, void (*)(void*)> data(sqlite3_serialize(handle_.get(), "main", &size, 0), sqlite3_free);
+  if (!data) throw std::bad_alloc();
+  return {static_cast<const char*>(data.get()), static_cast<size_t>(size)};
+}
+
 void Connection::check(int result) const {
   switch (result) {
     case SQLITE_OK:
@@ -103,9 +110,15 @@ void Connection::check(int result) const {
       throw NotSqlite(path_);
     case SQLITE_CORRUPT:
       throw BadInput(fmt::format("the database '{}' is damaged. Restore it, or give --db another file.", path_));
+    case SQLITE_IOERR:
+      throw Error(
+          fmt::format("cannot read or write '{}': a quota or a limit on file size is spent, or the disk failed. Free "
+                      "some space, or "
+                      "give --db another file.",
+                      path_));
     case SQLITE_CANTOPEN:
-      throw BadInput(
-          fmt::format("cannot open '{}'. Give --db a file in a folder that exists and that you may use.", path_));
+      throw BadInput(fmt::format(
+          "cannot open '{}'. Give --db a file in a folder that exists, and is neither full nor read-only.", path_));
     case SQLITE_READONLY:
       throw Error(fmt::format("cannot write '{}': it or its folder is read-only. Give --db another file.", path_));
     case SQLITE_FULL:

@@ -79,6 +79,8 @@ class Connection {
   }
 
   i64 last_inserted_id() const;
+  // What the database's file would hold.
+  std::string bytes() const;
   const std::string& path() const { return path_; }
 
  private:

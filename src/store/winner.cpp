@@ -1,6 +1,7 @@
 #include "store/winner.hpp"
 
 #include <algorithm>
+#include <set>
 #include <tuple>
 #include <utility>
 
@@ -53,6 +54,17 @@ void keep_most_trusted(std::vector<SearchLeaders>& searches) {
   std::erase_if(searches, [](const SearchLeaders& search) { return search.trials.empty(); });
 }
 
+std::vector<SearchLeaders> admitted(const std::vector<SearchLeaders>& searches, const TrialFilter& filter) {
+  std::vector<SearchLeaders> kept;
+  for (const SearchLeaders& search : searches) {
+    SearchLeaders part{search.compiler, {}};
+    std::copy_if(search.trials.begin(), search.trials.end(), std::back_inserter(part.trials),
+                 [&](const Trial& trial) { return filter.admits(trial); });
+    if (!part.trials.empty()) kept.push_back(std::move(part));
+  }
+  return kept;
+}
+
 }  // namespace
 
 std::optional<Trial> pick_winner(std::vector<SearchLeaders> searches) {
@@ -68,6 +80,22 @@ std::optional<Trial> pick_winner(std::vector<SearchLeaders> searches) {
     if (competes && (!winner || displaces(search, *winner))) winner = nominee_of(search);
   }
   return winner;
+}
+
+std::vector<FilteredWinner> filtered_winners(const std::vector<SearchLeaders>& searches, const Trial& overall) {
+  std::set<std::string> families = {""};
+  for (const SearchLeaders& search : searches) {
+    for (const Trial& trial : search.trials) families.insert(trial.family);
+  }
+  std::vector<FilteredWinner> winners;
+  for (const std::string& family : families) {
+    for (const bool plain_only : {false, true}) {
+      const TrialFilter filter{family, plain_only, overall.regime};
+      const std::optional<Trial> winner = filter.admits(overall) ? overall : pick_winner(admitted(searches, filter));
+      if (winner) winners.push_back({filter, winner->id});
+    }
+  }
+  return winners;
 }
 
 }  // namespace convtune

@@ -24,4 +24,12 @@ struct SearchLeaders {
 // Stale trials count only if no current one is measured, and stale predictions only if there is nothing else.
 std::optional<Trial> pick_winner(std::vector<SearchLeaders> searches);
 
+struct FilteredWinner {
+  TrialFilter filter;
+  i64 trial = 0;
+};
+
+// Of each family and of any, plain or not, in the regime of `overall`. That one wins wherever it is admitted.
+std::vector<FilteredWinner> filtered_winners(const std::vector<SearchLeaders>& searches, const Trial& overall);
+
 }  // namespace convtune

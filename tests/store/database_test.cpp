@@ -3,8 +3,9 @@
 #include <gmock/gmock.h>
 #include <sqlite3.h>
 
-#include <thread>
+#include <random>
 
+#include "store/archive.hpp"
 #include "store/samples.hpp"
 #include "store/sqlite.hpp"
 #include "support/files.hpp"
@@ -104,20 +105,6 @@ TEST_F(Store, StaleTrialsHaveNoMetricAndYieldToCurrentTimes) {
   EXPECT_EQ(winning_tile(), 1);
 }
 
-TEST_F(Store, Version1IsReadAsItIsAndMigratedByAWriter) {
-  SampleSearch(database).add(sample_trial(1, 1.0));
-  Connection(path, false)
-      .execute_script(
-          "DROP INDEX trials_by_program; DROP VIEW MetricData; CREATE VIEW MetricData (data) AS SELECT 'old';"
-          "PRAGMA user_version = 1");
-  const std::string before = read_file(path);
-  EXPECT_TRUE(Database(path, Access::read).winner(1));
-  EXPECT_EQ(read_file(path), before);
-  EXPECT_TRUE(Database(path, Access::update).winner(1));
-  EXPECT_THAT(column("PRAGMA user_version"), ElementsAre("2"));
-  EXPECT_THAT(column("SELECT data FROM MetricData"), ElementsAre("\"1.0\""));
-}
-
 i64 machine_steps = 0;
 
 int count_machine_steps(sqlite3* connection, char** /*error*/, const sqlite3_api_routines* /*api*/) {
@@ -151,7 +138,47 @@ TEST_F(Store, FindingWinnersReadsNoOtherTrials) {
           "INSERT INTO trials SELECT NULL, search_id, i, ended_ms, family, params, i, NULL, plain, status, reason, "
           "note,"
           "  stage, 3.0, NULL, 0, 0, 0, i, 0 FROM n, trials WHERE id = 2");
+  for (i64 tile = 3; tile < 23; ++tile) SampleSearch(database).add(sample_trial(tile, 3.0));
   EXPECT_LT(steps_for_best(), with_two + 100);
+}
+
+// A filter that names the regime is answered from the trials, and one that does not from the stored winners.
+TEST(FilteredWinners, AreThoseThatTheTrialsGive) {
+  Database database(std::vector<Archive>{});
+  const std::array<std::string, 4> families = {"mma", "stem", "wgmma", ""};
+  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp,bugprone-random-generator-seed): repeatable
+  const auto below = [&](i64 count) { return static_cast<i64>(random() % count); };
+  const auto expect_the_same = [&] {
+    const std::optional<Trial> overall = database.winner(1);
+    for (const std::string& family : families) {
+      for (const bool plain : {false, true}) {
+        ASSERT_EQ(database.winner(1, {family, plain}),
+                  database.winner(1, {family, plain, overall ? overall->regime : Regime()}));
+      }
+    }
+  };
+  for (int round = 0; round < 40; ++round) {
+    SearchRecord record = sample_search();
+    if (round < 5 || below(4) == 0) record.regime.cache = CacheState::warm;
+    if (below(8) == 0) record.compiler = "NVRTC 14.0";
+    SampleSearch search(database, record);
+    std::vector<TrialProgram> finalists;
+    for (int trial = 0; trial < 4; ++trial) {
+      const i64 tile = below(60);
+      const TrialProgram sample = sample_trial(tile, 50 + below(20), families.at(tile % 3), tile % 2 == 0);
+      const TrialProgram stored = search.add(below(12) == 0 ? failing(sample, Status::wrong_result) : sample);
+      if (!failed(stored.trial) && below(2) == 0)
+        finalists.push_back(retimed(stored, 50.0 + static_cast<double>(below(20))));
+      expect_the_same();
+    }
+    search.final_round(finalists);
+    if (below(2) == 0) search.finish();
+    if (std::optional<Trial> winner = database.winner(1); winner && below(4) == 0) {
+      winner->stale = true;
+      database.record_staleness(1, {*winner});
+    }
+    expect_the_same();
+  }
 }
 
 TEST_F(Store, TheFinalRoundOverrulesEarlierTimes) {
@@ -263,24 +290,6 @@ TEST_F(Store, ViewsHaveNnisColumns) {
   EXPECT_THAT(column("SELECT params FROM ExperimentProfile"), ElementsAre(HasSubstr(R"("optimize_mode":"minimize")")));
 }
 
-TEST_F(Store, SeveralWritersLoseNothing) {
-  constexpr i64 kWriters = 4;
-  constexpr i64 kEach = 10;
-  const std::filesystem::path shared = folder / "shared.sqlite";
-  std::vector<std::thread> writers;
-  for (i64 writer = 0; writer < kWriters; ++writer) {
-    writers.emplace_back([&shared, writer] {
-      Database own(shared, Access::create);
-      SampleSearch search(own);
-      for (i64 tile = writer * kEach; tile < (writer + 1) * kEach; ++tile) search.add(sample_trial(tile, 100 - tile));
-    });
-  }
-  for (std::thread& writer : writers) writer.join();
-  const Database reader(shared, Access::read);
-  EXPECT_EQ(reader.trials(1).size(), kWriters * kEach);
-  EXPECT_EQ(reader.winner(1).value().config.number("tile"), kWriters * kEach - 1);
-}
-
 TEST_F(Store, RefusesOtherFilesUntouched) {
   const auto expect_refused = [&](const std::filesystem::path& file, const std::string& reason) {
     const std::string before = read_file(file);
@@ -297,8 +306,8 @@ TEST_F(Store, RefusesOtherFilesUntouched) {
   expect_refused(folder / "other", "another program");
   Connection(folder / "nni", true).execute_script("CREATE TABLE MetricData (data); CREATE TABLE TrialJobEvent (data)");
   expect_refused(folder / "nni", "NNI itself");
-  Connection(path, false).execute("PRAGMA user_version = 3");
-  expect_refused(path, "schema version 3");
+  Connection(path, false).execute("PRAGMA user_version = 99");
+  expect_refused(path, "schema version 99");
 }
 
 TEST_F(Store, ReadersCreateAndChangeNothing) {

@@ -52,6 +52,7 @@ class SampleSearch {
   }
 
   void final_round(const std::vector<TrialProgram>& finalists) { database_.record_final_round(id_, finalists); }
+  void finish() { database_.finish_search(id_); }
 
  private:
   Database& database_;
