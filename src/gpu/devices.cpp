@@ -1,8 +1,10 @@
 #include "gpu/devices.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
+#include <bit>
 
 #include "gpu/driver.hpp"
 
@@ -65,6 +67,14 @@ std::string pci_bus_id(int index) {
   } catch (const Error&) {
     return "";
   }
+}
+
+std::string gpu_uuid(int index) {
+  CUdevice handle = 0;
+  driver().cuDeviceGet(&handle, index);
+  CUuuid uuid{};
+  driver().cuDeviceGetUuid(&uuid, handle);
+  return fmt::format("{:02x}", fmt::join(std::bit_cast<std::array<unsigned char, sizeof uuid>>(uuid), ""));
 }
 
 void estimate_rates(Device& device, double peak_dram_gbps) {

@@ -24,6 +24,9 @@ const Device& choose_gpu(const Gpus& gpus, std::optional<int> index);
 // Names the GPU to NVML, whose indices are not the driver's. Empty if the driver cannot tell.
 std::string pci_bus_id(int index);
 
+// Names the GPU to other processes, whatever they can see of the machine's GPUs.
+std::string gpu_uuid(int index);
+
 // Fills in the sustained rates: those of the target of the same name, or else an estimate from the hardware's peak.
 void estimate_rates(Device& device, double peak_dram_gbps);
 

@@ -91,6 +91,8 @@ struct Driver {
   CONVTUNE_DRIVER_FUNCTION(cuTensorMapEncodeTiled);
   CONVTUNE_DRIVER_FUNCTION(cuTensorMapEncodeIm2col);
   DriverFunction<CUresult(CUdevice*)> cuCtxGetDevice{library, "cuCtxGetDevice"};  // its second version takes a context
+  // The second version tells the instances of a partitioned GPU apart.
+  DriverFunction<CUresult(CUuuid*, CUdevice)> cuDeviceGetUuid{library, "cuDeviceGetUuid_v2"};
   // The first version by name: the second has the same signature, and drivers before 12.8 lack it.
   DriverFunction<decltype(::cuEventElapsedTime)> cuEventElapsedTime{library, "cuEventElapsedTime"};
 };

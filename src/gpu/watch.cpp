@@ -1,5 +1,6 @@
 #include "gpu/watch.hpp"
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstdint>
@@ -12,6 +13,8 @@ namespace convtune {
 namespace {
 
 constexpr std::chrono::milliseconds kInterval{250};
+// NVML goes on listing a process that has ended while its context is taken down.
+constexpr size_t kSamplesToLeave = 12;
 
 // NVML's own bits, but for the first. Its software power cap is left out: that is normal under load.
 constexpr unsigned kShared = 0x1;
@@ -35,22 +38,20 @@ class NvmlDevice {
     if (find(pci_bus_id.c_str(), &handle_) != kSuccess) throw Error("NVML does not know the GPU");
   }
 
-  unsigned causes() const {
-    return (is_shared() ? kShared : 0) | (clock_events() & (kSlowdown | kThermal | kPowerBrake));
+  unsigned throttling() const { return clock_events() & (kSlowdown | kThermal | kPowerBrake); }
+
+  // One process is this one. In a container the ids are the host's, so they cannot tell which.
+  int other_processes() const {
+    std::array<ProcessInfo, 64> processes{};
+    unsigned count = processes.size();
+    const int result = ask("nvmlDeviceGetComputeRunningProcesses_v3", &count, processes.data());
+    return (result == kSuccess || result == kInsufficientSize) && count > 1 ? static_cast<int>(count) - 1 : 0;
   }
 
  private:
   static constexpr int kSuccess = 0;
   static constexpr int kInsufficientSize = 7;
   using ProcessInfo = std::array<std::uint64_t, 3>;
-
-  // One process is this one. In a container the ids are the host's, so they cannot tell which.
-  bool is_shared() const {
-    std::array<ProcessInfo, 64> processes{};
-    unsigned count = processes.size();
-    const int result = ask("nvmlDeviceGetComputeRunningProcesses_v3", &count, processes.data());
-    return result == kInsufficientSize || (result == kSuccess && count > 1);
-  }
 
   unsigned clock_events() const {
     for (const char* name : {"nvmlDeviceGetCurrentClocksEventReasons", "nvmlDeviceGetCurrentClocksThrottleReasons"}) {
@@ -75,8 +76,8 @@ class NvmlDevice {
 
 }  // namespace
 
-GpuWatch::GpuWatch(const std::string& pci_bus_id, const std::string& library)
-    : thread_(&GpuWatch::watch, this, pci_bus_id, library) {}
+GpuWatch::GpuWatch(const std::string& pci_bus_id, std::function<int()> fellows, const std::string& library)
+    : fellows_(std::move(fellows)), thread_(&GpuWatch::watch, this, pci_bus_id, library) {}
 
 GpuWatch::~GpuWatch() {
   {
@@ -90,8 +91,12 @@ GpuWatch::~GpuWatch() {
 void GpuWatch::watch(const std::string& pci_bus_id, const std::string& library) {
   try {
     const NvmlDevice device(pci_bus_id, library);
-    while (true) {
-      const unsigned causes = device.causes();
+    std::array<int, kSamplesToLeave> fellows{};
+    for (size_t sample = 0;; ++sample) {
+      const int others = device.other_processes();
+      fellows[sample % fellows.size()] = others > 0 ? fellows_() : 0;
+      const bool is_shared = others > *std::max_element(fellows.begin(), fellows.end());
+      const unsigned causes = (is_shared ? kShared : 0) | device.throttling();
       std::unique_lock lock(mutex_);
       latest_ = causes;
       period_ |= causes;

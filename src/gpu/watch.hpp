@@ -1,6 +1,7 @@
 #pragma once
 
 #include <condition_variable>
+#include <functional>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -11,7 +12,9 @@ namespace convtune {
 // Whatever NVML cannot answer, or all of it if there is no NVML, counts as undisturbed.
 class GpuWatch {
  public:
-  explicit GpuWatch(const std::string& pci_bus_id, const std::string& library = "libnvidia-ml.so.1");
+  // `fellows` counts the other processes that keep off the GPU while this one times. It is called on that thread.
+  GpuWatch(const std::string& pci_bus_id, std::function<int()> fellows,
+           const std::string& library = "libnvidia-ml.so.1");
   GpuWatch(const GpuWatch&) = delete;
   GpuWatch& operator=(const GpuWatch&) = delete;
   ~GpuWatch();
@@ -24,6 +27,7 @@ class GpuWatch {
  private:
   void watch(const std::string& pci_bus_id, const std::string& library);
 
+  std::function<int()> fellows_;
   mutable std::mutex mutex_;
   std::condition_variable stop_asked_;
   bool stopping_ = false;

@@ -16,6 +16,9 @@ namespace convtune {
 
 // What RemoteProfiler and its worker say to each other.
 
+// A worker that must wait for its turn at the GPU sends this before it waits, and again after.
+inline const Message kWaitingForTurn{};
+
 struct Assignment {
   Problem problem{};
   Device device{};

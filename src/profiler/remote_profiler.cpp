@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "gpu/turns.hpp"
 #include "profiler/worker.hpp"
 
 namespace convtune {
@@ -36,7 +37,13 @@ void RemoteProfiler::send(const Request& request) {
 }
 
 Reply RemoteProfiler::receive(Seconds limit) {
-  Reply reply = decode_reply(worker_.value().receive({limit, interrupted_}));
+  WorkerProcess& worker = worker_.value();
+  Message message = worker.receive({limit, interrupted_});
+  if (message == kWaitingForTurn) {
+    worker.receive({GpuTurns::kLongestWait + limit, interrupted_});
+    message = worker.receive({limit, interrupted_});
+  }
+  Reply reply = decode_reply(message);
   if (reply.error) throw Error(*reply.error);
   return reply;
 }

@@ -3,6 +3,7 @@
 #include <future>
 #include <optional>
 
+#include "gpu/turns.hpp"
 #include "gpu/watch.hpp"
 #include "profiler/peer_shelf.hpp"
 #include "profiler/profiler.hpp"
@@ -14,8 +15,17 @@ namespace {
 class GpuWorker {
  public:
   Reply answer(const Request& request) {
+    if (request.assignment && !turns_) turns_.emplace(GpuTurns::file_of(gpu_uuid(request.assignment->gpu)));
+    // Checks and references would disturb another search's times too, so a turn covers the whole request.
+    if (turns_ && turns_->take([] { tell_parent(kWaitingForTurn); })) tell_parent(kWaitingForTurn);
     if (watch_) watch_->begin_period();
-    Reply reply = carry_out(request);
+    Reply reply;
+    try {
+      reply = carry_out(request);
+    } catch (const Error& error) {
+      reply.error = error;
+    }
+    if (turns_) turns_->give_back();
     for (Measurement& measurement : reply.measurements) measurement.disturbance = watch_.value().disturbance();
     return reply;
   }
@@ -47,7 +57,7 @@ class GpuWorker {
                                       .seed = assignment.seed,
                                       .regime = assignment.regime,
                                       .cache = CubinCache::of_user()});
-    if (!watch_) watch_.emplace(pci_bus_id(assignment.gpu));
+    if (!watch_) watch_.emplace(pci_bus_id(assignment.gpu), [this] { return turns_.value().fellows(); });
     if (!context_) context_.emplace(assignment.gpu);
   }
 
@@ -68,6 +78,7 @@ class GpuWorker {
     return {.measurements = {comparison.ours}, .peer = comparison.peer};
   }
 
+  std::optional<GpuTurns> turns_;
   std::optional<Context> context_;  // keeps the context from one problem to the next
   std::optional<Profiler> profiler_;
   std::optional<GpuWatch> watch_;

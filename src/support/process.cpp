@@ -29,6 +29,8 @@ namespace {
 constexpr int kWorkerSocket = STDIN_FILENO;
 constexpr int kPollMilliseconds = 20;
 
+Patience endless() { return {Seconds(std::numeric_limits<double>::infinity())}; }
+
 struct Disconnected {
   bool timed_out = false;
 };
@@ -100,10 +102,12 @@ pid_t spawn(const std::string& executable, std::vector<std::string> arguments, i
   posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO);
 
-  // Ctrl-C goes to the whole process group, and the parent alone decides what it ends.
+  // Ctrl-C goes to the whole process group, and the parent alone decides what it ends. A worker that Ctrl-Z stopped
+  // would overrun its time limit, and keep its turn at the GPU.
   sigset_t blocked;
   sigemptyset(&blocked);
   sigaddset(&blocked, SIGINT);
+  sigaddset(&blocked, SIGTSTP);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setsigmask(&attributes, &blocked);
@@ -202,14 +206,14 @@ void serve(const std::function<Message(const Message&)>& answer) {
     _exit(0);
   }).detach();
 
-  const Patience endless{Seconds(std::numeric_limits<double>::infinity())};
-  const Transfer transfer(kWorkerSocket, endless);
   try {
-    while (true) transfer.send(answer(transfer.receive()));
+    while (true) tell_parent(answer(Transfer(kWorkerSocket, endless()).receive()));
   } catch (const Disconnected&) {
     _exit(0);
   }
 }
+
+void tell_parent(const Message& message) { Transfer(kWorkerSocket, endless()).send(message); }
 
 int usable_cores() {
   cpu_set_t allowed;

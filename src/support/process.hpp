@@ -52,7 +52,7 @@ class FileDescriptor {
 };
 
 // A child process that answers messages with serve(). It is started by exec, because CUDA does not survive a fork.
-// It never sees SIGINT, and what it prints is kept only to explain its death.
+// It never sees Ctrl-C or Ctrl-Z, and what it prints is kept only to explain its death.
 class WorkerProcess {
  public:
   WorkerProcess(const std::string& executable, const std::vector<std::string>& arguments);
@@ -77,6 +77,9 @@ class WorkerProcess {
 
 // A worker's main loop. The process exits as soon as its parent has gone, even in the middle of an answer.
 [[noreturn]] void serve(const std::function<Message(const Message&)>& answer);
+
+// Lets `answer` send a message ahead of its reply.
+void tell_parent(const Message& message);
 
 // The cores that this process may use, by its affinity and its container's quota.
 int usable_cores();

@@ -1,5 +1,6 @@
 #include <gmock/gmock.h>
 
+#include <atomic>
 #include <chrono>
 
 #include "cli/shell.hpp"
@@ -37,23 +38,48 @@ int nvmlDeviceGetComputeRunningProcesses_v3(void* gpu, unsigned* count, void* li
 int nvmlDeviceGetCurrentClocksThrottleReasons(void* gpu, unsigned long* bits) { return *bits = reasons, ++samples, 0; }
 )";
 
-TEST(GpuWatch, SeesOtherProcessesAndThrottlingButNoPowerCapOrError) {
-  const ScratchFolder folder;
-  write_file_atomically(folder / "nvml.c", kFakeNvml);
-  ASSERT_EQ(run_shell(folder, "c++ -x c -shared -fPIC nvml.c -o nvml.so").err, "");
-  const SharedLibrary nvml(folder / "nvml.so");
-  const auto pretend = nvml.symbol<void(int, int)>("pretend");
-  const auto samples_taken = nvml.symbol<int()>("samples_taken");
+class WithFakeNvml : public testing::Test {
+ protected:
+  std::filesystem::path built() const {
+    write_file_atomically(folder / "nvml.c", kFakeNvml);
+    EXPECT_EQ(run_shell(folder, "c++ -x c -shared -fPIC nvml.c -o nvml.so").err, "");
+    return folder / "nvml.so";
+  }
+
+  void pretend(int processes, int reasons) const { nvml.symbol<void(int, int)>("pretend")(processes, reasons); }
+
   // The start of a sample shows that the one before it was recorded.
-  const auto await_samples = [&] {
+  void await_samples() const {
+    const auto samples_taken = nvml.symbol<int()>("samples_taken");
     const int wanted = samples_taken() + 2;
     for (int tries = 0; samples_taken() < wanted && tries < 2000; ++tries)
       std::this_thread::sleep_for(std::chrono::milliseconds(5));
-  };
+  }
+
+  ScratchFolder folder;
+  SharedLibrary nvml{built()};
+};
+
+TEST_F(WithFakeNvml, AWatchIgnoresFellowsEvenWhileTheyLeave) {
+  std::atomic<int> fellows = 2;
+  pretend(3, 0);
+  const GpuWatch watch(
+      "00000000:3B:00.0", [&] { return fellows.load(); }, folder / "nvml.so");
+  await_samples();
+  fellows = 0;
+  await_samples();
+  EXPECT_EQ(watch.disturbance(), "");
+  pretend(4, 0);
+  await_samples();
+  EXPECT_EQ(watch.disturbance(), "another process was using the GPU");
+}
+
+TEST_F(WithFakeNvml, AWatchSeesOtherProcessesAndThrottlingButNoPowerCapOrError) {
   pretend(2, 0x4 | 0x40 | 0x80);
-  const GpuWatch absent("00000000:3B:00.0", folder / "absent.so");
-  const GpuWatch unknown("00000000:3C:00.0", folder / "nvml.so");
-  GpuWatch watch("00000000:3B:00.0", folder / "nvml.so");
+  const auto alone = [] { return 0; };
+  const GpuWatch absent("00000000:3B:00.0", alone, folder / "absent.so");
+  const GpuWatch unknown("00000000:3C:00.0", alone, folder / "nvml.so");
+  GpuWatch watch("00000000:3B:00.0", alone, folder / "nvml.so");
   await_samples();
   EXPECT_EQ(absent.disturbance() + unknown.disturbance(), "");
   for (const int processes : {1, -1}) {  // this one alone, then an error
