@@ -193,6 +193,9 @@ void add_command(CLI::App& app, SearchCommand& command) {
       "--time-limit", "SECONDS", [&options](const std::string& text) { options.time_limit_s = parse_seconds(text); },
       "For the whole command; each problem still gets a winner");
   flags.flag("--retune", options.retune, "Measure again what the database already holds");
+  flags.text("--from", "FILE", command.from,
+             "First try the leading configurations of this database, which NNI may have written; without a problem, "
+             "for each that it holds");
   flags.flag("--no-shipped", options.no_shipped, "Ignore the tuned configurations that convtune comes with");
   flags.number("--jobs", options.jobs, 1, kMostJobs, "Compiler processes (default: one for each core)");
   flags.number("--seed", options.seed, 0, kLargestCount, "Of the test data, and of random and evolution");
@@ -212,14 +215,14 @@ void add_command(CLI::App& app, ExportCommand& command) {
   flags.text("--format", "FORMAT", command.format,
              "info (default): info.json; cuda: a .cu file and its .h; profiler: a program that checks and times it; "
              "nnfusion: a group of tuned.json; library: a CMake project of every layer and GPU; registry: every "
-             "winner, as JSON");
+             "winner, as JSON; nni: one problem's trials, in NNI's tables");
   flags.text("--name", "NAME", command.name,
              "What to call the kernel; with --all or for a library, the start of each name");
   flags.flag("--all", command.all, "Write a folder for every layer");
   add_stored(flags, command.selection, command.filter);
   add_target(flags, command.selection);
   flags.flag("--extended", command.extended, "Let info.json hold the fastest kernel, even if it needs a launcher");
-  flags.number("--trial", command.trial, 1, kLargestCount, "This trial, in place of the winner");
+  flags.text("--trial", "ID", command.trial, "This trial, in place of the winner");
   add_batches(flags, command.selection, "The buckets of NAME_dynamic (default: all that search --batches stored)");
   flags.exclude("--trial", "--batches");
   flags.exclude("--extended", "--plain");

@@ -19,6 +19,7 @@ struct SearchCommand {
   Selection selection;
   SpaceFlags space;
   SearchOptions options;
+  std::optional<std::string> from;
   bool json = false;
 
   void run() const;
@@ -56,7 +57,7 @@ struct ExportCommand {
   std::string format = "info";
   std::optional<std::string> output;
   std::optional<std::string> name;
-  std::optional<i64> trial;
+  std::optional<std::string> trial;  // its number, or NNI's name for it
   bool extended = false;
   bool all = false;
   bool json = false;

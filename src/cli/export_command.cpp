@@ -7,12 +7,14 @@
 #include "cli/exporting.hpp"
 #include "cli/json_output.hpp"
 #include "cli/leaders.hpp"
+#include "cli/nni_commands.hpp"
 #include "cli/output_file.hpp"
 #include "cli/table.hpp"
 #include "cli/terminal.hpp"
 #include "export/formats.hpp"
 #include "export/names.hpp"
 #include "support/error.hpp"
+#include "support/text.hpp"
 
 namespace convtune {
 namespace {
@@ -25,26 +27,19 @@ class Exporter {
   explicit Exporter(const ExportCommand& command)
       : command_(command),
         format_(find_format(command.format)),
-        filter_(command.filter),
-        database_(command.selection.database, Database::Access::read) {
-    if (format_.portable_only && command.extended) {
-      throw BadInput(fmt::format("--format {} takes only plain kernels. Leave out --extended.", format_.name));
-    }
-    filter_.plain_only = filter_.plain_only || (format_.plain_by_default && !command.extended);
-    if (filter_.plain_only && !command.selection.batches.empty()) {
-      throw BadInput(
-          "--batches needs a launcher, which a plain kernel lacks. Use --format cuda, or info with --extended.");
-    }
-  }
+        filter_(filter_for(command, format_)),
+        database_(command.selection.database, Database::Access::read) {}
 
   void add_one() {
-    const Result chosen = command_.trial ? named_trial(*command_.trial) : winner_of(only_subject());
+    const Result chosen =
+        command_.trial ? named_trial(*command_.trial) : winner_of(only_subject(fitting_subjects(), ", or take --all"));
     const std::string name = command_.name.value_or(default_name(chosen.subject.problem, ""));
     const ExportedKernel kernel = kernel_to_export(command_, database_, chosen, filter_, name);
     add(chosen, kernel, command_.output.value_or(format_.default_file(kernel)));
   }
 
   void add_every_layer(const fs::path& folder) {
+    folder_ = folder;
     const std::vector<Subject> subjects = fitting_subjects();
     const std::string& gpu = subjects.front().device.name;
     std::set<std::string> names;
@@ -61,37 +56,20 @@ class Exporter {
         const ExportedKernel kernel = kernel_to_export(command_, database_, chosen, filter_, name);
         // Layers of different workloads may share a name.
         const bool is_own = !layer.empty() && folders.insert(folder_name(layer)).second;
-        add(chosen, kernel, folder / (is_own ? folder_name(layer) : name) / format_.default_file(kernel));
+        add(chosen, kernel, fs::path(is_own ? folder_name(layer) : name) / format_.default_file(kernel));
       }
     }
   }
 
-  void write() const {
-    std::vector<fs::path> written;
-    for (const OutputFile& file : files_) {
-      if (command_.all) make_folders(file.path.parent_path());
-      write_output(file.path, file.text);
-      written.push_back(file.path);
-    }
+  std::vector<fs::path> write() const {
+    command_.all ? write_folder(folder_, files_) : write_outputs(files_);
     for (const std::string& notice : notices_) print_notice(notice);
-    if (command_.json) print_json(written);
+    return paths_of(files_, folder_);
   }
 
  private:
   std::vector<Subject> fitting_subjects() const {
     return prefer_one_gpu(database_, subjects_to_export(command_, database_, filter_));
-  }
-
-  Subject only_subject() const {
-    const std::vector<Subject> subjects = fitting_subjects();
-    const auto is_first = [&](const Subject& subject) { return subject.id == subjects.front().id; };
-    if (std::all_of(subjects.begin(), subjects.end(), is_first)) return subjects.front();
-    for (const Subject& subject : subjects) {
-      print_notice(
-          fmt::format("  {} on {}", describe(subject.problem, layer_names(subject)), printable(subject.device.name)));
-    }
-    throw BadInput(fmt::format(
-        "these {} results fit. Choose one with problem flags, --layer or --target, or take --all.", subjects.size()));
   }
 
   Result winner_of(const Subject& subject) const {
@@ -106,14 +84,15 @@ class Exporter {
                 (has_extended ? " (or export with --extended or --format cuda)" : ""));
   }
 
-  Result named_trial(i64 id) const {
+  Result named_trial(const std::string& number) const {
+    const i64 id = parse_integer(number).value_or(0);
     const std::optional<i64> owner = database_.subject_of_trial(id);
     const std::vector<Subject> subjects = select_subjects(database_, command_.selection);
     const auto subject =
         std::find_if(subjects.begin(), subjects.end(), [&](const Subject& each) { return each.id == owner; });
     if (subject == subjects.end()) {
       throw BadInput(fmt::format("'{}' has no trial {}{}. `convtune trials` lists them.", command_.selection.database,
-                                 id, owner ? " of this problem and GPU" : ""));
+                                 number, owner ? " of this problem and GPU" : ""));
     }
     const Trial trial = database_.trial(id).value();
     if (filter_.plain_only && !trial.plain) {
@@ -124,13 +103,13 @@ class Exporter {
 
   void add(const Result& chosen, const ExportedKernel& kernel, const fs::path& path) {
     for (OutputFile& file : format_.render(kernel, path)) {
-      check_output_path(file.path, command_.selection);
+      check_output_path(folder_ / file.path, command_.selection);
       files_.push_back(std::move(file));
     }
     const Trial& trial = kernel.trial;
     notices_.push_back(printable(
-        fmt::format("Wrote {}: {}, trial {} ({}, {}) for {}, {}", path.string(), kernel.name, trial.id, trial.family,
-                    abi_name(trial.plain), kernel.device.name,
+        fmt::format("Wrote {}: {}, trial {} ({}, {}) for {}, {}", (folder_ / path).string(), kernel.name, trial.id,
+                    trial.family, abi_name(trial.plain), kernel.device.name,
                     kernel.measured() ? microseconds(trial.latency_ms) + " us" : "unmeasured and unverified")));
     if (chosen.trial.latency_ms && !kernel.measured()) {
       notices_.emplace_back(
@@ -161,9 +140,36 @@ class Exporter {
   const Format& format_;
   TrialFilter filter_;
   Database database_;
+  fs::path folder_;  // of --all; the files' paths start there
   std::vector<OutputFile> files_;
   std::vector<std::string> notices_;
 };
+
+std::vector<fs::path> export_files(const ExportCommand& command) {
+  const std::string& format = command.format;
+  if (format == kRegistryFormat || format == kLibraryFormat || format == kNniFormat) {
+    if (command.trial) {
+      throw BadInput(fmt::format(
+          "--format {} holds many kernels, so --trial cannot go with it. Narrow it with --family.", format));
+    }
+    const Database database(command.selection.database, Database::Access::read);
+    if (format == kNniFormat) return export_nni_tables(command, database);
+    return (format == kRegistryFormat ? export_registry : export_library)(command, database);
+  }
+  if (const auto experiment = read_nni_experiment(command.selection.database)) {
+    return export_nni_trial(command, *experiment);
+  }
+  if (command.all && !command.output) throw BadInput("--all writes a folder for each layer. Say where with -o DIR.");
+  if (command.all && command.output == kStandardOutput)
+    throw BadInput("-o - prints one file, so it cannot go with --all. Give -o a folder.");
+  Exporter exporter(command);
+  if (command.all) {
+    exporter.add_every_layer(*command.output);
+  } else {
+    exporter.add_one();
+  }
+  return exporter.write();
+}
 
 }  // namespace
 
@@ -173,25 +179,8 @@ void ExportCommand::run() const {
     throw BadInput("-o - prints the file, so it cannot go with --json. Give -o a path.");
   check_filter(filter);
   if (name) check_name(*name);
-  if (format == kRegistryFormat || format == kLibraryFormat) {
-    if (trial)
-      throw BadInput(fmt::format("a {} holds winners, so --trial cannot go with it. Narrow it with --family.", format));
-    const Database database(selection.database, Database::Access::read);
-    const std::vector<fs::path> written =
-        (format == kRegistryFormat ? export_registry : export_library)(*this, database);
-    if (json) print_json(written);
-    return;
-  }
-  if (all && !output) throw BadInput("--all writes a folder for each layer. Say where with -o DIR.");
-  if (output == kStandardOutput && all)
-    throw BadInput("-o - prints one file, so it cannot go with --all. Give -o a folder.");
-  Exporter exporter(*this);
-  if (all) {
-    exporter.add_every_layer(*output);
-  } else {
-    exporter.add_one();
-  }
-  exporter.write();
+  const std::vector<fs::path> written = export_files(*this);
+  if (json) print_json(written);
 }
 
 }  // namespace convtune

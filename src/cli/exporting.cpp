@@ -8,6 +8,7 @@
 #include "cli/terminal.hpp"
 #include "export/buckets.hpp"
 #include "export/library.hpp"
+#include "store/nni_experiment.hpp"
 #include "store/registry.hpp"
 
 namespace convtune {
@@ -52,6 +53,14 @@ void require_library_folder(const std::filesystem::path& folder) {
   throw BadInput(fmt::format("'{}' exists, and is not an exported library. Give -o a new folder.", folder.string()));
 }
 
+// The output's likely name, nni.sqlite, is also that of databases that took hours to fill.
+void require_no_measurements(const std::filesystem::path& path) {
+  if (path == kStandardOutput || !std::filesystem::is_regular_file(path) || std::filesystem::is_empty(path)) return;
+  const std::optional<NniExperiment> existing = read_nni_experiment(path);
+  if (existing && existing->tuner == kOwnTuner) return;
+  throw BadInput(fmt::format("'{}' exists, and is not an earlier export. Give -o a new file.", path.string()));
+}
+
 void report_collection(const std::filesystem::path& path, const std::string& content, i64 unmeasured) {
   print_notice(
       printable(fmt::format("Wrote {}: {}{}", path.string(), content,
@@ -59,6 +68,30 @@ void report_collection(const std::filesystem::path& path, const std::string& con
 }
 
 }  // namespace
+
+TrialFilter filter_for(const ExportCommand& command, const Format& format) {
+  if (format.portable_only && command.extended) {
+    throw BadInput(fmt::format("--format {} takes only plain kernels. Leave out --extended.", format.name));
+  }
+  TrialFilter filter = command.filter;
+  filter.plain_only = filter.plain_only || (format.plain_by_default && !command.extended);
+  if (filter.plain_only && !command.selection.batches.empty()) {
+    throw BadInput(
+        "--batches needs a launcher, which a plain kernel lacks. Use --format cuda, or info with --extended.");
+  }
+  return filter;
+}
+
+Subject only_subject(const std::vector<Subject>& subjects, std::string_view other_cure) {
+  const auto is_first = [&](const Subject& subject) { return subject.id == subjects.front().id; };
+  if (std::all_of(subjects.begin(), subjects.end(), is_first)) return subjects.front();
+  for (const Subject& subject : subjects) {
+    print_notice(
+        fmt::format("  {} on {}", describe(subject.problem, layer_names(subject)), printable(subject.device.name)));
+  }
+  throw BadInput(fmt::format("these {} results fit. Choose one with problem flags, --layer or --target{}.",
+                             subjects.size(), other_cure));
+}
 
 std::vector<Subject> subjects_to_export(const ExportCommand& command, const Database& database,
                                         const TrialFilter& filter) {
@@ -115,10 +148,23 @@ std::vector<std::filesystem::path> export_library(const ExportCommand& command, 
   report_collection(folder, fmt::format("{} layers and {} kernels", library.layers.size(), library.kernels.size()),
                     std::count_if(library.kernels.begin(), library.kernels.end(),
                                   [](const ExportedKernel& kernel) { return !kernel.measured(); }));
-  std::vector<std::filesystem::path> paths;
-  paths.reserve(files.size());
-  for (const OutputFile& file : files) paths.push_back(folder / file.path);
-  return paths;
+  return paths_of(files, folder);
+}
+
+std::vector<std::filesystem::path> export_nni_tables(const ExportCommand& command, const Database& database) {
+  if (command.all || command.name || !command.selection.batches.empty()) {
+    throw BadInput("--format nni writes the trials of one problem. Leave out --all, --name and --batches.");
+  }
+  const std::filesystem::path path = command.output.value_or("experiment.sqlite");
+  check_output_path(path, command.selection);
+  require_no_measurements(path);
+  const Subject subject = only_subject(prefer_one_gpu(database, select_subjects(database, command.selection)), "");
+  const Trial winner = winners_of(database, {subject}, command.filter).front().trial;
+  write_output(path, database.as_nni_file(subject, command.filter));
+  print_notice(printable(fmt::format("Wrote {}: the trials of {} on {}{}", path.string(), to_flags(subject.problem),
+                                     subject.device.name,
+                                     winner.latency_ms && !winner.stale ? "" : ", of which none has a metric")));
+  return {path};
 }
 
 }  // namespace convtune

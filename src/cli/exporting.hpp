@@ -5,9 +5,15 @@
 #include <vector>
 
 #include "cli/commands.hpp"
-#include "export/kernel.hpp"
+#include "export/formats.hpp"
 
 namespace convtune {
+
+// The command's, narrowed to plain kernels if the format takes those. Throws BadInput if other flags forbid that.
+TrialFilter filter_for(const ExportCommand& command, const Format& format);
+
+// If they are not all the same, lists them and throws BadInput, with `other_cure` after the usual ones.
+Subject only_subject(const std::vector<Subject>& subjects, std::string_view other_cure);
 
 // The subjects that fit, on every GPU. Of the buckets of one dynamic kernel, only the largest is among them.
 std::vector<Subject> subjects_to_export(const ExportCommand& command, const Database& database,
@@ -20,5 +26,6 @@ ExportedKernel kernel_to_export(const ExportCommand& command, const Database& da
 // The formats of many kernels. They return the paths that they wrote.
 std::vector<std::filesystem::path> export_registry(const ExportCommand& command, const Database& database);
 std::vector<std::filesystem::path> export_library(const ExportCommand& command, const Database& database);
+std::vector<std::filesystem::path> export_nni_tables(const ExportCommand& command, const Database& database);
 
 }  // namespace convtune

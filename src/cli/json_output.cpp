@@ -39,6 +39,17 @@ Json record(const Result& result) {
           {"predicted_rank", trial.predicted_rank}};
 }
 
+Json record(const NniTrial& trial) {
+  return {{"trial", trial.job},
+          {"problem", nullptr},
+          {"device", nullptr},
+          {"params", Json::parse(trial.parameters)},
+          {"status", trial.outcome()},
+          {"reason", trial.message},
+          {"measured", trial.metric.has_value()},
+          {"latency", or_null(trial.metric)}};
+}
+
 Json record(const Explanation& explanation) {
   Json json = {{"waves", explanation.waves}, {"resident_blocks", explanation.resident_blocks}};
   for (const Explanation::Time& time : explanation.times) json[fmt::format("{}_us", time.name)] = or_null(time.us);
@@ -124,6 +135,7 @@ void print_json(const RunReport& report) {
 
 void print_json(const Growth& growth) { print({{"new_searches", growth.searches}, {"new_trials", growth.trials}}); }
 void print_json(const std::vector<Result>& results) { print(records(results)); }
+void print_json(const std::vector<NniTrial>& trials) { print(records(trials)); }
 void print_json(const std::vector<SpaceRow>& rows) { print(records(rows)); }
 void print_json(const std::vector<DeviceRow>& rows) { print(records(rows)); }
 void print_json(const std::vector<WorkloadRow>& rows) { print(records(rows)); }

@@ -7,6 +7,7 @@
 #include "cli/selection.hpp"
 #include "search/bench.hpp"
 #include "space/space.hpp"
+#include "store/nni_experiment.hpp"
 
 namespace convtune {
 
@@ -71,6 +72,7 @@ struct RunReport {
 void print_json(const RunReport& report);
 void print_json(const Growth& growth);
 void print_json(const std::vector<Result>& results);
+void print_json(const std::vector<NniTrial>& trials);
 void print_json(const std::vector<SpaceRow>& rows);
 void print_json(const std::vector<BenchRow>& rows, std::optional<double> geometric_mean);
 void print_json(const std::vector<DeviceRow>& rows);

@@ -1,7 +1,8 @@
 #include "cli/output_file.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
+
+#include <list>
 
 #include "support/error.hpp"
 #include "support/files.hpp"
@@ -23,31 +24,43 @@ void write_output(const std::filesystem::path& path, std::string_view bytes) {
   }
 }
 
-void make_folders(const std::filesystem::path& folder) {
-  std::error_code failure;
-  std::filesystem::create_directories(folder, failure);
-  if (failure) throw BadInput(fmt::format("cannot make the folder '{}': {}", folder.string(), failure.message()));
+void write_outputs(const std::vector<OutputFile>& files) {
+  if (files.size() == 1) return write_output(files.front().path, files.front().text);
+  std::list<DraftFile> drafts;
+  for (const OutputFile& file : files) drafts.emplace_back(file.path, file.text);
+  for (const DraftFile& draft : drafts) draft.publish();
 }
 
 void write_folder(const std::filesystem::path& folder, const std::vector<OutputFile>& files) {
   namespace fs = std::filesystem;
   const auto write_into = [&](const fs::path& place) {
-    for (const OutputFile& file : files) {
-      make_folders((place / file.path).parent_path());
-      write_file_atomically(place / file.path, file.text);
+    std::vector<OutputFile> placed = files;
+    for (OutputFile& file : placed) {
+      file.path = place / file.path;
+      std::error_code failure;
+      fs::create_directories(file.path.parent_path(), failure);
+      if (failure) throw BadInput(fmt::format("cannot make the folder '{}': {}", folder.string(), failure.message()));
     }
+    write_outputs(placed);
   };
   if (fs::exists(folder)) return write_into(folder);
   const fs::path target = (folder / "").parent_path();  // without a last slash
-  const fs::path temporary = fmt::format("{}.{}.tmp", target.string(), getpid());
+  const fs::path draft = draft_path(target);
   try {
-    write_into(temporary);
-    fs::rename(temporary, target);
+    write_into(draft);
+    fs::rename(draft, target);
   } catch (const std::exception&) {
     std::error_code absent;
-    fs::remove_all(temporary, absent);
+    fs::remove_all(draft, absent);
     throw;
   }
+}
+
+std::vector<std::filesystem::path> paths_of(const std::vector<OutputFile>& files, const std::filesystem::path& folder) {
+  std::vector<std::filesystem::path> paths;
+  paths.reserve(files.size());
+  for (const OutputFile& file : files) paths.push_back(folder / file.path);
+  return paths;
 }
 
 }  // namespace convtune

@@ -14,9 +14,13 @@ void check_output_path(const std::filesystem::path& path, const Selection& selec
 // Writes the file whole or not at all; "-" is standard output.
 void write_output(const std::filesystem::path& path, std::string_view bytes);
 
-void make_folders(const std::filesystem::path& folder);
+// If one cannot be written, none is.
+void write_outputs(const std::vector<OutputFile>& files);
 
-// Writes files whose paths are relative to the folder. A new folder appears whole or not at all.
+// The same, for paths that are relative to the folder. A new folder appears whole or not at all.
 void write_folder(const std::filesystem::path& folder, const std::vector<OutputFile>& files);
+
+std::vector<std::filesystem::path> paths_of(const std::vector<OutputFile>& files,
+                                            const std::filesystem::path& folder = {});
 
 }  // namespace convtune

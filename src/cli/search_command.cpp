@@ -6,6 +6,7 @@
 #include "cli/commands.hpp"
 #include "cli/json_output.hpp"
 #include "cli/leaders.hpp"
+#include "cli/old_database.hpp"
 #include "cli/table.hpp"
 #include "cli/terminal.hpp"
 #include "search/workers.hpp"
@@ -76,6 +77,10 @@ class Reporter : public SearchObserver {
     if (result.newly_stale > 0) {
       print_notice(fmt::format("{}{} stored trials are now stale: the templates or the compiler have changed.",
                                prefix_of(index), result.newly_stale));
+    }
+    if (result.old_leaders > 0) {
+      print_notice(
+          fmt::format("{}Leading configurations taken from --from: {}.", prefix_of(index), result.old_leaders));
     }
     if (!result.shipped_origin.empty()) {
       print_notice(fmt::format("{}Started from shipped configurations, which were measured on {}.", prefix_of(index),
@@ -155,7 +160,14 @@ std::vector<Result> stored_winners(const Database& database, const std::vector<S
 }  // namespace
 
 void SearchCommand::run() const {
-  const std::vector<Layer> layers = at_each_batch(stated_layers(selection), selection.batches);
+  if (from && options.strategy != "model") {
+    throw BadInput(
+        fmt::format("--strategy {} takes no configurations to start from. Leave out it or --from.", options.strategy));
+  }
+  std::optional<OldDatabase> old;
+  if (from) old.emplace(*from, selection);
+  std::vector<Layer> layers = stated_layers(selection);
+  layers = at_each_batch(old && layers.empty() ? old->layers() : layers, selection.batches);
   std::vector<Subject> subjects = distinct_subjects(layers);
   if (subjects.empty()) throw no_problem_error();
   std::vector<Problem> problems;
@@ -165,6 +177,7 @@ void SearchCommand::run() const {
   catch_interrupt();
   SearchOptions search_options = all_options(*this);
   search_options.counts = counts_of(problems, layers);
+  if (old) search_options.old_leaders = old->leaders(problems);
   Search search(std::move(problems), std::move(search_options));
   // Only now, so that bad input leaves no file behind.
   Database database(selection.database, Database::Access::create);
@@ -178,7 +191,9 @@ void SearchCommand::run() const {
   const std::vector<SearchResult> searched = search.run(database, reporter);
   if (json) print_json(stored_winners(database, subjects, searched, !selection.batches.empty()));
   if (was_interrupted()) {
-    throw Error(fmt::format("interrupted. The trials so far are in '{}', for `best` and `export`.", selection.database),
+    throw Error(fmt::format("interrupted. The trials so far are in '{}', for `best` and `export`.\nTo resume, run the "
+                            "same command again{}.",
+                            selection.database, options.retune ? " without --retune" : ""),
                 ExitCode::interrupted);
   }
 }

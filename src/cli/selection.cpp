@@ -89,6 +89,8 @@ std::vector<Subject> subjects_of(const std::vector<Layer>& layers, const std::ve
   return subjects;
 }
 
+}  // namespace
+
 std::vector<Device> gpus_here() {
   try {
     return find_gpus().devices;
@@ -96,8 +98,6 @@ std::vector<Device> gpus_here() {
     return {};
   }
 }
-
-}  // namespace
 
 std::vector<Layer> stated_layers(const Selection& selection) {
   if (!selection.workload) {

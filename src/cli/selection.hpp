@@ -30,6 +30,9 @@ BadInput no_problem_error();
 // not stored get a notice. Throws BadInput if nothing fits.
 std::vector<Subject> select_subjects(const Database& database, const Selection& selection);
 
+// None if the driver is absent or fails.
+std::vector<Device> gpus_here();
+
 // Of several GPUs, keeps the one in this machine; failing that, drops a problem's unmeasured GPUs if it has others.
 std::vector<Subject> prefer_one_gpu(const Database& database, std::vector<Subject> subjects);
 

@@ -3,6 +3,7 @@
 #include "cli/commands.hpp"
 #include "cli/json_output.hpp"
 #include "cli/leaders.hpp"
+#include "cli/nni_commands.hpp"
 #include "cli/table.hpp"
 
 namespace convtune {
@@ -74,6 +75,7 @@ void print_table(const std::vector<Result>& results, bool several_subjects) {
 
 void TrialsCommand::run() const {
   check_filter(filter);
+  if (const auto experiment = read_nni_experiment(selection.database)) return print_nni_trials(*this, *experiment);
   const Database database(selection.database, Database::Access::read);
   const std::vector<Subject> subjects = select_subjects(database, selection);
   std::vector<Result> results;

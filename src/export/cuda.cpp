@@ -75,6 +75,10 @@ std::string first_comment(const ExportedKernel& kernel, const std::string& file,
                      comment_line("Problem: " + to_flags(kernel.problem)) +
                      comment_line("Computes: " + formula(kernel.problem)) +
                      trial_comment("Kernel", kernel.trial, kernel.device);
+  if (kernel.nni) {
+    text += comment_line(
+        fmt::format("nni_latency: {}, of another kernel, in NNI's trial {}", kernel.nni->metric, kernel.nni->job));
+  }
   for (const Bucket& bucket : kernel.buckets) {
     text +=
         trial_comment(fmt::format("Dynamic kernel for a batch up to {}", bucket.batch()), bucket.trial, kernel.device);

@@ -13,7 +13,7 @@ const Format& find_format(std::string_view name) {
     if (format->name == name) return *format;
     names.push_back(format->name);
   }
-  names.insert(names.end(), {kRegistryFormat, kLibraryFormat});
+  names.insert(names.end(), {kRegistryFormat, kLibraryFormat, kNniFormat});
   throw BadInput(fmt::format("--format '{}' is not known. Use one of: {}.", name, fmt::join(names, ", ")));
 }
 

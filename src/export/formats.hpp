@@ -39,6 +39,7 @@ extern const Format kNnfusionFormat;
 // The formats of many kernels.
 inline constexpr std::string_view kRegistryFormat = "registry";
 inline constexpr std::string_view kLibraryFormat = "library";
+inline constexpr std::string_view kNniFormat = "nni";
 
 // Throws BadInput, listing the formats.
 const Format& find_format(std::string_view name);

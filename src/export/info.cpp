@@ -60,11 +60,12 @@ std::vector<OutputFile> render_info(const ExportedKernel& kernel, const std::fil
       {"launches", describe_launches(plan, prefix)},
       {"workspace_bytes", workspace_bytes(kernel)},
       {"kernel_offset", code.find(kEntryPoint)},
-      {"trial", kernel.trial.id},
+      {"trial", kernel.nni ? Json(kernel.nni->job) : Json(kernel.trial.id)},
       {"regime", to_string(kernel.trial.regime)},
       {"computes", formula(kernel.problem)},
       {"tensors", describe_tensors(kernel.problem)},
   };
+  if (kernel.nni) info["nni_latency"] = kernel.nni->metric;
   if (!plain) info["launcher"] = render_launcher(kernel);
   for (const Bucket& bucket : kernel.buckets) info["buckets"].push_back(describe_bucket(kernel, bucket));
   return {{path, info.dump(2) + "\n"}};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,12 @@ struct Bucket {
   i64 batch() const { return program.plan.batch; }
 };
 
+// The trial of an NNI experiment whose configuration a kernel has. Its metric is another kernel's time.
+struct NniOrigin {
+  std::string job;
+  double metric = 0;
+};
+
 // A trial made ready for export, in any format.
 struct ExportedKernel {
   std::string name;
@@ -28,6 +35,7 @@ struct ExportedKernel {
   Trial trial;  // has a latency only if exactly this program was checked and timed
   Program program;
   std::vector<Bucket> buckets{};  // of NAME_dynamic, from the smallest; empty if there is no such function
+  std::optional<NniOrigin> nni{};
 
   bool measured() const { return trial.latency_ms.has_value(); }
   std::vector<std::string> nvcc_flags() const;

@@ -48,14 +48,15 @@ std::vector<OutputFile> render_group(const ExportedKernel& kernel, const std::fi
                     "Leave out --trial.",
                     kernel.trial.id));
   }
-  const Json group = {{"code", with_typed_pointers(kernel)},
-                      {"name", kernel.name},
-                      {"grid_size", grid_size(plan.launches.front(), plan.batch)},
-                      {"block_size", plan.launches.front().block},
-                      {"latency", latency_of(kernel.trial)},
-                      {"measured", kernel.measured()},
-                      {"nvcc_flags", kernel.nvcc_flags()},
-                      {"problem", kernel.problem}};
+  Json group = {{"code", with_typed_pointers(kernel)},
+                {"name", kernel.name},
+                {"grid_size", grid_size(plan.launches.front(), plan.batch)},
+                {"block_size", plan.launches.front().block},
+                {"latency", latency_of(kernel.trial)},
+                {"measured", kernel.measured()},
+                {"nvcc_flags", kernel.nvcc_flags()},
+                {"problem", kernel.problem}};
+  if (kernel.nni) group["nni_latency"] = kernel.nni->metric;
   return {{path, group.dump(2) + "\n"}};
 }
 

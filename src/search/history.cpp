@@ -54,7 +54,8 @@ bool marks_hold(const Database& database, const std::vector<PastSearch>& searche
 
 }  // namespace
 
-std::string effective_options(const SearchOptions& options, double share, bool measuring) {
+std::string effective_options(const SearchOptions& options, double share, bool measuring,
+                              const std::vector<Config>& old_leaders) {
   const SpaceOptions& space = options.space;
   std::vector<std::string> parts = {fmt::format("strategy {}, topk {}, seed {}, shortlist {}", options.strategy,
                                                 options.topk_or_default(measuring), options.seed, space.shortlist)};
@@ -73,6 +74,9 @@ std::string effective_options(const SearchOptions& options, double share, bool m
   if (!space.dependent_launch) parts.emplace_back("no dependent launch");
   if (space.dynamic_batch) parts.emplace_back(kDynamicMark);
   if (options.no_shipped) parts.emplace_back("no shipped");
+  std::string leaders;
+  for (const Config& leader : old_leaders) leaders += to_string(leader) + "\n";
+  if (!leaders.empty()) parts.push_back("from " + hash_hex(leaders));
   if (!measuring) parts.emplace_back("offline");
   parts.push_back(templates_mark());
   return fmt::format("{}", fmt::join(parts, ", "));

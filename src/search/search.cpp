@@ -15,6 +15,7 @@
 #include "profiler/check_kernels.hpp"
 #include "search/budgets.hpp"
 #include "search/history.hpp"
+#include "search/old_leaders.hpp"
 #include "search/pipeline.hpp"
 #include "search/ranking.hpp"
 #include "search/shipped.hpp"
@@ -72,7 +73,9 @@ void require_fit(const Problem& problem, const Device& device) {
 
 struct Search::State {
   State(std::vector<Problem> all_problems, SearchOptions all_options)
-      : problems(std::move(all_problems)), options(std::move(all_options)), stored_winners(problems.size()) {}
+      : problems(std::move(all_problems)), options(std::move(all_options)), stored_winners(problems.size()) {
+    options.old_leaders.resize(problems.size());
+  }
 
   i64 topk() const { return options.topk_or_default(profiler.has_value()); }
   bool is_finished(size_t index) const { return !stored_winners[index].empty(); }
@@ -84,7 +87,10 @@ struct Search::State {
   void prepare_gpu(size_t index);
   // The places of those shipped winners that are valid and allowed.
   std::vector<size_t> admit_shipped(size_t index);
+  // Those of the old leaders, then of the shipped winners.
+  std::vector<size_t> first_places(size_t index);
   void list_spaces();
+  void admit_old_leaders();
   void make_strategies(const Database& database);
   // Has spare compilers start on the first unfinished problem from this one on.
   void compile_ahead(size_t index);
@@ -103,6 +109,7 @@ struct Search::State {
   std::vector<std::vector<Candidate>> candidates;  // for each problem
   std::vector<std::unique_ptr<Strategy>> strategies;
   std::vector<std::string> shipped_origins = std::vector<std::string>(problems.size());
+  std::vector<std::vector<size_t>> old_places = std::vector<std::vector<size_t>>(problems.size());
 };
 
 size_t Search::State::next_unfinished(size_t index) const {
@@ -112,7 +119,7 @@ size_t Search::State::next_unfinished(size_t index) const {
 
 SearchRecord Search::State::record_of(size_t index, bool measuring) const {
   return {problems[index], device, compiler_version(), options.regime,
-          effective_options(options, budgets.share_of_all(index), measuring)};
+          effective_options(options, budgets.share_of_all(index), measuring, options.old_leaders[index])};
 }
 
 void Search::State::start_compilers() {
@@ -143,10 +150,16 @@ void Search::State::prepare_gpu(size_t index) {
 std::vector<size_t> Search::State::admit_shipped(size_t index) {
   if (options.no_shipped || options.strategy != "model") return {};
   const Shipped shipped = shipped_for(problems[index], device);
-  const std::vector<size_t> places =
-      inherit(shipped.winners, problems[index], device, options.space, candidates[index]);
-  if (places.empty()) return {};
-  shipped_origins[index] = shipped.origin;
+  std::vector<size_t> places = inherit(shipped.winners, problems[index], device, options.space, candidates[index]);
+  if (!places.empty()) shipped_origins[index] = shipped.origin;
+  return places;
+}
+
+std::vector<size_t> Search::State::first_places(size_t index) {
+  std::vector<size_t> places = old_places[index];
+  for (const size_t place : admit_shipped(index)) {
+    if (std::ranges::count(places, place) == 0) places.push_back(place);
+  }
   // Among unmeasured trials, the first in the order of the candidates wins.
   return profiler ? places : promote(places, candidates[index]);
 }
@@ -164,6 +177,21 @@ void Search::State::list_spaces() {
   for (std::future<void>& thread : threads) thread.get();
 }
 
+void Search::State::admit_old_leaders() {
+  std::string refusal;
+  for (size_t index = 0; index < problems.size(); ++index) {
+    if (is_finished(index)) continue;
+    Admission admission = admit_leaders(options.old_leaders[index], options.topk_or_default(true), problems[index],
+                                        device, options.space, candidates[index]);
+    old_places[index] = std::move(admission.places);
+    if (refusal.empty()) refusal = std::move(admission.refusal);
+  }
+  for (size_t index = 0; index < problems.size(); ++index) {
+    if (is_finished(index) || !old_places[index].empty()) return;
+  }
+  if (!refusal.empty()) throw BadInput("--from holds no configuration that can be tried. Of its best: " + refusal);
+}
+
 // All before any is tuned, so that a problem's result does not depend on its place in the workload.
 void Search::State::make_strategies(const Database& database) {
   const bool inherits = profiler && compilers && options.strategy == "model";
@@ -173,7 +201,7 @@ void Search::State::make_strategies(const Database& database) {
     if (is_finished(index)) continue;
     const std::vector<Trial> winners =
         similar_winners(database, stored, problems[index], device, options.regime, options.space.dynamic_batch);
-    const std::vector<size_t> shipped = admit_shipped(index);
+    const std::vector<size_t> shipped = first_places(index);
     strategies[index] =
         make_strategy(options.strategy, candidates[index],
                       {.topk = topk(),
@@ -210,6 +238,7 @@ SearchResult Search::State::tune(size_t index, Database& database, SearchObserve
     return result;
   }
   result.shipped_origin = shipped_origins[index];
+  result.old_leaders = std::ssize(old_places[index]);
   observer.problem_started(index, result.space_size);
 
   const SearchRecord record = record_of(index, profiler.has_value());
@@ -262,6 +291,7 @@ Search::Search(std::vector<Problem> problems, SearchOptions options)
   }
   state.prepare_gpu(0);
   state.list_spaces();
+  state.admit_old_leaders();
 }
 
 Search::~Search() = default;

@@ -37,6 +37,9 @@ struct SearchOptions {
   std::optional<i64> topk;         // by default kMeasuringTopk, or kOfflineTopk
   // How often each problem runs in the user's workload; empty for once each.
   std::vector<i64> counts;
+  // For each problem, configurations of another database, best first; or empty. The first `topk` (by default
+  // kMeasuringTopk) that fit are tried before all else.
+  std::vector<std::vector<Config>> old_leaders;
   // Budgets for the whole search, which its problems share as they share the workload's time. Time runs on until a
   // problem has a winner.
   std::optional<i64> trials;
@@ -64,6 +67,7 @@ struct SearchResult {
   i64 newly_stale = 0;           // earlier trials that a change of templates or compiler has outdated
   bool finished_before = false;  // nothing was tried, and the trials are the stored winner and plain winner
   std::string shipped_origin{};  // where the shipped configurations that it started from were measured, if any
+  i64 old_leaders = 0;           // how many of them it started from
 };
 
 struct SearchProgress {

@@ -1,12 +1,12 @@
 #include "support/files.hpp"
 
 #include <fmt/core.h>
-#include <unistd.h>
 
 #include <array>
 #include <cerrno>
 #include <cstdio>
 #include <memory>
+#include <random>
 #include <system_error>
 
 #include "support/error.hpp"
@@ -41,36 +41,53 @@ void write_whole(const fs::path& path, std::string_view text, const fs::path& sh
 std::string read_file(const fs::path& path, size_t most_bytes) {
   const File file(std::fopen(path.c_str(), "rbe"));
   if (!file) throw BadInput(failure("read", path, errno));
+  const auto too_large = [&] {
+    return BadInput(fmt::format("'{}' is larger than the limit of {} MiB; split it", path.string(), most_bytes >> 20));
+  };
+  std::error_code no_size;
+  if (const auto size = fs::file_size(path, no_size); !no_size && size > most_bytes) throw too_large();
   std::string text;
   std::array<char, 65536> chunk{};
   while (const size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get())) {
-    if (count > most_bytes - text.size()) {
-      throw BadInput(fmt::format("'{}' is larger than the limit of {} MiB; split it", path.string(), most_bytes >> 20));
-    }
+    if (count > most_bytes - text.size()) throw too_large();
     text.append(chunk.data(), count);
   }
   if (std::ferror(file.get()) != 0) throw BadInput(failure("read", path, errno));
   return text;
 }
 
-void write_file_atomically(const fs::path& path, std::string_view text) {
+DraftFile::DraftFile(const fs::path& path, std::string_view text) : path_(path) {
   std::error_code error;
   const fs::file_status existing = fs::status(path, error);
   if (fs::exists(existing) && !fs::is_regular_file(existing)) {
     write_whole(path, text, path);
     return;
   }
-  const fs::path target = fs::exists(existing) ? fs::canonical(path) : path;
-  const fs::path temporary = fmt::format("{}.{}.tmp", target.string(), gettid());
+  target_ = fs::exists(existing) ? fs::canonical(path) : path;
+  draft_ = draft_path(target_);
   try {
-    write_whole(temporary, text, path);
-    if (fs::exists(existing)) fs::permissions(temporary, existing.permissions(), error);
-    fs::rename(temporary, target, error);
-    if (error) throw BadInput(failure("write", path, error.value()));
+    write_whole(draft_, text, path);
   } catch (const Error&) {
-    fs::remove(temporary, error);
+    fs::remove(draft_, error);
     throw;
   }
+  if (fs::exists(existing)) fs::permissions(draft_, existing.permissions(), error);
 }
+
+DraftFile::~DraftFile() {
+  std::error_code published;
+  fs::remove(draft_, published);
+}
+
+void DraftFile::publish() const {
+  std::error_code error;
+  if (!draft_.empty()) fs::rename(draft_, target_, error);
+  if (error) throw BadInput(failure("write", path_, error.value()));
+}
+
+void write_file_atomically(const fs::path& path, std::string_view text) { DraftFile(path, text).publish(); }
+
+// Not the process's id, which one on another machine or in another container may have too.
+fs::path draft_path(const fs::path& path) { return fmt::format("{}.{:08x}.tmp", path.string(), std::random_device()()); }
 
 }  // namespace convtune

@@ -14,4 +14,23 @@ std::string read_file(const std::filesystem::path& path, size_t most_bytes = std
 // Throws BadInput if the path cannot be written, and Error if writing fails part of the way.
 void write_file_atomically(const std::filesystem::path& path, std::string_view text);
 
+// The same in two steps, so that several files can all be written before any of them appears.
+class DraftFile {
+ public:
+  DraftFile(const std::filesystem::path& path, std::string_view text);
+  DraftFile(const DraftFile&) = delete;
+  DraftFile& operator=(const DraftFile&) = delete;
+  ~DraftFile();  // discards it, unless it was published
+
+  void publish() const;
+
+ private:
+  std::filesystem::path path_;
+  std::filesystem::path target_;  // with links followed
+  std::filesystem::path draft_;   // empty for a pipe or device
+};
+
+// A name beside the path that nobody else will choose.
+std::filesystem::path draft_path(const std::filesystem::path& path);
+
 }  // namespace convtune

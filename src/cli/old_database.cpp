@@ -1,0 +1,71 @@
+#include "cli/old_database.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cli/terminal.hpp"
+#include "search/old_leaders.hpp"
+#include "store/sqlite.hpp"
+
+namespace convtune {
+
+OldDatabase::OldDatabase(const std::string& path, const Selection& selection) : selection_(selection) {
+  selection_.database = path;
+  selection_.target.reset();  // it is the GPU to tune for
+  std::error_code absent;
+  if (!std::filesystem::is_regular_file(path, absent)) {
+    throw BadInput(fmt::format("there is no file '{}'. Give --from a database or a registry.", path));
+  }
+  if (std::filesystem::equivalent(path, selection.database, absent)) {
+    throw BadInput(fmt::format("--from '{}' is also the database to write. Give --db a new file.", path));
+  }
+  const std::optional<NniExperiment> experiment = read_nni_experiment(path);
+  try {
+    if (experiment) {
+      nni_leaders_ = leading_configurations(*experiment);
+    } else {
+      database_.emplace(path, Database::Access::read);
+    }
+  } catch (const NotSqlite&) {
+    throw BadInput(fmt::format("'{}' is neither a database nor a registry. Give --from one of them.", path));
+  } catch (const BadInput& error) {
+    throw BadInput(printable(fmt::format("--from '{}': {}", path, error.what())));
+  }
+}
+
+std::vector<Layer> OldDatabase::layers() const {
+  if (!database_) {
+    throw BadInput(fmt::format("NNI does not record which problem '{}' was for. State it, as with --shape or --gemm.",
+                               selection_.database));
+  }
+  std::vector<Layer> layers;
+  for (const Subject& subject : select_subjects(*database_, selection_)) {
+    for (const std::string& name : subject.layers.empty() ? std::vector<std::string>{""} : subject.layers) {
+      const Layer layer{name, subject.problem};
+      if (std::ranges::count(layers, layer) == 0) layers.push_back(layer);
+    }
+  }
+  return layers;
+}
+
+std::vector<std::vector<Config>> OldDatabase::leaders(const std::vector<Problem>& problems) const {
+  if (!database_) return {problems.size(), nni_leaders_};
+  const std::vector<Subject> stored = database_->subjects();
+  std::vector<std::vector<Config>> leaders;
+  std::vector<std::string> missing;
+  for (const Problem& problem : problems) {
+    std::vector<Subject> on_each_gpu;
+    std::ranges::copy_if(stored, std::back_inserter(on_each_gpu),
+                         [&](const Subject& subject) { return subject.problem == problem; });
+    leaders.push_back(leading_configurations(*database_, on_each_gpu));
+    if (leaders.back().empty()) {
+      missing.push_back(fmt::format("'{}' has no working trial of {}.", selection_.database, to_flags(problem)));
+    }
+  }
+  if (missing.size() == problems.size()) throw BadInput(missing.front() + " `convtune best` shows what it holds.");
+  for (const std::string& message : missing) print_notice(message);
+  return leaders;
+}
+
+}  // namespace convtune
