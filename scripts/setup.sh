@@ -89,17 +89,21 @@ Add NVIDIA's package repository as https://developer.nvidia.com/cuda-downloads s
 If it is installed outside /usr/local/cuda, set CUDA_HOME to its folder." 3
 }
 
+build_folder=build
+
+# The arguments go to CMake.
+# shellcheck disable=SC2120
 configure() {
   find_toolkit
   install_missing g++:g++ cmake:cmake ninja-build:ninja python3:python3 \
     libsqlite3-dev libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev libgtest-dev libgmock-dev librapidcheck-dev
   local generator=(-G Ninja)
-  [[ ! -f build/CMakeCache.txt ]] || generator=()
-  cmake -B build "${generator[@]}" --log-level=NOTICE >&2
+  [[ ! -f $build_folder/CMakeCache.txt ]] || generator=()
+  cmake -B $build_folder "${generator[@]}" "$@" --log-level=NOTICE >&2
 }
 
-# Builds one CMake target, after `configure`.
+# Builds CMake targets, after `configure`.
 build() {
-  say "Building $1"
-  cmake --build build --parallel "$(nproc)" --target "$1" >&2
+  say "Building $*"
+  cmake --build $build_folder --parallel "$(nproc)" --target "$@" >&2
 }

@@ -3,11 +3,10 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <map>
 #include <nlohmann/json.hpp>
-#include <random>
 #include <set>
 
+#include "problem/from_flags.hpp"
 #include "problem/parse.hpp"
 #include "problem/tensors.hpp"
 #include "support/scratch.hpp"
@@ -19,38 +18,6 @@ namespace {
 using ::testing::HasSubstr;
 
 constexpr const char* kStem = "128,3,224,224,64,7,2,3";
-
-Problem from_flags(const std::string& line) {
-  const std::map<std::string, std::optional<std::string> ProblemFlags::*> members = {
-      {"--shape", &ProblemFlags::shape},
-      {"--shape1d", &ProblemFlags::shape1d},
-      {"--shape3d", &ProblemFlags::shape3d},
-      {"--gemm", &ProblemFlags::gemm},
-      {"--gemm-batch", &ProblemFlags::gemm_batch},
-      {"--alpha", &ProblemFlags::alpha},
-      {"--beta", &ProblemFlags::beta},
-      {"--output-pad", &ProblemFlags::output_pad},
-      {"--accumulate", &ProblemFlags::accumulate},
-      {"--dilation", &ProblemFlags::dilation},
-      {"--groups", &ProblemFlags::groups},
-      {"--pads", &ProblemFlags::pads},
-      {"--epilogue", &ProblemFlags::epilogue},
-      {"--dtype", &ProblemFlags::dtype},
-      {"--out-dtype", &ProblemFlags::out_dtype},
-      {"--op", &ProblemFlags::op},
-      {"--layout", &ProblemFlags::layout}};
-  ProblemFlags flags;
-  const std::vector<std::string> items = words(line);
-  for (size_t i = 0; i < items.size(); ++i) {
-    const std::string& flag = items[i];
-    if (flag == "--trans-a" || flag == "--trans-b") {
-      (flag == "--trans-a" ? flags.trans_a : flags.trans_b) = true;
-    } else {
-      flags.*members.at(flag) = items.at(++i);
-    }
-  }
-  return parse_problem(flags);
-}
 
 std::string tensor_list(const std::string& line) {
   std::string text;
@@ -243,53 +210,6 @@ TEST(ProblemText, FlagsLeaveDefaultsOut) {
       to_flags(parse_problem(
           {.shape = "1,4,9,9,8,1x3,2,5", .dilation = "1x2", .groups = "2", .pads = "0,1,2,3", .epilogue = "none"})),
       "--shape 1,4,9,9,8,1x3,2,0 --pads 0,1,2,3 --dilation 1x2 --groups 2 --epilogue none");
-}
-
-// It may fail check().
-Problem random_problem(std::mt19937& random) {
-  const auto below = [&](i64 limit) { return static_cast<i64>(random() % limit); };
-  const auto factor = [&] { return std::array{1.0F, 0.1F, -2.5F, 1e20F, 3e-9F}.at(below(5)); };
-  Problem problem;
-  problem.operation = static_cast<Operation>(below(5));
-  problem.dtype = static_cast<DataType>(below(7));
-  problem.out_dtype = static_cast<DataType>(below(7));
-  problem.half_sums = problem.dtype == DataType::f16 && below(2) == 0;
-  Epilogue& epilogue = problem.epilogue;
-  epilogue = {below(2) == 0, static_cast<Activation>(below(9)), below(2) == 0, below(2) == 0};
-  if (below(3) == 0) epilogue = default_epilogue(problem.operation);
-  if (epilogue.activation == Activation::leaky_relu) epilogue.slope = factor();
-  problem.batch = 1 + below(2);
-  problem.channels = 2 + 2 * below(2);
-  problem.filters = 2 + 2 * below(2);
-  problem.axes.resize(problem.is_gemm() ? 0 : 1 + below(3));
-  const i64 output_pads = problem.operation == Operation::transposed ? 2 : 1;
-  for (Axis& axis : problem.axes) {
-    axis = {3 + below(2), 1 + below(2), 1 + below(2), 1 + below(2), below(2), below(2), below(output_pads)};
-  }
-  if (problem.is_gemm()) {
-    problem.trans_a = below(2) == 0;
-    problem.trans_b = below(2) == 0;
-    problem.gemm_batch = 1 + below(2);
-    epilogue.alpha = factor();
-    if (epilogue.residual) epilogue.beta = factor();
-  } else {
-    problem.groups = 1 + below(2);
-    problem.layout = static_cast<Layout>(below(2));
-  }
-  return problem;
-}
-
-TEST(ProblemText, FlagsJsonAndKeysStateEveryProblem) {
-  std::mt19937 random(1);
-  std::map<std::string, Problem> by_key;
-  while (by_key.size() < 3000) {
-    const Problem problem = random_problem(random);
-    if (!error_of([&] { check(problem); }).empty()) continue;
-    const std::string flags = to_flags(problem);
-    ASSERT_EQ(from_flags(flags), problem) << flags;
-    ASSERT_EQ(Json::parse(Json(problem).dump()).get<Problem>(), problem) << flags;
-    ASSERT_EQ(by_key.emplace(canonical_key(problem), problem).first->second, problem) << flags;
-  }
 }
 
 TEST(ProblemText, StoredFormsAreFixed) {
