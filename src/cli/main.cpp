@@ -1,3 +1,4 @@
+#include <csignal>
 #include <cstdio>
 #include <exception>
 
@@ -10,6 +11,7 @@ namespace convtune {
 namespace {
 
 ExitCode run(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // so that a limit on file size is an error like a full disk
   try {
     serve_if_worker(argc, argv);
     run_command_line(argc, argv);

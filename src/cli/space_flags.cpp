@@ -27,7 +27,8 @@ void pin(const Config& pins, SpaceOptions& options) {
 
 // Flags override the file, for the family as for any parameter.
 void read_space(const std::string& path, SpaceOptions& options) {
-  const std::string text = read_file(path);
+  constexpr size_t kMostBytes = 1 << 20;
+  const std::string text = read_file(path, kMostBytes);
   std::vector<Parameter> parameters;
   try {
     parameters = parse_parameters(text);

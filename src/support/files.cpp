@@ -88,6 +88,8 @@ void DraftFile::publish() const {
 void write_file_atomically(const fs::path& path, std::string_view text) { DraftFile(path, text).publish(); }
 
 // Not the process's id, which one on another machine or in another container may have too.
-fs::path draft_path(const fs::path& path) { return fmt::format("{}.{:08x}.tmp", path.string(), std::random_device()()); }
+fs::path draft_path(const fs::path& path) {
+  return fmt::format("{}.{:08x}.tmp", path.string(), std::random_device()());
+}
 
 }  // namespace convtune

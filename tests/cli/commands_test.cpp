@@ -67,6 +67,7 @@ TEST_F(Cli, BadInputCreatesNothing) {
       {search + "--family nonesuch", "nonesuch"},
       {search + "--config nonesuch=1", "nonesuch"},
       {search + "--config block_row_warps=64", "mma: needs more than 1024 threads"},
+      {search + "--space /dev/zero", "limit of 1 MiB"},
       {search + "--strategy nonesuch", "nonesuch"},
       {search + "--target nonesuch", "nonesuch"},
       {search + "--arch hopper", "hopper"},

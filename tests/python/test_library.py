@@ -4,13 +4,14 @@ import ctypes
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+from fake_gpu import build_driver
 
 import convtune
 from convtune import locations, tuning
@@ -50,13 +51,7 @@ def has_driver():
 
 def load_fake_driver(folder):
     """By its soname, it then answers the library's dlopen."""
-    names = set(re.findall(rb"\0(cu[A-Z]\w+)(?=\0)", Path(locations.library()).read_bytes()))
-    stubs = folder / "stubs.c"
-    stubs.write_text("".join(f"__attribute__((weak)) int {name.decode()}(void) {{ return 0; }}\n" for name in names))
-    include = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parents[1] / "include"
-    flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", f"-I{include}"]
-    output_of("cc", *flags, HERE / "fake_driver.c", stubs, "-o", folder / "driver.so")
-    return ctypes.CDLL(folder / "driver.so")
+    return ctypes.CDLL(build_driver(locations.library(), folder))
 
 
 class Packaging(unittest.TestCase):

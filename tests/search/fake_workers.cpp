@@ -6,14 +6,19 @@
 #include "codegen/compile_pool.hpp"
 #include "profiler/protocol.hpp"
 #include "profiler/worker.hpp"
+#include "support/files.hpp"
 
 namespace convtune {
 namespace {
 
 Message fake_compile(const Message& request) {
   const std::string& source = request.at(0);
-  if (source == "crash") _exit(9);
-  if (source == "hang") pause();
+  const char* planted = std::getenv(kPlantedSources);
+  const auto causes = [&](const char* fault) {
+    return source == fault || (planted != nullptr && source == read_file(std::filesystem::path(planted) / fault));
+  };
+  if (causes("crash")) _exit(9);
+  if (causes("hang")) pause();
   return {source, "Used 40 registers"};
 }
 

@@ -18,4 +18,7 @@ enum FakeGpu : std::uint64_t {
   kBusyUntilTheRace,
 };
 
+// This variable of the environment may name a folder, whose files "crash" and "hang" hold other such sources.
+inline constexpr const char* kPlantedSources = "PLANTED_SOURCES";
+
 }  // namespace convtune

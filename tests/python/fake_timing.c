@@ -1,0 +1,81 @@
+/* Adds to fake_driver.c what a search needs, and NVML. Every kernel is right and takes a millisecond. The GPU is the
+ * folder $FAKE_GPU, where fake_gpu.py plants faults and finds out what happened. */
+#include <cuda.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { kMostContexts = 32, kBytesOfOneTally = 88 };
+
+static int folder, contexts, has_context, faulted;
+
+__attribute__((constructor)) static void open_gpu(void) {
+  folder = open(getenv("FAKE_GPU"), O_RDONLY);
+  contexts = openat(folder, "contexts", O_RDWR | O_CREAT, 0666);
+}
+
+/* Returns the file's new size. */
+static long append_byte(const char* name) {
+  const int file = openat(folder, name, O_WRONLY | O_CREAT | O_APPEND, 0666);
+  const long size = write(file, "x", 1) == 1 ? lseek(file, 0, SEEK_CUR) : 0;
+  return close(file), size;
+}
+
+static int is_planted(const char* fault, long check) {
+  char name[64];
+  snprintf(name, sizeof name, "%s.%ld", fault, check);
+  return unlinkat(folder, name, 0) == 0;
+}
+
+CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
+  const int file = openat(folder, "uuid", O_RDONLY);
+  return read(file, uuid, sizeof *uuid) == sizeof *uuid ? close(file) : CUDA_ERROR_UNKNOWN;
+}
+
+CUresult cuMemGetInfo(size_t* free, size_t* total) { return *free = *total = (size_t)80 << 30, CUDA_SUCCESS; }
+CUresult cuStreamSynchronize(CUstream stream) { return faulted ? CUDA_ERROR_ILLEGAL_ADDRESS : CUDA_SUCCESS; }
+int elapsed(float* ms) __asm__("cuEventElapsedTime");
+int elapsed(float* ms) { return *ms = 1, CUDA_SUCCESS; }
+
+/* Only the check of a candidate fetches several tallies. */
+CUresult cuMemcpyDtoHAsync(void* host, CUdeviceptr device, size_t bytes, CUstream stream) {
+  memset(host, 0, bytes);
+  if (bytes <= kBytesOfOneTally) return CUDA_SUCCESS;
+  const long check = append_byte("checks");
+  faulted |= is_planted("fault", check);
+  if (is_planted("kill", check)) raise(SIGKILL);
+  if (is_planted("hang", check)) {
+    while (unlinkat(folder, "go_on", 0) != 0) usleep(10000);
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
+  const int running = openat(folder, "running", O_RDWR | O_CREAT, 0666);
+  if (lockf(running, F_TLOCK, 0) != 0) append_byte("overlaps");
+  usleep(500);
+  return close(running);
+}
+
+/* A process with a context holds a byte of a file. */
+CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  for (int byte = 0; byte < kMostContexts && !has_context; ++byte) {
+    has_context = fcntl(contexts, F_SETLK, &(struct flock){.l_type = F_WRLCK, .l_start = byte, .l_len = 1}) == 0;
+  }
+  return CUDA_SUCCESS;
+}
+
+int nvmlInit_v2(void) { return 0; }
+int nvmlDeviceGetHandleByPciBusId_v2(const char* id, void** gpu) { return 0; }
+
+int nvmlDeviceGetComputeRunningProcesses_v3(void* gpu, unsigned* count, void* list) {
+  *count = 1;
+  for (int byte = 0; byte < kMostContexts; ++byte) {
+    struct flock lock = {.l_type = F_WRLCK, .l_start = byte, .l_len = 1};
+    *count += fcntl(contexts, F_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+  }
+  return 0;
+}
