@@ -12,7 +12,13 @@ namespace convtune {
 namespace {
 
 std::string csv_field(std::string text) {
-  if (text.find_first_of("=+-@") == 0) text.insert(0, "'");  // or a spreadsheet would take it for a formula
+  // A spreadsheet must find no formula, even if it trims cells or splits them at semicolons.
+  std::vector<std::string> parts = split(text, ';');
+  for (std::string& part : parts) {
+    const size_t first = part.find_first_not_of(" \"");
+    if (first != std::string::npos && part.find_first_of("=+-@") == first) part.insert(0, "'");
+  }
+  text = fmt::format("{}", fmt::join(parts, ";"));
   return text.find_first_of(",\"") == std::string::npos ? text : '"' + replace_all(text, "\"", "\"\"") + '"';
 }
 

@@ -8,6 +8,8 @@
 #include <atomic>
 #include <csignal>
 
+#include "support/text.hpp"
+
 namespace convtune {
 namespace {
 
@@ -16,6 +18,14 @@ std::atomic<bool> interrupted = false;
 size_t terminal_columns() {
   winsize size{};
   return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+// Any message may quote a file.
+void print_lines(std::string output, std::string_view text) {
+  for (const std::string& line : split(text, '\n')) output += printable(line) + '\n';
+  std::fflush(stdout);  // keeps the order when both streams go to one file
+  clear_progress();
+  std::fputs(output.c_str(), stderr);
 }
 
 }  // namespace
@@ -30,16 +40,16 @@ std::string printable(std::string_view text) {
   std::string result(text);
   std::replace_if(
       result.begin(), result.end(), [](unsigned char c) { return c < ' ' || c == '\177'; }, ' ');
+  // Terminals also obey U+0080 to U+009F, whose second bytes are those numbers.
+  for (size_t at = result.find('\xC2'); at != std::string::npos; at = result.find('\xC2', at + 1)) {
+    if ((static_cast<unsigned char>(result[at + 1]) & 0xE0) == 0x80) result.replace(at, 2, " ");
+  }
   return result;
 }
 
-void print_notice(std::string_view text) {
-  std::fflush(stdout);  // keeps the order when both streams go to one file
-  clear_progress();
-  std::fprintf(stderr, "%.*s\n", static_cast<int>(text.size()), text.data());
-}
+void print_notice(std::string_view text) { print_lines("", text); }
 
-void print_error(std::string_view text) { print_notice(styled("error: ", Style::red, stderr).append(text)); }
+void print_error(std::string_view text) { print_lines(styled("error: ", Style::red, stderr), text); }
 
 void show_progress(double fraction, std::string_view caption) {
   if (!is_terminal(stderr)) return;
