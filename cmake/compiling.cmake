@@ -17,6 +17,12 @@ set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
 file(GLOB family_sources ${PROJECT_SOURCE_DIR}/src/space/families/*.cpp)
 set_source_files_properties(${family_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
+option(CONVTUNE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+if(CONVTUNE_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 include(CheckLinkerFlag)
 check_linker_flag(CXX -fuse-ld=lld HAS_LLD)
 if(HAS_LLD)

@@ -8,13 +8,16 @@ function(convtune_folder name optimisation)
   endif()
   add_library(convtune_${name} STATIC ${sources})
   target_link_libraries(convtune_${name} PUBLIC ${folder_LINKS})
-  if(NOT CMAKE_BUILD_TYPE)
+  if(CONVTUNE_SANITIZE)
+    # Optimising the checks takes far longer than running them, except where spaces are listed.
+    target_compile_options(convtune_${name} PRIVATE $<$<STREQUAL:${name},space>:-Og>)
+  elseif(NOT CMAKE_BUILD_TYPE)
     target_compile_options(convtune_${name} PRIVATE ${optimisation})
   endif()
 endfunction()
 
 # Tests find the Python that scripts/test installs before any other.
-set(TEST_PYTHON_FIRST PATH=path_list_prepend:${PROJECT_BINARY_DIR}/python/bin)
+set(TEST_PYTHON_FIRST PATH=path_list_prepend:${PROJECT_SOURCE_DIR}/build/python/bin)
 
 # Makes tests/NAME the GoogleTest program test_NAME, linked with the libraries that follow.
 # ONLY is a regular expression for the sources to take.
