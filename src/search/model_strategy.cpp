@@ -13,12 +13,21 @@ namespace {
 
 // A family that is predicted this near to a tier's best shares that tier's first round.
 constexpr double kCompetitiveRatio = 1.4;
+// Little is left to gain this near to the roofline, given the time that any kernel takes to start and to finish.
+constexpr double kGoodEnoughRatio = 1.15;
+constexpr double kRampUs = 3.5;
+constexpr double kNever = std::numeric_limits<double>::infinity();
 
 }  // namespace
 
 Quotas measuring_quotas(i64 topk) {
   const auto share = [&](i64 of_10) { return static_cast<size_t>(ceil_div(topk * of_10, 10)); };
-  return {.any = share(10), .plain = share(3), .portable = share(2), .inherited = share(2), .refinements = share(9)};
+  return {.any = share(10),
+          .plain = share(3),
+          .portable = share(2),
+          .inherited = share(2),
+          .refinements = share(9),
+          .persistence = share(30)};
 }
 
 Quotas offline_quotas(i64 topk) { return {.any = static_cast<size_t>(topk), .plain = 2, .portable = 1}; }
@@ -28,6 +37,7 @@ ModelStrategy::ModelStrategy(const std::vector<Candidate>& candidates, const Quo
     : candidates_(candidates),
       quotas_(quotas),
       at_once_(options.at_once),
+      good_enough_ms_(kGoodEnoughRatio * (options.roofline_us + kRampUs) / 1e3),
       chosen_(candidates.size()),
       surrogate_(candidates) {
   take_in_turn({options.shipped}, options.shipped.size());
@@ -39,7 +49,7 @@ void ModelStrategy::choose_first_round(const Queue& inherited) {
   // family.
   for (const Tier tier : kTiers) take_in_turn(family_queues(tier, kCompetitiveRatio), 1);
   take_in_turn({inherited}, quotas_.inherited);
-  const std::vector<Queue> families = family_queues(Tier::any, std::numeric_limits<double>::infinity());
+  const std::vector<Queue> families = family_queues(Tier::any, kNever);
   take_in_turn(families, families.size());
 
   take_in_turn(family_queues(Tier::plain, kCompetitiveRatio), quotas_.plain);
@@ -50,22 +60,28 @@ void ModelStrategy::choose_first_round(const Queue& inherited) {
 }
 
 std::vector<size_t> ModelStrategy::propose(const std::vector<Timing>& timings, size_t pending) {
+  for (const Timing& timing : timings) leader_ms_ = std::min(leader_ms_.value_or(kNever), timing.latency_ms);
   // Each refinement waits until a compiler is free for it, so as to know as many times as it can.
-  while (quotas_.refinements > 0 && pending + unproposed_.size() < at_once_) {
-    const std::optional<size_t> next = most_hopeful(timings);
+  while (refinements_left() > 0 && pending + unproposed_.size() < at_once_) {
+    // Far from the roofline the predictions are least sure, so even their worst verdicts are put to the test.
+    const std::optional<size_t> next =
+        most_hopeful(timings, is_far_from_roofline() ? kNever : leader_ms_.value_or(kNever));
     if (!next) break;
     take(*next);
-    --quotas_.refinements;
+    ++refined_;
   }
-  if (pending == 0 && unproposed_.empty()) quotas_.refinements = 0;
+  if (pending == 0 && unproposed_.empty()) quotas_.refinements = quotas_.persistence = 0;
   return std::exchange(unproposed_, {});
 }
 
-std::optional<size_t> ModelStrategy::most_hopeful(const std::vector<Timing>& timings) {
+size_t ModelStrategy::refinements_left() const {
+  const size_t most = quotas_.refinements + (is_far_from_roofline() ? quotas_.persistence : 0);
+  return most - std::min(most, refined_);
+}
+
+std::optional<size_t> ModelStrategy::most_hopeful(const std::vector<Timing>& timings, double least_ms) {
   for (; expected_ < taken_.size(); ++expected_) surrogate_.expect(taken_[expected_]);
   for (; learnt_ < timings.size(); ++learnt_) surrogate_.learn(timings[learnt_].candidate, timings[learnt_].latency_ms);
-  double least_ms = std::numeric_limits<double>::infinity();
-  for (const Timing& timing : timings) least_ms = std::min(least_ms, timing.latency_ms);
   std::optional<size_t> best;
   for (size_t index = 0; index < candidates_.size(); ++index) {
     const double hope_ms = surrogate_.hope_ms(index);
@@ -78,7 +94,7 @@ std::optional<size_t> ModelStrategy::most_hopeful(const std::vector<Timing>& tim
 
 size_t ModelStrategy::still_to_propose() const {
   const size_t untried = std::count(chosen_.begin(), chosen_.end(), false);
-  return unproposed_.size() + std::min(untried, quotas_.refinements);
+  return unproposed_.size() + std::min(untried, refinements_left());
 }
 
 std::vector<ModelStrategy::Queue> ModelStrategy::family_queues(Tier tier, double ratio) const {

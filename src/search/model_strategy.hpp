@@ -16,6 +16,7 @@ struct Quotas {
   size_t portable = 0;
   size_t inherited = 0;
   size_t refinements = 0;
+  size_t persistence = 0;  // more refinements, for as long as the leader is far from the roofline
 };
 
 Quotas measuring_quotas(i64 topk);
@@ -39,12 +40,17 @@ class ModelStrategy : public Strategy {
   // Takes from the queues in turn, until `count` different candidates have been met.
   void take_in_turn(const std::vector<Queue>& queues, size_t count);
   void take(size_t candidate);
-  // None if no untried candidate can hope to beat the leader.
-  std::optional<size_t> most_hopeful(const std::vector<Timing>& timings);
+  bool is_far_from_roofline() const { return leader_ms_ > good_enough_ms_; }
+  size_t refinements_left() const;
+  // None if no untried candidate can hope for less than `least_ms`.
+  std::optional<size_t> most_hopeful(const std::vector<Timing>& timings, double least_ms);
 
   const std::vector<Candidate>& candidates_;
-  Quotas quotas_;  // the refinements count down
+  Quotas quotas_;
   size_t at_once_;
+  double good_enough_ms_;
+  std::optional<double> leader_ms_;
+  size_t refined_ = 0;
   std::vector<bool> chosen_;
   std::vector<size_t> taken_, unproposed_;
   Surrogate surrogate_;

@@ -209,6 +209,7 @@ void Search::State::make_strategies(const Database& database) {
                        .has_budget = options.trials || options.time_limit_s,
                        .seed = options.seed,
                        .at_once = compilers->jobs(),
+                       .roofline_us = roofline_us(problems[index], device),
                        .inherited = inherit(winners, problems[index], device, options.space, candidates[index]),
                        .shipped = shipped});
   }

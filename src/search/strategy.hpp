@@ -34,7 +34,8 @@ struct StrategyOptions {
   bool measuring = true;    // if not, `model` proposes only its first round
   bool has_budget = false;  // if not, `random` and `evolution` stop after kDrawsForEachTopk * topk candidates
   std::uint64_t seed = 0;
-  size_t at_once = 1;               // how many candidates can be compiled side by side
+  size_t at_once = 1;  // how many candidates can be compiled side by side
+  double roofline_us = 0;
   std::vector<size_t> inherited{};  // winners of similar problems, for the first round of `model`
   std::vector<size_t> shipped{};    // this problem's own, which `model` proposes before all else
 };

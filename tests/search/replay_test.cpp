@@ -24,6 +24,7 @@ struct Recording {
   std::string name;
   bool unseen = false;
   size_t listed = 0;
+  double roofline_us = 0;
   std::vector<Candidate> candidates{};
   std::vector<double> latencies_ms{};
 
@@ -51,8 +52,11 @@ Recording read_recording(const std::filesystem::path& path) {
     for (size_t i = 0; i < names.size(); ++i) key.append(",").append(names[i]).append("=").append(values.at(i));
     times_ms[key] = std::stod(fields.at(1)) / 1e3;
   }
-  const std::vector<Candidate> space = list_candidates(Json::parse(lines.at(0)), target_device("h100"), {});
-  Recording recording{path.stem(), path.parent_path().filename() == "unseen", space.size()};
+  const Problem problem = Json::parse(lines.at(0));
+  const Device device = target_device("h100");
+  const std::vector<Candidate> space = list_candidates(problem, device, {});
+  Recording recording{path.stem(), path.parent_path().filename() == "unseen", space.size(),
+                      roofline_us(problem, device)};
   for (const Candidate& candidate : space) {
     const auto time = times_ms.find(candidate.family + "," + to_string(candidate.config));
     if (time == times_ms.end()) continue;
@@ -66,6 +70,7 @@ Recording read_recording(const std::filesystem::path& path) {
 std::vector<Timing> replay(const Recording& recording, const std::string& name, StrategyOptions options,
                            size_t trials) {
   options.at_once = 16;
+  options.roofline_us = recording.roofline_us;
   const auto strategy = make_strategy(name, recording.candidates, options);
   std::vector<Timing> timings;
   std::deque<size_t> pending;
@@ -117,7 +122,7 @@ class Replay : public testing::Test {
       EXPECT_GE(recording.candidates.size(), recording.listed * 9 / 10) << "record " << recording.name << " again";
       if (recording.unseen) unseen.push_back(recording);
     }
-    EXPECT_GE(unseen.size(), 4);
+    EXPECT_GE(unseen.size(), 8);
   }
 
   std::vector<Recording> all, unseen;
@@ -128,7 +133,7 @@ TEST_F(Replay, TheModelComesNearTheExhaustiveWinnerEvenOnUnseenLayers) {
     const Regret regret = regret_of(*recordings, "model", kNoBudget);
     EXPECT_LE(regret.mean, 1.02);
     EXPECT_LE(regret.worst, 1.08);
-    EXPECT_LE(regret.most_trials, 28);
+    EXPECT_LE(regret.most_trials, 60);
     EXPECT_LE(regret_of(*recordings, "model", kNoBudget, Tier::plain).mean, 1.03);
   }
   // What an offline search exports, and the C library guesses.

@@ -61,9 +61,20 @@ TEST(ModelStrategy, RefinesWhereTheTimesBeatThePredictionsAsCompilersComeFree) {
 TEST(ModelStrategy, StopsWhenNothingCanHopeToBeatTheLeader) {
   std::vector<Candidate> space = made_up_space();
   space.erase(space.begin() + 5, space.begin() + 40);
-  ModelStrategy strategy(space, {.any = 5, .refinements = 10});
+  ModelStrategy strategy(space, {.any = 5, .refinements = 10}, {.roofline_us = 9000});
   EXPECT_THAT(strategy.propose(as_predicted_but(space, strategy.propose({}, 0), {0, 9.0}), 0), IsEmpty());
   EXPECT_EQ(strategy.still_to_propose(), 0);
+}
+
+TEST(ModelStrategy, PersistsOnlyWhileTheLeaderIsFarFromTheRoofline) {
+  const std::vector<Candidate> space = made_up_space();
+  ModelStrategy strategy(space, {.any = 5, .refinements = 1, .persistence = 10}, {.at_once = 3, .roofline_us = 7000});
+  std::vector<Timing> timings = as_predicted_but(space, strategy.propose({}, 0), {0, 9.0});
+  const std::vector<size_t> refinements = strategy.propose(timings, 0);
+  ASSERT_EQ(refinements.size(), 3);
+  EXPECT_EQ(strategy.still_to_propose(), 8);
+  timings.push_back({refinements[0], 8.0});
+  EXPECT_THAT(strategy.propose(timings, 0), IsEmpty());
 }
 
 TEST(ModelStrategy, ASpaceSmallerThanItsQuotasIsTakenWhole) {
