@@ -33,15 +33,20 @@ target_compile_definitions(convtune_support PUBLIC CONVTUNE_VERSION="${PROJECT_V
 
 add_executable(convtune src/cli/main.cpp)
 target_link_libraries(convtune PRIVATE convtune_cli)
-install(TARGETS convtune)
 
 set(exports ${PROJECT_SOURCE_DIR}/src/runtime/exports.map)
 add_library(libconvtune SHARED $<TARGET_OBJECTS:convtune_runtime>)
 target_link_libraries(libconvtune PRIVATE convtune_search)
 target_link_options(libconvtune PRIVATE LINKER:--version-script=${exports},--no-undefined)
 set_target_properties(libconvtune PROPERTIES OUTPUT_NAME convtune PUBLIC_HEADER src/runtime/convtune.h
-                                             LINK_DEPENDS ${exports})
-install(TARGETS libconvtune)
+                                             LINK_DEPENDS ${exports}
+                                             VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+if(SKBUILD)
+  include(cmake/wheel.cmake)
+else()
+  include(cmake/install.cmake)
+endif()
 
 if(BUILD_TESTING)
   enable_testing()

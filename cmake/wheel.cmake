@@ -1,0 +1,5 @@
+# What scikit-build-core adds to the Python package. A wheel cannot hold links, so the library has only its plain name.
+install(PROGRAMS $<TARGET_FILE:convtune> DESTINATION convtune)
+install(PROGRAMS $<TARGET_FILE:libconvtune> DESTINATION convtune RENAME libconvtune.so)
+install(FILES ${CMAKE_CURRENT_LIST_DIR}/../src/cli/completion.bash
+        DESTINATION ${SKBUILD_DATA_DIR}/share/bash-completion/completions RENAME convtune)
