@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "gpu/driver.hpp"
+#include "gpu/driver_version.hpp"
 
 namespace convtune {
 namespace {
@@ -96,7 +97,7 @@ Gpus find_gpus() {
   try {
     int version = 0;
     driver().cuDriverGetVersion(&version);
-    gpus.driver_version = fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+    gpus.driver_version = cuda_version_text(version);
     int count = 0;
     driver().cuDeviceGetCount(&count);
     for (int index = 0; index < count; ++index) gpus.devices.push_back(query_device(index));
