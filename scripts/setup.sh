@@ -36,7 +36,21 @@ install_missing() {
     fail "could not install ${missing[*]}. On Ubuntu, some are in the universe repository."
 }
 
+# For scripts/with-slurm. Not where systemd would start the daemons, nor beside a GPU, which may be a real cluster's.
+install_slurm() {
+  if ((EUID != 0)) || [[ -d /run/systemd/system ]] || has_gpu; then return 0; fi
+  (install_missing slurmctld:slurmctld slurmd:slurmd slurm-client:sbatch munge:munged iproute2:ip) ||
+    say "The tests that need Slurm will skip"
+}
+
 has_gpu() { [[ $(nvidia-smi --list-gpus 2>/dev/null) == GPU* ]]; }
+
+# For the report's tests. Ubuntu has no such package.
+install_browser() {
+  ! command -v chromium >/dev/null || return 0
+  (install_missing chromium-headless-shell:chromium-headless-shell fonts-dejavu-core) ||
+    say "The tests that need a browser will skip"
+}
 
 # An environment keeps a copy of each requirements file that was installed into it.
 is_installed() { cmp --silent "$2" "$1/${2##*/}"; }
