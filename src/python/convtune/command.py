@@ -12,7 +12,7 @@ def main() -> None:
         # The program reads ONNX models with the python3 on PATH, and this environment may not be activated.
         os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     # Not locations.program(), which may well find this very command.
-    program = Path(__file__).with_name("convtune")
+    program = str(Path(__file__).with_name("convtune"))
     try:
         os.execv(program, [program, *sys.argv[1:]])
     except OSError as error:
