@@ -6,7 +6,10 @@
 
 namespace convtune {
 
-// A file of templates/export with each @KEY@ replaced by its value. Values are not searched for keys.
+// The pattern with each @KEY@ replaced by its value. Values are not searched for keys.
+std::string fill_text(std::string_view pattern, const std::map<std::string, std::string>& values);
+
+// The same, for a file of templates/export.
 std::string fill_template(std::string_view file, const std::map<std::string, std::string>& values);
 
 }  // namespace convtune

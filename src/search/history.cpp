@@ -18,6 +18,7 @@ constexpr std::string_view kDynamicMark = "dynamic batch";
 std::string hash_templates() {
   std::string hashes = CONVTUNE_VERSION;
   for (const EmbeddedFile& file : embedded_files()) {
+    if (file.path.starts_with("templates/report/")) continue;  // no kernel comes from the page
     if (file.path.starts_with("templates/") || file.path.starts_with("configs/spaces/")) hashes += hash_hex(file.text);
   }
   return hash_hex(hashes);
