@@ -10,6 +10,7 @@
 #include "cli/batches.hpp"
 #include "cli/commands.hpp"
 #include "codegen/compiler.hpp"
+#include "gpu/driver_version.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 
@@ -31,14 +32,24 @@ class Flags {
 
   void start_group(const char* title) { app_.option_defaults()->group(title); }
 
+  // Flags that are declared after this are also added to `given`, so that they can be passed on.
+  void copy_to(std::vector<std::string>& given) { copies_ = &given; }
+
   CLI::Option* flag(const char* name, bool& value, const char* help) {
-    return app_.add_flag_callback(
-        name, [&value] { value = true; }, help);
+    const auto set = [name, &value, copies = copies_] {
+      value = true;
+      if (copies != nullptr) copies->emplace_back(name);
+    };
+    return app_.add_flag_callback(name, set, help);
   }
 
   CLI::Option* read(const char* name, const char* placeholder, const std::function<void(const std::string&)>& take,
                     const std::string& help) {
-    return app_.add_option_function<std::string>(name, take, help)->type_name(placeholder);
+    const auto take_and_copy = [name, take, copies = copies_](const std::string& given) {
+      take(given);
+      if (copies != nullptr) copies->push_back(fmt::format("{}={}", name, given));
+    };
+    return app_.add_option_function<std::string>(name, take_and_copy, help)->type_name(placeholder);
   }
 
   template <class Text>
@@ -67,6 +78,7 @@ class Flags {
 
  private:
   CLI::App& app_;
+  std::vector<std::string>* copies_ = nullptr;
 };
 
 double parse_seconds(const std::string& text) {
@@ -172,9 +184,7 @@ void add_space(Flags& flags, SpaceFlags& space) {
   flags.exclude("--offline", "--device");
 }
 
-void add_command(CLI::App& app, SearchCommand& command) {
-  Flags flags(app, "search", "Tune, and store every trial", "--shape 128,3,224,224,64,7,2,3", command);
-  add_selection(flags, command.selection);
+void add_tuning(Flags& flags, SearchCommand& command) {
   add_space(flags, command.space);
   add_batches(flags, command.selection,
               "Tune at each of these batches (a GEMM's M), with kernels that also take any smaller one");
@@ -192,13 +202,45 @@ void add_command(CLI::App& app, SearchCommand& command) {
   flags.read(
       "--time-limit", "SECONDS", [&options](const std::string& text) { options.time_limit_s = parse_seconds(text); },
       "For the whole command; each problem still gets a winner");
-  flags.flag("--retune", options.retune, "Measure again what the database already holds");
   flags.text("--from", "FILE", command.from,
              "First try the leading configurations of this database, which NNI may have written; without a problem, "
              "for each that it holds");
   flags.flag("--no-shipped", options.no_shipped, "Ignore the tuned configurations that convtune comes with");
   flags.number("--jobs", options.jobs, 1, kMostJobs, "Compiler processes (default: one for each core)");
   flags.number("--seed", options.seed, 0, kLargestCount, "Of the test data, and of random and evolution");
+}
+
+void add_command(CLI::App& app, SearchCommand& command) {
+  Flags flags(app, "search", "Tune, and store every trial", "--shape 128,3,224,224,64,7,2,3", command);
+  add_selection(flags, command.selection);
+  flags.read(
+      "--shard", "I/N", [&command](const std::string& text) { command.shard = parse_shard(text); },
+      "Only part I, from 0, of N fixed and balanced parts of the workload");
+  add_tuning(flags, command);
+  flags.flag("--retune", command.options.retune, "Measure again what the database already holds");
+}
+
+void add_command(CLI::App& app, SubmitCommand& command) {
+  Flags flags(app, "submit",
+              "Tune through Slurm, with options after -- for sbatch; run it again to resubmit failed shards",
+              "--workload layers.csv --shards 4 -- --partition=gpu --gres=gpu:1", command);
+  flags.number("--shards", command.shards, 1, kMostShards, "Jobs in the array; budgets apply to each")->required();
+  flags.number("--at-once", command.at_once, 1, kMostShards, "The most shards that run at a time");
+  flags.text("--merge-options", "OPTIONS", command.merge_options,
+             "sbatch's options for the merge job, in one argument (default: the array's, without GPUs)");
+  flags.flag("--dry-run", command.dry_run, "Print the scripts and sbatch commands; write and submit nothing");
+  add_selection(flags, command.search.selection);
+  flags.copy_to(command.search_flags);
+  add_tuning(flags, command.search);
+}
+
+// Takes what follows `submit ... --` away from CLI11, which would read a constraint such as [a|b] as a list.
+std::vector<std::string> take_sbatch_options(int& argc, const char* const* argv) {
+  if (argc < 2 || std::string_view(argv[1]) != "submit") return {};
+  const char* const* const end = argv + argc;
+  const char* const* const mark = std::find(argv, end, std::string_view("--"));
+  argc = static_cast<int>(mark - argv);
+  return {mark == end ? end : mark + 1, end};
 }
 
 void add_command(CLI::App& app, BestCommand& command) {
@@ -230,6 +272,14 @@ void add_command(CLI::App& app, ExportCommand& command) {
   flags.exclude("--trial", "--family");
   flags.exclude("--trial", "--cache");
   flags.exclude("--trial", "--data");
+}
+
+void add_command(CLI::App& app, ReportCommand& command) {
+  Flags flags(app, "report", "Write a page of results, which works offline", "--db nni.sqlite -o report.html", command);
+  flags.text("-o,--output", "FILE", command.output,
+             fmt::format("The page (default {}), or - for stdout", command.output));
+  add_stored(flags, command.selection, command.filter);
+  add_target(flags, command.selection);
 }
 
 void add_command(CLI::App& app, MergeCommand& command) {
@@ -293,15 +343,17 @@ void add_command(CLI::App& app, DevicesCommand& command) {
 
 void run_command_line(int argc, const char* const* argv) {
   CLI::App app("Finds the fastest CUDA kernel for a convolution or a GEMM, checks it, and exports it.", "convtune");
-  app.set_version_flag("--version",
-                       [] { return fmt::format("convtune {} ({})", CONVTUNE_VERSION, compiler_version()); });
+  app.set_version_flag("--version", [] {
+    return fmt::format("convtune {} ({}, {})", CONVTUNE_VERSION, compiler_version(), describe_installed_driver());
+  });
   app.footer(
       "Example:\n  convtune search --shape 128,3,224,224,64,7,2,3\n  convtune best\n  convtune export -o info.json");
   app.require_subcommand(0, 1);
-  std::tuple<SearchCommand, BestCommand, ExportCommand, MergeCommand, RunCommand, BenchCommand, WorkloadCommand,
-             SpaceCommand, TrialsCommand, DevicesCommand>
+  std::tuple<SearchCommand, BestCommand, ExportCommand, ReportCommand, MergeCommand, SubmitCommand, RunCommand,
+             BenchCommand, WorkloadCommand, SpaceCommand, TrialsCommand, DevicesCommand>
       commands;
   std::apply([&](auto&... command) { (add_command(app, command), ...); }, commands);
+  std::get<SubmitCommand>(commands).sbatch_options = take_sbatch_options(argc, argv);
   try {
     app.parse(argc, argv);
   } catch (const CLI::Success& request) {  // for help, or the version

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/selection.hpp"
+#include "cli/shards.hpp"
 #include "cli/space_flags.hpp"
 #include "cli/tensor_files.hpp"
 #include "profiler/measurement.hpp"
@@ -20,6 +21,20 @@ struct SearchCommand {
   SpaceFlags space;
   SearchOptions options;
   std::optional<std::string> from;
+  std::optional<Shard> shard;
+  bool json = false;
+
+  void run() const;
+};
+
+struct SubmitCommand {
+  SearchCommand search;
+  std::vector<std::string> search_flags;  // as they were given, less those that choose problems or the database
+  int shards = 1;
+  std::optional<int> at_once;
+  std::vector<std::string> sbatch_options;
+  std::optional<std::string> merge_options;
+  bool dry_run = false;
   bool json = false;
 
   void run() const;
@@ -60,6 +75,15 @@ struct ExportCommand {
   std::optional<std::string> trial;  // its number, or NNI's name for it
   bool extended = false;
   bool all = false;
+  bool json = false;
+
+  void run() const;
+};
+
+struct ReportCommand {
+  Selection selection;
+  TrialFilter filter;
+  std::string output = "report.html";
   bool json = false;
 
   void run() const;

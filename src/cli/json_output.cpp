@@ -13,7 +13,9 @@ Json or_null(const std::optional<Value>& value) {
 }
 
 // Layer names and compiler messages need not be UTF-8.
-void print(const Json& json) { fmt::print("{}\n", json.dump(2, ' ', false, Json::error_handler_t::replace)); }
+std::string document(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
+
+void print(const Json& json) { fmt::print("{}", document(json)); }
 
 Json record(const Result& result) {
   const Trial& trial = result.trial;
@@ -110,6 +112,10 @@ Json record(const WorkloadRow& row) {
   return {{"name", row.layers.front()}, {"layers", row.layers}, {"count", row.count}, {"problem", row.problem}};
 }
 
+Json record(const SubmittedJob& job) {
+  return {{"job", or_null(job.job)}, {"command", job.command}, {"script", job.script}};
+}
+
 Json record(const std::filesystem::path& file) { return file.string(); }
 
 template <class Row>
@@ -120,6 +126,16 @@ Json records(const std::vector<Row>& rows) {
 }
 
 }  // namespace
+
+std::string json_text(const std::vector<WorkloadRow>& rows) { return document(records(rows)); }
+
+void print_json(const Submission& submission) {
+  print({{"folder", submission.folder},
+         {"database", submission.database},
+         {"shards", submission.shards},
+         {"array", record(submission.array)},
+         {"merge", record(submission.merge)}});
+}
 
 void print_json(const RunReport& report) {
   const ChosenKernel& kernel = report.kernel;

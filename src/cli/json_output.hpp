@@ -69,6 +69,23 @@ struct RunReport {
   ChosenKernel kernel;
 };
 
+struct SubmittedJob {
+  std::optional<std::string> job;    // nothing unless it was queued
+  std::vector<std::string> command;  // empty if the job is not needed
+  std::string script;
+};
+
+struct Submission {
+  std::string folder;
+  std::string database;
+  std::vector<int> shards;  // of the array
+  SubmittedJob array, merge;
+};
+
+// A workload file.
+std::string json_text(const std::vector<WorkloadRow>& rows);
+
+void print_json(const Submission& submission);
 void print_json(const RunReport& report);
 void print_json(const Growth& growth);
 void print_json(const std::vector<Result>& results);

@@ -22,4 +22,7 @@ NniTrial best_nni_trial(const NniExperiment& experiment, const Selection& select
 // Throws BadInput for a filter, since NNI records nothing that it could choose by.
 void refuse_nni_filter(const TrialFilter& filter, const Selection& selection);
 
+// The same, and gives notice that a problem or a GPU narrows nothing.
+void check_nni_selection(const Selection& selection, const TrialFilter& filter);
+
 }  // namespace convtune

@@ -9,12 +9,6 @@
 namespace convtune {
 namespace {
 
-void check_nni_selection(const Selection& selection, const TrialFilter& filter) {
-  refuse_nni_filter(filter, selection);
-  if (stated_layers(selection).empty() && !selection.layer && !selection.target) return;
-  print_notice(fmt::format("NNI records no problem or GPU, so this covers all of '{}'.", selection.database));
-}
-
 // As --config takes them, if it can.
 std::string parameters_cell(const NniTrial& trial) {
   try {
@@ -46,6 +40,12 @@ void refuse_nni_filter(const TrialFilter& filter, const Selection& selection) {
   throw BadInput(fmt::format("NNI wrote '{}', and records no family, ABI or timing regime. Leave out {}.",
                              selection.database,
                              filter.regime ? "--cache and --data" : (filter.plain_only ? "--plain" : "--family")));
+}
+
+void check_nni_selection(const Selection& selection, const TrialFilter& filter) {
+  refuse_nni_filter(filter, selection);
+  if (stated_layers(selection).empty() && !selection.layer && !selection.target) return;
+  print_notice(fmt::format("NNI records no problem or GPU, so this covers all of '{}'.", selection.database));
 }
 
 NniTrial best_nni_trial(const NniExperiment& experiment, const Selection& selection) {

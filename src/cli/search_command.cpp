@@ -34,6 +34,14 @@ std::vector<i64> counts_of(const std::vector<Problem>& problems, const std::vect
   return counts;
 }
 
+template <class Item>
+void keep_places(std::vector<Item>& items, const std::vector<size_t>& places) {
+  std::vector<Item> kept;
+  kept.reserve(places.size());
+  for (const size_t place : places) kept.push_back(std::move(items.at(place)));
+  items = std::move(kept);
+}
+
 // The first `count` working trials, and the first plain one, which is what info.json will hold.
 std::vector<Result> leaders(const Subject& subject, const std::vector<Trial>& ranked, size_t count) {
   std::vector<Result> results;
@@ -178,10 +186,23 @@ void SearchCommand::run() const {
   SearchOptions search_options = all_options(*this);
   search_options.counts = counts_of(problems, layers);
   if (old) search_options.old_leaders = old->leaders(problems);
+  const size_t in_all_shards = problems.size();
+  if (shard) {
+    const std::vector<size_t> places = places_in_shard(problems, *shard);
+    keep_places(subjects, places);
+    keep_places(problems, places);
+    keep_places(search_options.counts, places);
+    if (old) keep_places(search_options.old_leaders, places);
+  }
+  // A shard may have no problem. It still leaves a database, so that all shards can be merged alike.
   Search search(std::move(problems), std::move(search_options));
   // Only now, so that bad input leaves no file behind.
   Database database(selection.database, Database::Access::create);
   announce(search, space);
+  if (shard) {
+    print_notice(fmt::format("Shard {}/{} has {} of the {} distinct problems.", shard->index, shard->count,
+                             subjects.size(), in_all_shards));
+  }
   for (Subject& subject : subjects) {
     subject.device = search.device();
     for (const std::string& name : subject.layers) database.name_layer(subject.problem, name);

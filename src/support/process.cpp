@@ -108,6 +108,7 @@ pid_t spawn(const std::string& executable, std::vector<std::string> arguments, i
   sigemptyset(&blocked);
   sigaddset(&blocked, SIGINT);
   sigaddset(&blocked, SIGTSTP);
+  sigaddset(&blocked, SIGTERM);  // Slurm sends it to every process of a job, and it must not count as a crash
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
   posix_spawnattr_setsigmask(&attributes, &blocked);

@@ -1,0 +1,33 @@
+#include <fmt/core.h>
+
+#include "cli/commands.hpp"
+#include "cli/json_output.hpp"
+#include "cli/nni_commands.hpp"
+#include "cli/output_file.hpp"
+#include "cli/terminal.hpp"
+#include "export/report.hpp"
+
+namespace convtune {
+namespace {
+
+std::string page_of(const Selection& selection, const TrialFilter& filter) {
+  if (const auto experiment = read_nni_experiment(selection.database)) {
+    check_nni_selection(selection, filter);
+    return report_page(*experiment, std::filesystem::path(selection.database).filename());
+  }
+  const Database database(selection.database, Database::Access::read);
+  return report_page(database, select_subjects(database, selection), filter);
+}
+
+}  // namespace
+
+void ReportCommand::run() const {
+  check_filter(filter);
+  check_output_path(output, selection);
+  if (json && output == kStandardOutput) throw BadInput("--json and -o - both want stdout. Give -o a file.");
+  write_output(output, page_of(selection, filter));
+  if (!is_stream(output)) print_notice(printable(fmt::format("Wrote {}. Open it in a browser.", output)));
+  if (json) print_json(std::vector<std::filesystem::path>{output});
+}
+
+}  // namespace convtune

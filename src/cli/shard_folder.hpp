@@ -1,0 +1,44 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "cli/slurm.hpp"
+#include "export/formats.hpp"
+#include "problem/workload.hpp"
+
+namespace convtune {
+
+// DATABASE.shards, which the jobs of one `submit` share: a copy of the workload, the two scripts, and each shard's
+// database, log and mark of success.
+class ShardFolder {
+ public:
+  // Touches no file. Throws BadInput if Slurm could not write a log there.
+  ShardFolder(const std::filesystem::path& database, const std::vector<Layer>& layers, int shards,
+              const Arguments& search_flags);
+
+  const std::filesystem::path& path() const { return path_; }
+  const OutputFile& search_script() const { return search_; }
+  const OutputFile& merge_script() const { return merge_; }
+  // As sbatch's --output.
+  std::string log_pattern(const std::string& name) const;
+
+  // Whether the same search has been submitted before.
+  bool is_written() const;
+  // The shards that have yet to succeed in this search.
+  std::vector<int> unfinished() const;
+  void write() const;
+
+ private:
+  std::filesystem::path mark_of(int shard) const;
+
+  std::filesystem::path path_;
+  int shards_;
+  OutputFile workload_, search_, merge_;
+};
+
+// The words as a line that a shell reads back unchanged.
+std::string shell_line(const Arguments& command);
+
+}  // namespace convtune
