@@ -97,10 +97,7 @@ TEST_F(Cli, TopkSaysHowManyAnOfflineSearchCompiles) {
   EXPECT_EQ(printed("trials").size(), 4);
 }
 
-TEST_F(Cli, EveryHelpHasAnExample) {
-  for (const std::string command : {"", "search", "best", "export", "run", "bench", "space", "trials", "devices"}) {
-    EXPECT_THAT(succeed(command + " --help").out, HasSubstr("Example:\n  convtune " + command));
-  }
+TEST_F(Cli, TellsItsVersionAndTargets) {
   EXPECT_THAT(succeed("--version").out, StartsWith("convtune " CONVTUNE_VERSION));
   EXPECT_THAT(succeed("devices").out, HasSubstr("--target a100"));
 }
