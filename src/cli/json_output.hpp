@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "cli/selection.hpp"
+#include "problem/workload.hpp"
 #include "search/bench.hpp"
 #include "space/space.hpp"
 #include "store/nni_experiment.hpp"
@@ -47,12 +48,6 @@ struct DeviceRow {
   Device device;
   std::optional<i64> index;  // of a GPU in this machine
   std::string target;        // of a built-in description
-};
-
-struct WorkloadRow {
-  Problem problem;
-  std::vector<std::string> layers;  // at least one
-  i64 count = 0;
 };
 
 struct ChosenKernel {

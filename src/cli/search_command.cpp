@@ -15,25 +15,6 @@
 namespace convtune {
 namespace {
 
-// Equal layers are tuned once.
-std::vector<Subject> distinct_subjects(const std::vector<Layer>& layers) {
-  std::vector<Subject> subjects;
-  for (const Layer& layer : layers) {
-    auto same = std::find_if(subjects.begin(), subjects.end(),
-                             [&](const Subject& subject) { return subject.problem == layer.problem; });
-    if (same == subjects.end()) same = subjects.insert(same, {0, layer.problem, {}, {}});
-    if (!layer.name.empty()) same->layers.push_back(layer.name);
-  }
-  return subjects;
-}
-
-std::vector<i64> counts_of(const std::vector<Problem>& problems, const std::vector<Layer>& layers) {
-  std::vector<i64> counts(problems.size());
-  for (const Layer& layer : layers)
-    counts.at(std::find(problems.begin(), problems.end(), layer.problem) - problems.begin()) += layer.count;
-  return counts;
-}
-
 template <class Item>
 void keep_places(std::vector<Item>& items, const std::vector<size_t>& places) {
   std::vector<Item> kept;
@@ -176,15 +157,20 @@ void SearchCommand::run() const {
   if (from) old.emplace(*from, selection);
   std::vector<Layer> layers = stated_layers(selection);
   layers = at_each_batch(old && layers.empty() ? old->layers() : layers, selection.batches);
-  std::vector<Subject> subjects = distinct_subjects(layers);
-  if (subjects.empty()) throw no_problem_error();
+  if (layers.empty()) throw no_problem_error();
+  std::vector<Subject> subjects;
   std::vector<Problem> problems;
-  problems.reserve(subjects.size());
-  for (const Subject& subject : subjects) problems.push_back(subject.problem);
+  std::vector<i64> counts;
+  for (WorkloadRow& row : distinct_problems(layers)) {  // equal layers are tuned once
+    std::erase(row.layers, "");
+    subjects.push_back({0, row.problem, std::move(row.layers), {}});
+    problems.push_back(row.problem);
+    counts.push_back(row.count);
+  }
 
   catch_interrupt();
   SearchOptions search_options = all_options(*this);
-  search_options.counts = counts_of(problems, layers);
+  search_options.counts = std::move(counts);
   if (old) search_options.old_leaders = old->leaders(problems);
   const size_t in_all_shards = problems.size();
   if (shard) {

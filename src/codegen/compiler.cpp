@@ -64,6 +64,11 @@ CompileTarget compile_target(const Device& device) {
   return {.arch_name = device.arch_name(), .ptx = device.hardware_arch != device.arch};
 }
 
+CompileTarget compile_target(Device device, int arch) {
+  device.arch = arch;
+  return compile_target(device);
+}
+
 std::vector<std::string> compiler_options(const CompileTarget& target) {
   // ptxas runs for PTX too, so that its report describes the architecture that the code was written for.
   std::vector<std::string> options = {"--std=c++17", "--gpu-architecture=" + target.arch_name, "--ptxas-options=-v"};

@@ -36,6 +36,8 @@ struct CompileTarget {
 
 // A cubin for the device, or PTX when it runs the code of an older architecture.
 CompileTarget compile_target(const Device& device);
+// For a stored program, which was written for `arch`.
+CompileTarget compile_target(Device device, int arch);
 
 std::vector<std::string> compiler_options(const CompileTarget& target);
 

@@ -81,7 +81,7 @@ bool GpuTurns::take(const std::function<void()>& before_waiting) {
   return waits;
 }
 
-void GpuTurns::give_back() const { unlock(kTurnByte); }
+void GpuTurns::end_turn() const { unlock(kTurnByte); }
 
 int GpuTurns::fellows() const {
   int count = 0;

@@ -24,7 +24,7 @@ class GpuTurns {
   // Waits for a turn, and calls `before_waiting` first if it must. Returns whether it did. After one wait has run
   // out, it goes ahead out of turn until a turn is free.
   bool take(const std::function<void()>& before_waiting);
-  void give_back() const;
+  void end_turn() const;
 
   // The other processes that take turns with this one; none while it is out of turn. Any thread may ask.
   int fellows() const;

@@ -1,5 +1,7 @@
 #include "problem/workload.hpp"
 
+#include <map>
+
 #include <fmt/format.h>
 
 #include "problem/csv.hpp"
@@ -59,6 +61,18 @@ std::vector<std::string> built_in_workloads() {
   std::vector<std::string> names;
   for (const std::string& path : resources_under(kBuiltInFolder)) names.push_back(fs::path(path).stem());
   return names;
+}
+
+std::vector<WorkloadRow> distinct_problems(const std::vector<Layer>& layers) {
+  std::vector<WorkloadRow> rows;
+  std::map<std::string, size_t> places;
+  for (const Layer& layer : layers) {
+    const auto [place, is_new] = places.try_emplace(canonical_key(layer.problem), rows.size());
+    if (is_new) rows.push_back({layer.problem, {}, 0});
+    rows[place->second].layers.push_back(layer.name);
+    rows[place->second].count += layer.count;
+  }
+  return rows;
 }
 
 }  // namespace convtune

@@ -37,4 +37,13 @@ Workload read_workload(const std::filesystem::path& path, const ProblemFlags& ov
 
 std::vector<std::string> built_in_workloads();
 
+struct WorkloadRow {
+  Problem problem;
+  std::vector<std::string> layers;  // at least one
+  i64 count = 0;
+};
+
+// One row for each problem, in the order of its first layer.
+std::vector<WorkloadRow> distinct_problems(const std::vector<Layer>& layers);
+
 }  // namespace convtune

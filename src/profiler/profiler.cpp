@@ -9,9 +9,7 @@
 namespace convtune {
 
 Executable build_executable(const Program& program, const Device& device) {
-  Device written_for = device;
-  written_for.arch = program.arch;
-  Compilation compilation = compile(program.source, compile_target(written_for));
+  Compilation compilation = compile(program.source, compile_target(device, program.arch));
   if (!compilation.ok()) throw Error("the kernel does not compile:\n" + compilation.log);
   return {std::move(compilation.image), program.plan};
 }

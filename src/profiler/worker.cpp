@@ -25,7 +25,7 @@ class GpuWorker {
     } catch (const Error& error) {
       reply.error = error;
     }
-    if (turns_) turns_->give_back();
+    if (turns_) turns_->end_turn();
     for (Measurement& measurement : reply.measurements) measurement.disturbance = watch_.value().disturbance();
     return reply;
   }

@@ -40,9 +40,7 @@ std::vector<Guess> guesses_for(const Results* results, const Problem& problem, c
 }  // namespace
 
 Selected compile_choice(Choice choice, const Program& program, const Device& device) {
-  Device written_for = device;
-  written_for.arch = program.arch;
-  Compilation compilation = compile_cached(program.source, compile_target(written_for), CubinCache::of_user());
+  Compilation compilation = compile_cached(program.source, compile_target(device, program.arch), CubinCache::of_user());
   if (!compilation.ok()) {
     throw Error(fmt::format("the kernel ({}) does not compile: {}", choice.origin, compilation.first_error()));
   }

@@ -26,7 +26,7 @@ TEST_F(Turns, ALoneProcessNeverWaits) {
   GpuTurns turns(file);
   for (int turn = 0; turn < 2; ++turn) {
     EXPECT_FALSE(turns.take([] { FAIL(); }));
-    turns.give_back();
+    turns.end_turn();
   }
   EXPECT_EQ(turns.fellows(), 0);
 }
@@ -47,7 +47,7 @@ TEST_F(Turns, WhoeverHasWaitedGoesBeforeWhoeverHasJustHadATurn) {
   turns.take([] {});
   Forked waiter([&](const auto& report) { GpuTurns(file).take([&] { report(0), pause(); }); });
   ASSERT_TRUE(waiter.next());
-  turns.give_back();
+  turns.end_turn();
   EXPECT_TRUE(turns.take([&] { waiter.kill(); }));
 }
 
@@ -56,7 +56,7 @@ TEST_F(Turns, AStoppedProcessHoldsUpTheOthersOnlyOnceAndThenCountsAsAStranger) {
   ASSERT_TRUE(holder.next());
   GpuTurns turns(file, Seconds(0.02));
   EXPECT_TRUE(turns.take([] {}));
-  turns.give_back();
+  turns.end_turn();
   EXPECT_FALSE(turns.take([] {}));
   EXPECT_EQ(turns.fellows(), 0);
 }
