@@ -10,6 +10,7 @@
 #include "cli/table.hpp"
 #include "cli/terminal.hpp"
 #include "search/workers.hpp"
+#include "store/hints.hpp"
 #include "support/error.hpp"
 
 namespace convtune {
@@ -71,8 +72,9 @@ void BenchCommand::run() const {
   Bench bench({.executable = own_executable(), .device = device, .peers = peers, .interrupted = was_interrupted});
   std::erase_if(subjects, [&](const Subject& subject) { return subject.device.name != bench.device().name; });
   if (subjects.empty()) {
-    throw BadInput(fmt::format("'{}' has none of these problems for {}. Run `convtune search` on this GPU first.",
-                               selection.database, bench.device().name));
+    throw BadInput(fmt::format("'{}' has none of these problems for {}. Run `{}` on this GPU first.",
+                               selection.database, bench.device().name,
+                               command_on(selection.database, "search PROBLEM")));
   }
 
   const std::vector<Result> winners = winners_of(database, subjects, filter);

@@ -13,6 +13,7 @@
 #include "cli/terminal.hpp"
 #include "export/formats.hpp"
 #include "export/names.hpp"
+#include "store/hints.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 
@@ -91,8 +92,9 @@ class Exporter {
     const auto subject =
         std::find_if(subjects.begin(), subjects.end(), [&](const Subject& each) { return each.id == owner; });
     if (subject == subjects.end()) {
-      throw BadInput(fmt::format("'{}' has no trial {}{}. `convtune trials` lists them.", command_.selection.database,
-                                 number, owner ? " of this problem and GPU" : ""));
+      throw BadInput(fmt::format("'{}' has no trial {}{}. `{}` lists them.", command_.selection.database, number,
+                                 owner ? " of this problem and GPU" : "",
+                                 command_on(command_.selection.database, "trials")));
     }
     const Trial trial = database_.trial(id).value();
     if (filter_.plain_only && !trial.plain) {

@@ -63,8 +63,8 @@ void require_no_measurements(const std::filesystem::path& path) {
 
 void report_collection(const std::filesystem::path& path, const std::string& content, i64 unmeasured) {
   print_notice(
-      printable(fmt::format("Wrote {}: {}{}", path.string(), content,
-                            unmeasured == 0 ? "" : fmt::format(", {} unmeasured and unverified", unmeasured))));
+      printable(fmt::format("Wrote {} ({}{})", path.string(), content,
+                            unmeasured == 0 ? "" : fmt::format("; unmeasured and unverified: {}", unmeasured))));
 }
 
 }  // namespace
@@ -121,7 +121,7 @@ std::vector<std::filesystem::path> export_registry(const ExportCommand& command,
     unmeasured += winner.trial.latency_ms ? 0 : 1;
   }
   write_output(path, registry_text(entries));
-  report_collection(path, fmt::format("{} entries", entries.size()), unmeasured);
+  report_collection(path, fmt::format("entries: {}", entries.size()), unmeasured);
   return {path};
 }
 
@@ -145,7 +145,7 @@ std::vector<std::filesystem::path> export_library(const ExportCommand& command, 
   }
   const std::vector<OutputFile> files = render_library(library);
   write_folder(folder, files);
-  report_collection(folder, fmt::format("{} layers and {} kernels", library.layers.size(), library.kernels.size()),
+  report_collection(folder, fmt::format("layers: {}; kernels: {}", library.layers.size(), library.kernels.size()),
                     std::count_if(library.kernels.begin(), library.kernels.end(),
                                   [](const ExportedKernel& kernel) { return !kernel.measured(); }));
   return paths_of(files, folder);

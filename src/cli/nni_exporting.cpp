@@ -9,6 +9,7 @@
 #include "cli/terminal.hpp"
 #include "export/names.hpp"
 #include "search/old_leaders.hpp"
+#include "store/hints.hpp"
 
 namespace convtune {
 namespace {
@@ -30,8 +31,9 @@ NniTrial chosen_nni_trial(const ExportCommand& command, const NniExperiment& exp
   if (!command.trial) return best_nni_trial(experiment, command.selection);
   const auto named = std::ranges::find(experiment.trials, *command.trial, &NniTrial::job);
   if (named != experiment.trials.end() && named->metric) return *named;
-  throw BadInput(fmt::format("'{}' has no trial {} that succeeded with a metric. `convtune trials` lists them.",
-                             command.selection.database, *command.trial));
+  throw BadInput(fmt::format("'{}' has no trial {} that succeeded with a metric. `{}` lists them.",
+                             command.selection.database, *command.trial,
+                             command_on(command.selection.database, "trials")));
 }
 
 ExportedKernel render_nni_trial(const ExportCommand& command, const NniTrial& old) {

@@ -5,6 +5,7 @@
 #include "cli/nni_commands.hpp"
 #include "cli/table.hpp"
 #include "cli/terminal.hpp"
+#include "store/hints.hpp"
 
 namespace convtune {
 namespace {
@@ -52,8 +53,8 @@ NniTrial best_nni_trial(const NniExperiment& experiment, const Selection& select
   const std::vector<NniTrial> ranked = experiment.ranked();
   if (!ranked.empty()) return ranked.front();
   if (experiment.trials.empty()) throw Error(fmt::format("NNI stored no trials in '{}'.", selection.database));
-  throw Error(fmt::format("no trial in '{}' succeeded with a finite final metric. `convtune trials` lists them.",
-                          selection.database));
+  throw Error(fmt::format("no trial in '{}' succeeded with a finite final metric. `{}` lists them.", selection.database,
+                          command_on(selection.database, "trials")));
 }
 
 void print_nni_best(const BestCommand& command, const NniExperiment& experiment) {

@@ -6,6 +6,7 @@
 
 #include "cli/terminal.hpp"
 #include "search/old_leaders.hpp"
+#include "store/hints.hpp"
 #include "store/sqlite.hpp"
 
 namespace convtune {
@@ -63,7 +64,10 @@ std::vector<std::vector<Config>> OldDatabase::leaders(const std::vector<Problem>
       missing.push_back(fmt::format("'{}' has no working trial of {}.", selection_.database, to_flags(problem)));
     }
   }
-  if (missing.size() == problems.size()) throw BadInput(missing.front() + " `convtune best` shows what it holds.");
+  if (missing.size() == problems.size()) {
+    throw BadInput(
+        fmt::format("{} `{}` shows what it holds.", missing.front(), command_on(selection_.database, "best")));
+  }
   for (const std::string& message : missing) print_notice(message);
   return leaders;
 }

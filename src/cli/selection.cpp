@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <set>
 
+#include "cli/space_flags.hpp"
 #include "cli/terminal.hpp"
 #include "gpu/devices.hpp"
 #include "space/space.hpp"
@@ -64,8 +65,16 @@ void narrow_to_layer(std::vector<Subject>& subjects, const std::string& layer, c
 }
 
 std::string search_command(const Problem& problem, const std::string& database) {
-  return "convtune search " + to_flags(problem) +
-         (database == Selection().database ? "" : " --db " + shell_word(database));
+  return command_on(database, "search " + to_flags(problem));
+}
+
+// Without a GPU, a search is for the default target unless it names another.
+std::string target_flag(const Device& device) {
+  for (const std::string& target : target_names()) {
+    if (target_device(target).name != device.name || target == SpaceFlags().target_or_default()) continue;
+    return gpus_here().empty() ? " --target " + target : "";
+  }
+  return "";
 }
 
 std::vector<Subject> subjects_of(const std::vector<Layer>& layers, const std::vector<Subject>& stored,
@@ -130,7 +139,8 @@ std::vector<Subject> select_subjects(const Database& database, const Selection& 
   std::vector<Layer> layers = stated_layers(selection);
   std::vector<Subject> subjects = database.subjects();
   if (subjects.empty())
-    throw BadInput(fmt::format("'{}' holds no trials. Run `convtune search` first.", selection.database));
+    throw BadInput(fmt::format("'{}' holds no trials. Run `{}` first.", selection.database,
+                               command_on(selection.database, "search PROBLEM")));
   if (selection.target) narrow_to_target(subjects, *selection.target, selection.database);
   for (Layer& layer : layers) {  // a search with --batches ignores the problem's own batch
     const auto is_stated = [&](const Subject& subject) { return subject.problem == layer.problem; };
@@ -164,11 +174,12 @@ std::vector<Subject> prefer_one_gpu(const Database& database, std::vector<Subjec
 
 std::string no_winner_message(const Database& database, const Subject& subject, const TrialFilter& filter) {
   const bool any_family = filter.family.empty();
-  return fmt::format("no working {}{}kernel is stored for {} on {}.\nTo look for one, run: {}{}{}{}",
+  return fmt::format("no working {}{}kernel is stored for {} on {}.\nTo look for one, run: {}{}{}{}{}",
                      filter.plain_only ? "plain " : "", any_family ? "" : filter.family + " ",
                      describe(subject.problem, layer_names(subject)), printable(subject.device.name),
                      search_command(subject.problem, database.path()), filter.plain_only ? " --plain" : "",
-                     any_family ? "" : " --family " + filter.family, regime_flags(filter.regime.value_or(Regime())));
+                     any_family ? "" : " --family " + filter.family, regime_flags(filter.regime.value_or(Regime())),
+                     target_flag(subject.device));
 }
 
 std::vector<Result> winners_of(const Database& database, const std::vector<Subject>& subjects,
@@ -180,8 +191,9 @@ std::vector<Result> winners_of(const Database& database, const std::vector<Subje
     if (std::optional<Trial> winner = database.winner(subject.id, filter)) {
       if (winner->stale) {
         print_notice(
-            fmt::format("Trial {} is stale: the templates or the compiler have changed. To replace it, run: {}{}",
-                        winner->id, search_command(subject.problem, database.path()), regime_flags(winner->regime)));
+            fmt::format("Trial {} is stale: the templates or the compiler have changed. To replace it, run: {}{}{}",
+                        winner->id, search_command(subject.problem, database.path()), regime_flags(winner->regime),
+                        target_flag(subject.device)));
       }
       winners.push_back({subject, std::move(*winner)});
     } else {

@@ -7,13 +7,14 @@
 #include "problem/parse.hpp"
 #include "problem/workload.hpp"
 #include "store/database.hpp"
+#include "store/hints.hpp"
 #include "support/error.hpp"
 
 namespace convtune {
 
 // The flags that say which problems, on which GPUs, in which database.
 struct Selection {
-  std::string database = "nni.sqlite";
+  std::string database = kDefaultDatabase;
   ProblemFlags problem;
   std::optional<std::string> workload;
   std::optional<std::string> layer;

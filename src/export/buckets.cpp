@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "store/hints.hpp"
 #include "support/error.hpp"
 
 namespace convtune {
@@ -39,8 +40,8 @@ std::vector<Bucket> load_buckets(const Database& database, const Subject& subjec
     if (winners.contains(batch)) continue;
     throw BadInput(
         fmt::format("--batches names {0}, for which no such dynamic kernel is stored.\n"
-                    "To look for one, run: convtune search {1} --batches {0}",
-                    batch, to_flags(subject.problem)));
+                    "To look for one, run: {1} --batches {0}",
+                    batch, command_on(database.path(), "search " + to_flags(subject.problem))));
   }
   std::vector<Bucket> buckets;
   buckets.reserve(winners.size());

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "export/names.hpp"
+#include "store/hints.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 
@@ -18,8 +19,8 @@ ExportedKernel load_kernel(const Database& database, const Subject& subject, con
                            const std::string& name) {
   check_name(name);
   if (failed(trial)) {
-    throw BadInput(fmt::format("trial {} ended in {}, so it cannot be exported. Choose another from `convtune trials`.",
-                               trial.id, to_string(trial.status)));
+    throw BadInput(fmt::format("trial {} ended in {}, so it cannot be exported. Choose another from `{}`.", trial.id,
+                               to_string(trial.status), command_on(database.path(), "trials")));
   }
   ExportedKernel kernel{name, subject.problem, subject.device, trial, {}};
   if (std::optional<Program> kept = database.kept_program(trial.id)) {

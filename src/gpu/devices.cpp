@@ -112,7 +112,9 @@ Gpus find_gpus() {
 
 const Device& choose_gpu(const Gpus& gpus, std::optional<int> index) {
   const std::string wanted = index ? fmt::format("--device {}", *index) : "this needs a GPU";
-  if (gpus.devices.empty()) throw GpuUnusable(fmt::format("{}: {}; check nvidia-smi", wanted, gpus.absence));
+  if (gpus.devices.empty()) {
+    throw GpuUnusable(fmt::format("{}: {}. Use a machine on which nvidia-smi lists a GPU.", wanted, gpus.absence));
+  }
   const auto place = static_cast<size_t>(index.value_or(0));
   if (place >= gpus.devices.size()) {
     throw GpuUnusable(fmt::format("{}: there is no such GPU; the last is {}, and `convtune devices` lists them", wanted,

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "store/hints.hpp"
 #include "store/registry.hpp"
 #include "store/schema.hpp"
 #include "store/sqlite.hpp"
@@ -74,8 +75,8 @@ bool renders_as_stored(const Problem& problem, const Device& device, const Trial
 
 Database::Database(const std::filesystem::path& path, Access access) : path_(path) {
   const auto nothing_there = [&] {
-    return BadInput(
-        fmt::format("there is no database at '{}'. Run `convtune search` first, or give --db.", path.string()));
+    return BadInput(fmt::format("there is no database at '{}'. Run `{}` first, or give another with --db.",
+                                path.string(), command_on(path, "search PROBLEM")));
   };
   std::error_code unreachable;
   if (access != Access::create && !std::filesystem::exists(path, unreachable)) throw nothing_there();
