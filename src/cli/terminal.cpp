@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <csignal>
+#include <cstdlib>
 
 #include "support/text.hpp"
 
@@ -14,6 +15,14 @@ namespace convtune {
 namespace {
 
 std::atomic<bool> interrupted = false;
+
+std::string_view environment_value(const char* name) {
+  const char* const value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+// Whether the stream is a terminal that obeys escape sequences.
+bool can_draw(std::FILE* stream) { return isatty(fileno(stream)) == 1 && environment_value("TERM") != "dumb"; }
 
 size_t terminal_columns() {
   winsize size{};
@@ -30,10 +39,9 @@ void print_lines(std::string output, std::string_view text) {
 
 }  // namespace
 
-bool is_terminal(std::FILE* stream) { return isatty(fileno(stream)) == 1; }
-
 std::string styled(std::string_view text, Style style, std::FILE* stream) {
-  return is_terminal(stream) ? fmt::format("\033[{}m{}\033[0m", static_cast<int>(style), text) : std::string(text);
+  if (!can_draw(stream) || !environment_value("NO_COLOR").empty()) return std::string(text);
+  return fmt::format("\033[{}m{}\033[0m", static_cast<int>(style), text);
 }
 
 std::string printable(std::string_view text) {
@@ -52,7 +60,7 @@ void print_notice(std::string_view text) { print_lines("", text); }
 void print_error(std::string_view text) { print_lines(styled("error: ", Style::red, stderr), text); }
 
 void show_progress(double fraction, std::string_view caption) {
-  if (!is_terminal(stderr)) return;
+  if (!can_draw(stderr)) return;
   constexpr size_t kCells = 24;
   const auto filled = static_cast<size_t>(std::clamp(fraction, 0.0, 1.0) * kCells);
   const std::string line = fmt::format("[{:<{}}] {}", std::string(filled, '#'), kCells, printable(caption));
@@ -61,7 +69,7 @@ void show_progress(double fraction, std::string_view caption) {
 }
 
 void clear_progress() {
-  if (is_terminal(stderr)) std::fputs("\r\033[K", stderr);
+  if (can_draw(stderr)) std::fputs("\r\033[K", stderr);
 }
 
 void catch_interrupt() {

@@ -6,11 +6,9 @@
 
 namespace convtune {
 
-bool is_terminal(std::FILE* stream);
-
 enum class Style { bold = 1, red = 31, green = 32 };
 
-// The text as it is, unless `stream` is a terminal.
+// The text as it is, unless `stream` is a terminal that can draw and NO_COLOR is unset or empty.
 std::string styled(std::string_view text, Style style, std::FILE* stream);
 
 // With control characters blanked, for text that came from a file.
@@ -20,7 +18,7 @@ std::string printable(std::string_view text);
 void print_notice(std::string_view text);
 void print_error(std::string_view text);
 
-// Draws over the previous bar on stderr, if that is a terminal.
+// Draws over the previous bar on stderr, if that is a terminal that can draw.
 void show_progress(double fraction, std::string_view caption);
 void clear_progress();
 
