@@ -1,4 +1,4 @@
-// The only file that includes CLI11, which is slow to compile.
+// Only this file and usage.cpp include CLI11, which is slow to compile.
 #include "cli/command_line.hpp"
 
 #include <fmt/format.h>
@@ -9,6 +9,7 @@
 
 #include "cli/batches.hpp"
 #include "cli/commands.hpp"
+#include "cli/usage.hpp"
 #include "codegen/compiler.hpp"
 #include "gpu/driver_version.hpp"
 #include "support/error.hpp"
@@ -127,7 +128,7 @@ void add_selection(Flags& flags, Selection& selection) {
   flags.text("--db", "FILE", selection.database, fmt::format("The database (default {})", selection.database));
   add_problem(flags, selection.problem);
   flags.text("--workload", "FILE", selection.workload, workload_help());
-  flags.text("--layer", "NAME", selection.layer, "Only the layer of this name; with a shape, its name");
+  flags.text("--layer", "NAME", selection.layer, "Only the layer of this name; with a shape, the name to give it");
 }
 
 // `regime` is called only when a flag is given.
@@ -161,22 +162,31 @@ void add_target(Flags& flags, Selection& selection) {
 }
 
 void add_device(Flags& flags, std::optional<int>& device) {
-  flags.number("--device", device, 0, kLargestCount, "The GPU's index in `convtune devices` (default 0)");
+  const auto take = [&device](const std::string& given) { device = parse_one_gpu(given); };
+  flags.read("--device", "N", take, "The GPU's index in `convtune devices` (default 0)");
 }
 
-void add_space(Flags& flags, SpaceFlags& space) {
+void add_device(Flags& flags, GpuList& gpus) {
+  flags.read(
+      "--device", "N,...|all", [&gpus](const std::string& given) { gpus = parse_gpu_list(given); },
+      "The GPU's index in `convtune devices` (default 0), or several GPUs of one model, which share the work");
+}
+
+template <class OneOrSeveral>
+void add_space(Flags& flags, SpaceFlags& space, OneOrSeveral& device) {
   flags.start_group("Search space");
   flags.read(
       "--family", "LIST", [&space](const std::string& list) { space.families = split(list, ','); },
-      fmt::format("Only these kernel families: {}", fmt::join(family_names(), ",")));
+      fmt::format("Only these kernel families: {}", fmt::join(family_names(), ", ")));
   flags.flag("--plain", space.plain, "Only kernels that grid and block suffice to launch");
-  flags.text("--config", "NAME=VALUE,...", space.config, "Pin parameters");
+  flags.text("--config", "NAME=VALUE,...", space.config,
+             "Pin parameters, as `convtune space` and `convtune best` print them");
   flags.text("--space", "FILE", space.space_file, "Your own values for parameters, in NNI's search_space.json format");
   flags.flag("--no-dependent-launch", space.no_dependent_launch,
              "Never let a kernel start before the previous one ends");
   flags.start_group("GPU");
-  add_device(flags, space.device);
-  flags.flag("--offline", space.offline, "Use no GPU");
+  add_device(flags, device);
+  flags.flag("--offline", space.offline, "Use no GPU, even if there is one: predict, and measure nothing");
   flags.text("--target", "GPU", space.target,
              fmt::format("The GPU to rank for offline: {} (default {})", fmt::join(target_names(), ", "),
                          space.target_or_default()));
@@ -185,7 +195,8 @@ void add_space(Flags& flags, SpaceFlags& space) {
 }
 
 void add_tuning(Flags& flags, SearchCommand& command) {
-  add_space(flags, command.space);
+  add_space(flags, command.space, command.options.gpus);
+  flags.start_group("Problem");
   add_batches(flags, command.selection,
               "Tune at each of these batches (a GEMM's M), with kernels that also take any smaller one");
   SearchOptions& options = command.options;
@@ -201,13 +212,14 @@ void add_tuning(Flags& flags, SearchCommand& command) {
   flags.number("--trials", options.trials, 1, kLargestCount, "The most trials, for the whole command");
   flags.read(
       "--time-limit", "SECONDS", [&options](const std::string& text) { options.time_limit_s = parse_seconds(text); },
-      "For the whole command; each problem still gets a winner");
+      "The most time, for the whole command; each problem still gets a winner");
   flags.text("--from", "FILE", command.from,
              "First try the leading configurations of this database, which NNI may have written; without a problem, "
              "for each that it holds");
   flags.flag("--no-shipped", options.no_shipped, "Ignore the tuned configurations that convtune comes with");
-  flags.number("--jobs", options.jobs, 1, kMostJobs, "Compiler processes (default: one for each core)");
-  flags.number("--seed", options.seed, 0, kLargestCount, "Of the test data, and of random and evolution");
+  flags.number("--jobs", options.jobs, 1, kMostJobs, "Compiler processes (default: one for each core, up to 32)");
+  flags.number("--seed", options.seed, 0, kLargestCount,
+               "Seeds the test data, and the strategies random and evolution (default 0)");
 }
 
 void add_command(CLI::App& app, SearchCommand& command) {
@@ -221,10 +233,12 @@ void add_command(CLI::App& app, SearchCommand& command) {
 }
 
 void add_command(CLI::App& app, SubmitCommand& command) {
-  Flags flags(app, "submit",
-              "Tune through Slurm, with options after -- for sbatch; run it again to resubmit failed shards",
+  Flags flags(app, "submit", "Tune a workload through Slurm; options after -- go to sbatch",
               "--workload layers.csv --shards 4 -- --partition=gpu --gres=gpu:1", command);
-  flags.number("--shards", command.shards, 1, kMostShards, "Jobs in the array; budgets apply to each")->required();
+  flags
+      .number("--shards", command.shards, 1, kMostShards,
+              "Jobs in the array; budgets apply to each. Submitting again resubmits only those that failed")
+      ->required();
   flags.number("--at-once", command.at_once, 1, kMostShards, "The most shards that run at a time");
   flags.text("--merge-options", "OPTIONS", command.merge_options,
              "sbatch's options for the merge job, in one argument (default: the array's, without GPUs)");
@@ -316,7 +330,7 @@ void add_command(CLI::App& app, SpaceCommand& command) {
               "--shape 128,64,56,56,64,3,1,1 --target a100", command);
   flags.flag("--explain", command.explain, "Show the terms of each prediction");
   add_problem(flags, command.problem);
-  add_space(flags, command.space);
+  add_space(flags, command.space, command.space.device);
   flags.exclude("--target", "--device");
 }
 
@@ -343,6 +357,7 @@ void add_command(CLI::App& app, DevicesCommand& command) {
 
 void run_command_line(int argc, const char* const* argv) {
   CLI::App app("Finds the fastest CUDA kernel for a convolution or a GEMM, checks it, and exports it.", "convtune");
+  app.formatter(std::make_shared<HelpFormatter>());
   app.set_version_flag("--version", [] {
     return fmt::format("convtune {} ({}, {})", CONVTUNE_VERSION, compiler_version(), describe_installed_driver());
   });
@@ -360,9 +375,7 @@ void run_command_line(int argc, const char* const* argv) {
     app.exit(request);
     return;
   } catch (const CLI::ParseError& error) {
-    const std::vector<CLI::App*> given = app.get_subcommands();
-    throw BadInput(fmt::format("{}. See `convtune {}--help`.", error.what(),
-                               given.empty() ? "" : given.front()->get_name() + " "));
+    throw BadInput(explain_mistake(app, error));
   }
   if (app.get_subcommands().empty()) throw BadInput("no command is given. `convtune --help` lists them.");
 }

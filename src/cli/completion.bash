@@ -20,9 +20,9 @@ _convtune() {
     elif [[ $line =~ ^\ \ (-[a-z],)?(--[a-z0-9-]+)(\ ([^ ]+))? ]]; then
       names+=("${BASH_REMATCH[2]}")
       placeholder=${BASH_REMATCH[4]}
-      if [[ $previous == "${BASH_REMATCH[2]}" || $previous, == "${BASH_REMATCH[1]}" ]] &&
-        [[ -n $placeholder && $placeholder != *: ]]; then # "Excludes:" is no placeholder
+      if [[ $previous == "${BASH_REMATCH[2]}" || $previous, == "${BASH_REMATCH[1]}" ]] && [[ -n $placeholder ]]; then
         [[ ! $placeholder =~ ^(FILE|PATH|DIR|FOLDER)$ ]] || _convtune_files "$word"
+        [[ $placeholder != *'|all' || -z $word || all != "$word"* ]] || COMPREPLY=(all)
         return 0
       fi
     elif [[ $section == Subcommands: && $line =~ ^\ \ ([a-z][a-z-]*) ]]; then

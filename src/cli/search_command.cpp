@@ -1,4 +1,5 @@
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -10,6 +11,7 @@
 #include "cli/table.hpp"
 #include "cli/terminal.hpp"
 #include "search/workers.hpp"
+#include "store/hints.hpp"
 #include "support/error.hpp"
 
 namespace convtune {
@@ -35,19 +37,22 @@ std::vector<Result> leaders(const Subject& subject, const std::vector<Trial>& ra
   return results;
 }
 
-std::string summary(const SearchResult& result) {
+std::string summary(const SearchResult& result, const std::string& list_trials) {
   if (result.finished_before) return "This search has already finished; --retune measures again.";
   const auto failures = std::count_if(result.trials.begin(), result.trials.end(), failed);
   return fmt::format("{} trials of {} configurations in {:.1f} s{}{}", result.trials.size(), result.space_size,
                      result.seconds,
                      result.reused > 0 ? fmt::format("; {} resumed from the database", result.reused) : "",
-                     failures > 0 ? fmt::format("; {} failed (`convtune trials` says why)", failures) : "");
+                     failures > 0 ? fmt::format("; {} failed (`{}` says why)", failures, list_trials) : "");
 }
 
 class Reporter : public SearchObserver {
  public:
-  Reporter(const std::vector<Subject>& subjects, bool with_tables, bool with_batches)
-      : subjects_(subjects), with_tables_(with_tables), with_batches_(with_batches) {}
+  Reporter(const std::vector<Subject>& subjects, const std::string& database, bool with_tables, bool with_batches)
+      : subjects_(subjects),
+        list_trials_(command_on(database, "trials")),
+        with_tables_(with_tables),
+        with_batches_(with_batches) {}
 
   void problem_started(size_t index, i64 /*space_size*/) override {
     prefix_ = prefix_of(index);
@@ -75,7 +80,7 @@ class Reporter : public SearchObserver {
       print_notice(fmt::format("{}Started from shipped configurations, which were measured on {}.", prefix_of(index),
                                result.shipped_origin));
     }
-    print_notice(prefix_of(index) + summary(result));
+    print_notice(prefix_of(index) + summary(result, list_trials_));
     if (with_tables_) print_leaders(leaders(subjects_[index], result.trials, subjects_.size() > 1 ? 3 : 5));
   }
 
@@ -84,9 +89,8 @@ class Reporter : public SearchObserver {
     const size_t cause = trial.note.find(kDisturbedNote);
     if (warned_ || cause == std::string::npos) return;
     warned_ = true;
-    print_notice(
-        fmt::format("Warning: trial {} was {}. `convtune trials` notes each such trial; --retune measures again.",
-                    trial.id, printable(trial.note.substr(cause))));
+    print_notice(fmt::format("Warning: trial {} was {}. `{}` notes each such trial; --retune measures again.", trial.id,
+                             printable(trial.note.substr(cause)), list_trials_));
   }
 
   std::string prefix_of(size_t index) const {
@@ -97,6 +101,7 @@ class Reporter : public SearchObserver {
   }
 
   const std::vector<Subject>& subjects_;
+  std::string list_trials_;  // the command
   bool with_tables_, with_batches_;
   bool warned_ = false;
   std::string prefix_;
@@ -114,7 +119,6 @@ SearchOptions all_options(const SearchCommand& command) {
     }
     options.space.dynamic_batch = true;
   }
-  options.device = command.space.device;
   options.offline = command.space.offline;
   options.target = command.space.target_or_default();
   options.arch = command.space.arch_number();
@@ -129,6 +133,9 @@ void announce(const Search& search, const SpaceFlags& flags) {
                     search.offline_reason(), search.device().name));
   } else if (flags.target) {
     print_notice(fmt::format("Measuring on {}; --target applies only with --offline.", search.device().name));
+  }
+  if (search.gpus().size() > 1) {
+    print_notice(fmt::format("Measuring on GPUs {} ({}).", fmt::join(search.gpus(), ", "), search.device().name));
   }
 }
 
@@ -194,7 +201,7 @@ void SearchCommand::run() const {
     for (const std::string& name : subject.layers) database.name_layer(subject.problem, name);
   }
 
-  Reporter reporter(subjects, !json, !selection.batches.empty());
+  Reporter reporter(subjects, selection.database, !json, !selection.batches.empty());
   const std::vector<SearchResult> searched = search.run(database, reporter);
   if (json) print_json(stored_winners(database, subjects, searched, !selection.batches.empty()));
   if (was_interrupted()) {

@@ -15,7 +15,7 @@ struct SpaceFlags {
   std::optional<std::string> space_file;
   bool plain = false;
   bool no_dependent_launch = false;
-  std::optional<int> device;
+  std::optional<int> device;  // of `space`; a search has SearchOptions::gpus
   bool offline = false;
   std::optional<std::string> target;
   std::optional<std::string> arch;

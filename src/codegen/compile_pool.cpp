@@ -40,7 +40,11 @@ void serve_compiles() {
 
 CompilePool::CompilePool(std::string executable, int jobs, Seconds time_limit, std::optional<CubinCache> cache)
     : executable_(std::move(executable)), time_limit_(time_limit), cache_(std::move(cache)) {
-  for (int job = 0; job < jobs; ++job) threads_.emplace_back(&CompilePool::drive_worker, this);
+  grow_to(jobs);
+}
+
+void CompilePool::grow_to(int jobs) {
+  while (std::ssize(threads_) < jobs) threads_.emplace_back(&CompilePool::drive_worker, this);
 }
 
 CompilePool::~CompilePool() {
@@ -53,12 +57,12 @@ CompilePool::~CompilePool() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-void CompilePool::submit(size_t ticket, std::string source, CompileTarget target) {
+void CompilePool::submit(size_t ticket, std::string source, CompileTarget target, size_t client) {
   // Here and not in a thread of the pool, since all of those may be busy with work that is wanted later.
   std::optional<Compilation> cached = cache_ ? cache_->find(source, target) : std::nullopt;
   const std::lock_guard lock(mutex_);
   if (cached) {
-    results_.push_back({ticket, std::move(*cached)});
+    results_[client].push_back({ticket, std::move(*cached)});
     return;
   }
   const auto is_ahead = [](const Job& job) { return !job.ticket; };
@@ -68,6 +72,7 @@ void CompilePool::submit(size_t ticket, std::string source, CompileTarget target
   if (job == jobs_.end()) job = jobs_.emplace(job, std::move(source), std::move(target));
   jobs_.splice(std::find_if(jobs_.begin(), jobs_.end(), is_ahead), jobs_, job);
   job->ticket = ticket;
+  job->client = client;
   job_added_.notify_one();
 }
 
@@ -78,24 +83,27 @@ void CompilePool::compile_ahead(std::string source, CompileTarget target) {
   job_added_.notify_one();
 }
 
-bool CompilePool::has_result() {
+bool CompilePool::has_result(size_t client) {
   const std::lock_guard lock(mutex_);
-  return !results_.empty();
+  return !results_[client].empty();
 }
 
-std::optional<CompilePool::Result> CompilePool::next(Seconds wait) {
+std::optional<CompilePool::Result> CompilePool::next(Seconds wait, size_t client) {
   std::unique_lock lock(mutex_);
-  if (!result_added_.wait_for(lock, wait, [&] { return !results_.empty(); })) return std::nullopt;
-  Result result = std::move(results_.front());
-  results_.pop_front();
+  std::deque<Result>& results = results_[client];
+  if (!result_added_.wait_for(lock, wait, [&] { return !results.empty(); })) return std::nullopt;
+  Result result = std::move(results.front());
+  results.pop_front();
   return result;
 }
 
-void CompilePool::cancel() {
+void CompilePool::cancel(size_t client) {
   const std::lock_guard lock(mutex_);
-  jobs_.remove_if([](const Job& job) { return job.ticket && !job.running; });
-  for (Job& job : jobs_) job.dropped = job.ticket.has_value();
-  results_.clear();
+  for (Job& job : jobs_) {
+    if (job.ticket && job.client == client) job.dropped = true;
+  }
+  jobs_.remove_if([](const Job& job) { return job.dropped && !job.running; });
+  results_[client].clear();
 }
 
 std::optional<CompilePool::Jobs::iterator> CompilePool::take_job() {
@@ -143,8 +151,8 @@ void CompilePool::drive_worker() {
     const std::lock_guard lock(mutex_);
     if (job.ticket && !job.dropped) {
       result.ticket = *job.ticket;
-      results_.push_back(std::move(result));
-      result_added_.notify_one();
+      results_[job.client].push_back(std::move(result));
+      result_added_.notify_all();
     }
     jobs_.erase(*taken);
   }

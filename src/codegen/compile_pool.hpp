@@ -4,6 +4,7 @@
 #include <condition_variable>
 #include <deque>
 #include <list>
+#include <map>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -23,6 +24,7 @@ inline constexpr std::string_view kCompileWorkerArgument = "--compile-worker";
 [[noreturn]] void serve_compiles();
 
 // Compiles in worker processes: NVRTC scales poorly over threads, and a crash or a hang there costs only one source.
+// Several threads may share it. Each gives its own number as `client`, and sees only its own results.
 class CompilePool {
  public:
   struct Result {
@@ -38,15 +40,17 @@ class CompilePool {
   ~CompilePool();
 
   size_t jobs() const { return threads_.size(); }
+  // Adds workers until there are that many. No other thread may be using the pool.
+  void grow_to(int jobs);
   // Sources start in the order given. The ticket comes back with the result.
-  void submit(size_t ticket, std::string source, CompileTarget target);
+  void submit(size_t ticket, std::string source, CompileTarget target, size_t client = 0);
   // Fills the cache with a source that will be submitted later, using workers that have nothing else to do.
   void compile_ahead(std::string source, CompileTarget target);
-  bool has_result();
+  bool has_result(size_t client = 0);
   // A result, if one is ready within that time.
-  std::optional<Result> next(Seconds wait);
-  // Forgets everything that has been submitted.
-  void cancel();
+  std::optional<Result> next(Seconds wait, size_t client = 0);
+  // Forgets everything that the client has submitted.
+  void cancel(size_t client = 0);
 
  private:
   struct Job {
@@ -55,6 +59,7 @@ class CompilePool {
     const std::string source;
     const CompileTarget target;
     std::optional<size_t> ticket;  // none while it is only compiled ahead
+    size_t client = 0;
     bool running = false;
     std::atomic<bool> dropped = false;
   };
@@ -70,8 +75,8 @@ class CompilePool {
   std::mutex mutex_;
   std::condition_variable job_added_;
   std::condition_variable result_added_;
-  Jobs jobs_;  // those with tickets first
-  std::deque<Result> results_;
+  Jobs jobs_;                                     // those with tickets first
+  std::map<size_t, std::deque<Result>> results_;  // by client
   bool closing_ = false;
   std::vector<std::thread> threads_;
 };

@@ -44,7 +44,7 @@ Reply RemoteProfiler::receive(Seconds limit) {
     message = worker.receive({limit, interrupted_});
   }
   Reply reply = decode_reply(message);
-  if (reply.error) throw Error(*reply.error);
+  if (reply.error) throw Error(error_prefix_ + reply.error->what(), reply.error->code());
   return reply;
 }
 
@@ -54,7 +54,8 @@ Reply RemoteProfiler::receive_setup() {
     return receive(kSetupLimit + reference_limit());
   } catch (const WorkerLost& lost) {
     worker_.reset();  // so that the next assignment gets another
-    throw GpuUnusable(fmt::format("while setting up the GPU, {}\nCheck it with nvidia-smi.", lost.what()));
+    throw GpuUnusable(
+        fmt::format("{}while setting up the GPU, {}\nCheck it with nvidia-smi.", error_prefix_, lost.what()));
   }
 }
 

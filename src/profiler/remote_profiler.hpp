@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "profiler/protocol.hpp"
@@ -15,6 +16,9 @@ namespace convtune {
 class RemoteProfiler {
  public:
   RemoteProfiler(std::string executable, std::function<bool()> interrupted);
+
+  // Tells this GPU's errors from those of others.
+  void begin_errors_with(std::string prefix) { error_prefix_ = std::move(prefix); }
 
   // Asked of the worker, so that this process never pays for starting and stopping the driver.
   Gpus find_gpus();
@@ -40,6 +44,7 @@ class RemoteProfiler {
 
   std::string executable_;
   std::function<bool()> interrupted_;
+  std::string error_prefix_;
   std::optional<WorkerProcess> worker_;
   Assignment assignment_;
   bool preparing_ = false;  // the reply to `prepare` has yet to be read

@@ -13,24 +13,37 @@ struct Budget {
   std::optional<Seconds> time;
 };
 
-// Divides a command's budgets among its problems as they divide the workload's time. The problems take their turns in
-// order, and what one leaves goes to the rest. The clock starts when this is made.
+// Divides a command's budgets among its problems as they divide the workload's time. What one leaves goes to those
+// that have yet to start. The clock starts when this is made.
 class Budgets {
  public:
   Budgets(const std::vector<Problem>& problems, const SearchOptions& options);
 
-  double share_of_all(size_t index) const { return share_from(0, index); }
-  // Time for a final round is set aside if `leader`, the best prediction, is given.
-  Budget of(size_t index, const Candidate* leader = nullptr) const;
-  void spend(size_t trials) { trials_spent_ += static_cast<i64>(trials); }
+  // So many problems are tuned at once, each of which may run until the time limit.
+  void run_side_by_side(size_t problems) { side_by_side_ = problems; }
+
+  double share_of_all(size_t index) const;
+  // The trials that a problem would get if it started now.
+  std::optional<size_t> trials_of(size_t index) const;
+  // The budget is the problem's own until it finishes. Time for a final round is set aside if `leader`, the best
+  // prediction, is given.
+  Budget start(size_t index, const Candidate* leader);
+  void finish(size_t index, size_t trials);
 
  private:
-  double share_from(size_t first, size_t index) const;
+  struct Account {
+    double workload_us = 0;
+    bool waiting = true;
+    i64 trials = 0;  // granted while it runs, and then spent
+    Seconds due{0};  // on this clock, while it runs
+  };
 
-  std::vector<double> workload_us_;
+  double share_of_waiting(size_t index) const;
+
+  std::vector<Account> accounts_;
   std::optional<i64> trials_;
   std::optional<double> time_limit_s_;
-  i64 trials_spent_ = 0;
+  size_t side_by_side_ = 1;
   Clock::time_point began_ = Clock::now();
 };
 

@@ -50,7 +50,7 @@ void Pipeline::explore(Strategy& strategy, const Budget& budget) {
   std::deque<size_t> proposed;
   while (!(budget.time && has_result_ && Clock::now() - began >= *budget.time)) {
     // Measuring is far quicker than compiling, so the strategy first gets the times of all that is compiled.
-    const bool caught_up = !workshop_.compilers.has_result();
+    const bool caught_up = !workshop_.compilers.has_result(workshop_.client);
     if (caught_up) {
       for (const size_t candidate : strategy.propose(timings_, proposed.size() + compiling_))
         proposed.push_back(candidate);
@@ -74,7 +74,7 @@ void Pipeline::explore(Strategy& strategy, const Budget& budget) {
   }
   store_ended_trial();
 
-  workshop_.compilers.cancel();
+  workshop_.compilers.cancel(workshop_.client);
   compiling_ = 0;
   handicapped_.clear();
   std::erase_if(place_of_hash_, [&](const auto& entry) { return trials_[entry.second].id == 0; });
@@ -117,7 +117,7 @@ void Pipeline::final_round() {
     executables.push_back(kernels_.at(place).executable);
     slowest_ms = std::max(slowest_ms, trials_[place].latency_ms.value_or(0));
   }
-  const std::vector<Measurement> results = workshop_.profiler->race(executables, slowest_ms);
+  const std::vector<Measurement> results = workshop_.gpus.front()->race(executables, slowest_ms);
 
   std::vector<TrialProgram> finalists;
   for (const size_t place : places) {
@@ -180,7 +180,7 @@ void Pipeline::compile(size_t place, Program program, double expected_ms) {
   trial.regime = workshop_.regime;
   trial.plain = program.plan.is_plain();
   trial.shared_bytes = program.plan.most_shared_bytes();
-  workshop_.compilers.submit(place, program.source, compile_target(workshop_.device));
+  workshop_.compilers.submit(place, program.source, compile_target(workshop_.device), workshop_.client);
   ++compiling_;
   Executable executable{.image = "", .plan = program.plan};
   kernels_[place] = {std::move(program), std::move(executable), expected_ms};
@@ -193,20 +193,24 @@ void Pipeline::compile_again(size_t place, Program program) {
   compile(place, std::move(program), old.latency_ms.value_or(0));
 }
 
-void Pipeline::advance() {
+void Pipeline::advance(size_t gpu) {
   if (workshop_.interrupted()) throw Interrupted();
-  if (handicapped_.size() > (compiling_ == 0 ? 0 : kMostHandicapped)) {
-    measure(handicapped_.front());
+  const Seconds wait = unstored_ || compiling_ == 0 ? Seconds(0) : kMoment;
+  if (is_handicapped_due()) {
+    const size_t place = handicapped_.front();
     handicapped_.pop_front();
-  } else if (auto compiled = workshop_.compilers.next(unstored_ || compiling_ == 0 ? Seconds(0) : kMoment)) {
+    measure(place, gpu);
+  } else if (auto compiled = workshop_.compilers.next(wait, workshop_.client)) {
     --compiling_;
-    accept(std::move(*compiled));
+    accept(std::move(*compiled), gpu);
   } else {
     store_ended_trial();
   }
 }
 
-void Pipeline::accept(CompilePool::Result compiled) {
+bool Pipeline::is_handicapped_due() const { return handicapped_.size() > (compiling_ == 0 ? 0 : kMostHandicapped); }
+
+void Pipeline::accept(CompilePool::Result compiled, size_t gpu) {
   const size_t place = compiled.ticket;
   const KernelUsage& usage = compiled.compilation.usage;
   Trial& trial = trials_[place];
@@ -221,22 +225,28 @@ void Pipeline::accept(CompilePool::Result compiled) {
     return;
   }
   kernels_.at(place).executable.image = std::move(compiled.compilation.image);
-  if (workshop_.profiler == nullptr) {
+  if (workshop_.gpus.empty()) {
     end_trial(place);
   } else if (usage.handicapped()) {
     handicapped_.push_back(place);
   } else {
-    measure(place);
+    measure(place, gpu);
   }
 }
 
-void Pipeline::measure(size_t place) {
+void Pipeline::measure(size_t place, size_t gpu) {
   Trial& trial = trials_[place];
   std::optional<double> hopeless_ms = best_latency(trials_, narrowest_tier(trial));
   if (hopeless_ms) *hopeless_ms *= kHopelessRatio;
   const Kernel& kernel = kernels_.at(place);
-  apply(workshop_.profiler->measure(kernel.executable, kernel.expected_ms, hopeless_ms, [&] { store_ended_trial(); }),
-        trial);
+  // While this GPU works, the next takes a candidate that is already waiting, and so on.
+  const auto meanwhile = [&] {
+    if (gpu + 1 < workshop_.gpus.size() && (is_handicapped_due() || workshop_.compilers.has_result(workshop_.client))) {
+      advance(gpu + 1);
+    }
+    store_ended_trial();
+  };
+  apply(workshop_.gpus[gpu]->measure(kernel.executable, kernel.expected_ms, hopeless_ms, meanwhile), trial);
   end_trial(place);
 }
 

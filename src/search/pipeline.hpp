@@ -18,23 +18,25 @@
 
 namespace convtune {
 
-// What the pipelines of one search share.
+// What a pipeline works with.
 struct Workshop {
   const Device& device;
   CompilePool& compilers;
-  RemoteProfiler* profiler;  // null offline
+  std::vector<RemoteProfiler*> gpus;  // none offline; the first holds the final round
   Database& database;
   SearchObserver& observer;
   const std::function<bool()>& interrupted;
   Regime regime;
   std::function<void()> use_spare_compilers;  // called, maybe often, when this problem will not need them all
+  size_t client = 0;                          // of the compilers
+  size_t problem = 0;                         // for SearchProgress
 };
 
 // Takes one problem's candidates from the strategy, through the compilers and the GPU, into the database. The compilers
 // work ahead of the GPU, and a trial is committed while the GPU is busy with the next.
 class Pipeline {
  public:
-  // `search` is the id that the database gave. The profiler must have been told to prepare this problem.
+  // `search` is the id that the database gave. The GPUs must have been told to prepare this problem.
   // A known candidate takes its stored result, and runs again only if it reaches a final round.
   Pipeline(const Workshop& workshop, i64 search, const Problem& problem, const std::vector<Candidate>& candidates,
            KnownTrials known);
@@ -67,10 +69,11 @@ class Pipeline {
   void reuse(size_t place, const KnownTrial& known);
   void compile(size_t place, Program program, double expected_ms);
   void compile_again(size_t place, Program program);
-  // Does one piece of work, or waits a moment for a compiler.
-  void advance();
-  void accept(CompilePool::Result compiled);
-  void measure(size_t place);
+  // Does one piece of work, or waits a moment for a compiler. `gpu` is the first of Workshop::gpus that is idle.
+  void advance(size_t gpu = 0);
+  bool is_handicapped_due() const;
+  void accept(CompilePool::Result compiled, size_t gpu);
+  void measure(size_t place, size_t gpu);
   void end_trial(size_t place);
   void take_result(const Trial& trial);
   void store_ended_trial();
@@ -94,7 +97,7 @@ class Pipeline {
   std::optional<size_t> unstored_;
   std::vector<Timing> timings_;
   bool has_result_ = false;
-  SearchProgress progress_;
+  SearchProgress progress_{.problem = workshop_.problem};
 };
 
 }  // namespace convtune

@@ -8,14 +8,17 @@
 #include <cmath>
 #include <future>
 #include <map>
+#include <mutex>
 #include <set>
 #include <utility>
 
 #include "profiler/check/test_data.hpp"
 #include "profiler/check_kernels.hpp"
 #include "search/budgets.hpp"
+#include "search/crews.hpp"
 #include "search/history.hpp"
 #include "search/old_leaders.hpp"
+#include "search/ordered_news.hpp"
 #include "search/pipeline.hpp"
 #include "search/ranking.hpp"
 #include "search/shipped.hpp"
@@ -26,7 +29,9 @@ namespace {
 
 constexpr int kMostDefaultJobs = 32;  // about one round of a default search
 
-int job_count(int asked) { return asked > 0 ? asked : std::min(usable_cores(), kMostDefaultJobs); }
+int job_count(int asked, size_t crews = 1) {
+  return asked > 0 ? asked : std::min({usable_cores(), kMostDefaultJobs * static_cast<int>(crews), kMostJobs});
+}
 
 // Every family is named, since the largest count is often that of one that the user never had in mind.
 std::string commonest_reasons(std::vector<Rejection> rejections) {
@@ -77,14 +82,22 @@ struct Search::State {
     options.old_leaders.resize(problems.size());
   }
 
-  i64 topk() const { return options.topk_or_default(profiler.has_value()); }
+  template <class Action>
+  auto locked(const Action& action) {
+    const std::lock_guard lock(mutex);
+    return action();
+  }
+
+  bool measures() const { return !crews.gpus().empty(); }
+  i64 topk() const { return options.topk_or_default(measures()); }
   bool is_finished(size_t index) const { return !stored_winners[index].empty(); }
   size_t next_unfinished(size_t index) const;
   SearchRecord record_of(size_t index, bool measuring) const;
   void start_compilers();
   void choose_device();
-  // For the first unfinished problem from this one on, if there is any.
-  void prepare_gpu(size_t index);
+  // Has each crew prepare for the problem that it will claim first.
+  void form_crews();
+  void prepare_gpus(size_t crew, size_t index);
   // The places of those shipped winners that are valid and allowed.
   std::vector<size_t> admit_shipped(size_t index);
   // Those of the old leaders, then of the shipped winners.
@@ -92,18 +105,23 @@ struct Search::State {
   void list_spaces();
   void admit_old_leaders();
   void make_strategies(const Database& database);
-  // Has spare compilers start on the first unfinished problem from this one on.
-  void compile_ahead(size_t index);
-  SearchResult tune(size_t index, Database& database, SearchObserver& observer);
+  // The first unfinished problem that no crew has, or problems.size(). Finished ones before it are reported.
+  size_t claim(SearchObserver& observer);
+  // Has spare compilers start on the problem that will be claimed next.
+  void compile_ahead();
+  // Returns the problem that the crew takes next, or problems.size().
+  size_t tune(size_t crew, size_t index, Database& database, SearchObserver& observer);
 
   Clock::time_point began = Clock::now();
   std::vector<Problem> problems;
   SearchOptions options;
-  Budgets budgets{problems, options};
   std::vector<std::vector<Trial>> stored_winners;  // for each problem; empty unless its search finished before
-  size_t compiled_ahead = 0;                       // the latest problem that compile_ahead took
+  std::mutex mutex;                                // for the next three, and the strategies of unclaimed problems
+  Budgets budgets{problems, options};
+  size_t unclaimed = 0;
+  size_t compiled_ahead = 0;  // the latest problem that compile_ahead took
   std::optional<CompilePool> compilers;
-  std::optional<RemoteProfiler> profiler;
+  Crews crews{options.executable, options.interrupted};
   Device device;
   std::string offline_reason;
   std::vector<std::vector<Candidate>> candidates;  // for each problem
@@ -129,22 +147,22 @@ void Search::State::start_compilers() {
 
 void Search::State::choose_device() {
   offline_reason = "--offline was given";
-  if (!options.offline) {
-    const Gpus gpus = profiler.emplace(options.executable, options.interrupted).find_gpus();
-    offline_reason = gpus.absence;
-    if (offline_reason.empty() || options.device) device = choose_gpu(gpus, options.device);
-  }
-  if (!offline_reason.empty()) {
-    profiler.reset();
-    device = target_device(options.target);
-  }
+  const std::optional<Device> found = options.offline ? std::nullopt : crews.find_gpus(options.gpus, offline_reason);
+  device = found ? *found : target_device(options.target);
   if (options.arch != 0) device = as_older_arch(device, options.arch);
 }
 
-void Search::State::prepare_gpu(size_t index) {
-  index = next_unfinished(index);
-  if (profiler && index < problems.size())
-    profiler->prepare({problems[index], device, options.device.value_or(0), options.seed, options.regime});
+void Search::State::form_crews() {
+  crews.form(std::ranges::count_if(stored_winners, &std::vector<Trial>::empty));
+  budgets.run_side_by_side(crews.size());
+  if (compilers) compilers->grow_to(job_count(options.jobs, crews.size()));
+  for (size_t crew = 0, index = next_unfinished(0); crew < crews.size(); ++crew, index = next_unfinished(index + 1))
+    prepare_gpus(crew, index);
+}
+
+void Search::State::prepare_gpus(size_t crew, size_t index) {
+  if (index >= problems.size()) return;
+  crews.prepare(crew, {.problem = problems[index], .device = device, .seed = options.seed, .regime = options.regime});
 }
 
 std::vector<size_t> Search::State::admit_shipped(size_t index) {
@@ -161,7 +179,7 @@ std::vector<size_t> Search::State::first_places(size_t index) {
     if (std::ranges::count(places, place) == 0) places.push_back(place);
   }
   // Among unmeasured trials, the first in the order of the candidates wins.
-  return profiler ? places : promote(places, candidates[index]);
+  return measures() ? places : promote(places, candidates[index]);
 }
 
 void Search::State::list_spaces() {
@@ -194,7 +212,7 @@ void Search::State::admit_old_leaders() {
 
 // All before any is tuned, so that a problem's result does not depend on its place in the workload.
 void Search::State::make_strategies(const Database& database) {
-  const bool inherits = profiler && compilers && options.strategy == "model";
+  const bool inherits = measures() && compilers && options.strategy == "model";
   const std::vector<Subject> stored = inherits ? database.subjects() : std::vector<Subject>();
   strategies.resize(problems.size());
   for (size_t index = 0; index < problems.size(); ++index) {
@@ -205,7 +223,7 @@ void Search::State::make_strategies(const Database& database) {
     strategies[index] =
         make_strategy(options.strategy, candidates[index],
                       {.topk = topk(),
-                       .measuring = profiler.has_value(),
+                       .measuring = measures(),
                        .has_budget = options.trials || options.time_limit_s,
                        .seed = options.seed,
                        .at_once = compilers->jobs(),
@@ -215,61 +233,74 @@ void Search::State::make_strategies(const Database& database) {
   }
 }
 
-void Search::State::compile_ahead(size_t index) {
-  index = next_unfinished(index);
+size_t Search::State::claim(SearchObserver& observer) {
+  const std::lock_guard lock(mutex);
+  for (; unclaimed < problems.size(); ++unclaimed) {
+    if (!is_finished(unclaimed)) return unclaimed++;
+    budgets.finish(unclaimed, budgets.trials_of(unclaimed).value_or(0));
+    observer.problem_finished(
+        unclaimed, {.problem = problems[unclaimed], .trials = stored_winners[unclaimed], .finished_before = true});
+  }
+  return problems.size();
+}
+
+void Search::State::compile_ahead() {
+  std::unique_lock lock(mutex);
+  const size_t index = next_unfinished(unclaimed);
   if (index == problems.size() || std::exchange(compiled_ahead, index) == index) return;
-  if (profiler) compilers->compile_ahead(check_kernels_source(problems[index]), check_kernels_target(device));
   std::vector<size_t> foreseen = strategies[index]->foreseen();
-  foreseen.resize(std::min(foreseen.size(), budgets.of(index).trials.value_or(foreseen.size())));
+  foreseen.resize(std::min(foreseen.size(), budgets.trials_of(index).value_or(foreseen.size())));
+  lock.unlock();
+  if (measures()) compilers->compile_ahead(check_kernels_source(problems[index]), check_kernels_target(device));
   for (const size_t candidate : foreseen) {
     compilers->compile_ahead(render_program(problems[index], device, candidates[index][candidate]).source,
                              compile_target(device));
   }
 }
 
-SearchResult Search::State::tune(size_t index, Database& database, SearchObserver& observer) {
-  const Clock::time_point start = index == 0 ? began : Clock::now();
-  SearchResult result{
-      .problem = problems[index], .space_size = static_cast<i64>(candidates[index].size()), .trials = {}};
-  if (is_finished(index)) {
-    result.finished_before = true;
-    result.trials = stored_winners[index];
-    budgets.spend(budgets.of(index).trials.value_or(0));
-    observer.problem_finished(index, result);
-    return result;
-  }
-  result.shipped_origin = shipped_origins[index];
-  result.old_leaders = std::ssize(old_places[index]);
+size_t Search::State::tune(size_t crew, size_t index, Database& database, SearchObserver& observer) {
+  const Clock::time_point start = index < crews.size() ? began : Clock::now();
+  SearchResult result{.problem = problems[index],
+                      .space_size = std::ssize(candidates[index]),
+                      .trials = {},
+                      .shipped_origin = shipped_origins[index],
+                      .old_leaders = std::ssize(old_places[index])};
   observer.problem_started(index, result.space_size);
 
-  const SearchRecord record = record_of(index, profiler.has_value());
-  result.newly_stale = review_staleness(database, record, options.interrupted);
+  const SearchRecord record = locked([&] { return record_of(index, measures()); });
+  result.newly_stale = review_staleness(database, record, crews.must_stop());
   const i64 search = database.begin_search(record);
 
   const Workshop workshop{device,
                           *compilers,
-                          profiler ? &*profiler : nullptr,
+                          crews.members(crew),
                           database,
                           observer,
-                          options.interrupted,
+                          crews.must_stop(),
                           options.regime,
-                          [&] { compile_ahead(index + 1); }};
+                          [&] { compile_ahead(); },
+                          crew,
+                          index};
   Pipeline pipeline(workshop, search, result.problem, candidates[index],
-                    profiler && !options.retune ? known_trials(database, record) : KnownTrials());
+                    measures() && !options.retune ? known_trials(database, record) : KnownTrials());
+  size_t next = problems.size();
   try {
-    pipeline.run(*strategies[index], budgets.of(index, profiler ? &candidates[index].front() : nullptr));
-    prepare_gpu(index + 1);
+    const Budget budget =
+        locked([&] { return budgets.start(index, measures() ? &candidates[index].front() : nullptr); });
+    pipeline.run(*strategies[index], budget);
+    locked([&] { budgets.finish(index, pipeline.stored_trials().size()); });
+    next = claim(observer);
+    prepare_gpus(crew, next);
     database.finish_search(search);
   } catch (const Interrupted&) {
     result.interrupted = true;
   }
   result.trials = pipeline.stored_trials();
   result.reused = static_cast<i64>(pipeline.reused_trials());
-  budgets.spend(result.trials.size());
   sort_best_first(result.trials);
   result.seconds = Seconds(Clock::now() - start).count();
   observer.problem_finished(index, result);
-  return result;
+  return result.interrupted ? problems.size() : next;
 }
 
 Search::Search(std::vector<Problem> problems, SearchOptions options)
@@ -285,12 +316,12 @@ Search::Search(std::vector<Problem> problems, SearchOptions options)
   state.choose_device();
   for (const Problem& problem : state.problems) require_fit(problem, state.device);
   for (size_t index = 0; index < state.problems.size(); ++index) {
-    if (history && state.profiler) {
+    if (history && state.measures()) {
       state.stored_winners[index] = winners_if_finished(*history, state.record_of(index, true));
     }
     if (!state.is_finished(index)) state.start_compilers();
   }
-  state.prepare_gpu(0);
+  state.form_crews();
   state.list_spaces();
   state.admit_old_leaders();
 }
@@ -299,15 +330,30 @@ Search::~Search() = default;
 
 const Device& Search::device() const { return state_->device; }
 
+const std::vector<int>& Search::gpus() const { return state_->crews.gpus(); }
+
 const std::string& Search::offline_reason() const { return state_->offline_reason; }
 
 std::vector<SearchResult> Search::run(Database& database, SearchObserver& observer) {
-  state_->make_strategies(database);
-  std::vector<SearchResult> results;
-  for (size_t index = 0; index < state_->problems.size(); ++index) {
-    results.push_back(state_->tune(index, database, observer));
-    if (results.back().interrupted) return results;
+  State& state = *state_;
+  state.make_strategies(database);
+  OrderedNews news(observer, state.problems.size());
+  std::vector<size_t> firsts(state.crews.size());
+  for (size_t& first : firsts) first = state.claim(news);
+  const auto work = [&](size_t crew, Database& connection) {
+    for (size_t index = firsts[crew]; index < state.problems.size();) index = state.tune(crew, index, connection, news);
+  };
+  if (state.crews.size() == 1) {
+    work(0, database);
+  } else {
+    state.crews.side_by_side([&](size_t crew) {
+      Database connection(database.path(), Database::Access::update);
+      work(crew, connection);
+    });
   }
+
+  std::vector<SearchResult> results = news.take_results();
+  if (std::ranges::any_of(results, &SearchResult::interrupted)) return results;
   for (const SearchResult& result : results) {
     const std::string failure = total_failure(result.trials);
     if (failure.empty()) continue;

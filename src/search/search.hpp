@@ -10,6 +10,7 @@
 
 #include "codegen/cubin_cache.hpp"
 #include "problem/problem.hpp"
+#include "search/gpu_list.hpp"
 #include "search/strategy.hpp"
 #include "space/device.hpp"
 #include "space/space.hpp"
@@ -44,13 +45,13 @@ struct SearchOptions {
   // problem has a winner.
   std::optional<i64> trials;
   std::optional<double> time_limit_s;
-  std::optional<int> device;  // when given, that GPU must exist; otherwise the first, or offline if there is none
+  GpuList gpus;
   bool offline = false;
   std::string target = "h100";  // the GPU that an offline search ranks for
   int arch = 0;                 // an older architecture to write kernels for, such as 80; 0 for the GPU's own
-  int jobs = 0;                 // compile workers; 0 for one on each core
+  int jobs = 0;                 // compile workers, for all GPUs together; 0 for one on each core
   std::uint64_t seed = 0;       // of the test data, and of the strategy
-  std::function<bool()> interrupted = [] { return false; };  // asked many times a second, on the caller's thread
+  std::function<bool()> interrupted = [] { return false; };  // asked many times a second, maybe on several threads
 
   i64 topk_or_default(bool measuring) const { return topk.value_or(measuring ? kMeasuringTopk : kOfflineTopk); }
 };
@@ -71,11 +72,14 @@ struct SearchResult {
 };
 
 struct SearchProgress {
+  size_t problem = 0;  // its place in the list given to the search
   i64 done = 0;
   i64 expected = 0;  // an estimate, at least `done`
-  std::optional<double> best_ms;
+  std::optional<double> best_ms{};
 };
 
+// It hears of one problem after another, in their order. With several GPUs the calls come from other threads, one at a
+// time.
 class SearchObserver {
  public:
   virtual ~SearchObserver() = default;
@@ -91,20 +95,22 @@ void require_fit(const Problem& problem, const Device& device);
 // In predicted order. Throws BadInput, with the commonest reasons, if there is none.
 std::vector<Candidate> list_candidates(const Problem& problem, const Device& device, const SpaceOptions& options);
 
-// Tunes a list of problems with one set of workers.
+// Tunes a list of problems with one set of workers. Several GPUs take different problems, or share those that are too
+// few to go round.
 class Search {
  public:
-  // Starts the workers, finds the GPU and lists the spaces, as far as unfinished problems need them. Every BadInput is
+  // Starts the workers, finds the GPUs and lists the spaces, as far as unfinished problems need them. Every BadInput is
   // thrown from here, so open the database afterwards.
   Search(std::vector<Problem> problems, SearchOptions options);
   ~Search();
 
   const Device& device() const;
+  const std::vector<int>& gpus() const;  // none offline
   // Why nothing can be measured, such as "no NVIDIA driver is installed". Empty when a GPU is in use.
   const std::string& offline_reason() const;
 
-  // Commits each trial as it ends. An interruption ends the list early, with a result that is marked so. If all of a
-  // problem's candidates fail, the other problems are still tuned, and then an Error gives the commonest reason.
+  // Commits each trial as it ends. An interruption ends the list early, and marks the results that it cut short. If all
+  // of a problem's candidates fail, the other problems are still tuned, and then an Error gives the commonest reason.
   std::vector<SearchResult> run(Database& database, SearchObserver& observer);
 
  private:

@@ -11,8 +11,8 @@ static _Thread_local CUcontext current, pushed_aside;
 static _Thread_local CUstreamCaptureMode capture_mode;
 
 CUresult cuDriverGetVersion(int* version) { return *version = CUDA_VERSION, CUDA_SUCCESS; }
-CUresult cuDeviceGetCount(int* count) { return *count = 3, CUDA_SUCCESS; }
-CUresult cuDeviceGet(CUdevice* device, int index) { return *device = index, CUDA_SUCCESS; }
+__attribute__((weak)) CUresult cuDeviceGetCount(int* count) { return *count = 3, CUDA_SUCCESS; }
+__attribute__((weak)) CUresult cuDeviceGet(CUdevice* device, int index) { return *device = index, CUDA_SUCCESS; }
 CUresult cuDeviceTotalMem(size_t* bytes, CUdevice device) { return *bytes = (size_t)80 << 30, CUDA_SUCCESS; }
 CUresult cuCtxGetCurrent(CUcontext* context) { return *context = current, CUDA_SUCCESS; }
 CUresult cuCtxSetCurrent(CUcontext context) { return current = context, CUDA_SUCCESS; }

@@ -50,17 +50,20 @@ def living_members(group):
 
 
 class FakeGpu:
-    """A GPU of its own, and a working folder. `installed` holds the driver, and the cache of compiled kernels."""
+    """GPUs of its own, and a working folder. `installed` holds the driver, and the cache of compiled kernels."""
 
     def __init__(self, installed, folder):
-        self.state, self.folder = folder / "gpu", folder / "work"
-        self.state.mkdir()
+        self.states, self.folder = [folder / "gpus" / str(index) for index in range(3)], folder / "work"
         self.folder.mkdir()
-        uuid = os.urandom(16)
-        (self.state / "uuid").write_bytes(uuid)
-        self.lock_file = Path(f"/tmp/convtune-gpu-{uuid.hex()}.lock")
+        self.lock_files = []
+        for state in self.states:
+            state.mkdir(parents=True)
+            uuid = os.urandom(16)
+            (state / "uuid").write_bytes(uuid)
+            self.lock_files.append(Path(f"/tmp/convtune-gpu-{uuid.hex()}.lock"))
         self.environment = os.environ | {
-            "FAKE_GPU": str(self.state),
+            "FAKE_GPU": str(folder / "gpus"),
+            "CUDA_VISIBLE_DEVICES": "0,1,2",
             "LD_LIBRARY_PATH": f"{installed}:{os.environ.get('LD_LIBRARY_PATH', installed)}",
             "XDG_CACHE_HOME": str(installed),
         }
@@ -71,7 +74,8 @@ class FakeGpu:
             if process.poll() is None:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.communicate()
-        self.lock_file.unlink(missing_ok=True)
+        for file in self.lock_files:
+            file.unlink(missing_ok=True)
 
     def start(self, *arguments, behind=(), **options):
         """In a process group of its own, as a shell would."""
@@ -93,22 +97,22 @@ class FakeGpu:
     def printed(self, *arguments):
         return json.loads(self.run(*arguments, "--json").stdout)
 
-    def plant(self, fault, check):
-        """The nth check on this GPU will `fault`, `hang`, or `kill` its process. The file goes when it does."""
-        file = self.state / f"{fault}.{check}"
+    def plant(self, fault, check, index=0):
+        """The nth check on that GPU will `fault`, `hang`, or `kill` its process. The file goes when it does."""
+        file = self.states[index] / f"{fault}.{check}"
         file.touch()
         return file
 
-    def end_hang(self):
-        (self.state / "go_on").touch()
+    def end_hang(self, index=0):
+        (self.states[index] / "go_on").touch()
 
-    def count(self, event):
+    def count(self, event, index=0):
         """Of `checks`, or of `overlaps` between the graphs of two processes."""
-        file = self.state / event
+        file = self.states[index] / event
         return file.stat().st_size if file.exists() else 0
 
     @contextlib.contextmanager
     def used_by_another_program(self):
-        with (self.state / "contexts").open("a") as contexts:
+        with (self.states[0] / "contexts").open("a") as contexts:
             fcntl.lockf(contexts, fcntl.LOCK_EX, 1)
             yield

@@ -1,5 +1,5 @@
-/* Adds to fake_driver.c what a search needs, and NVML. Every kernel is right and takes a millisecond. The GPU is the
- * folder $FAKE_GPU, where fake_gpu.py plants faults and finds out what happened. */
+/* Adds to fake_driver.c what a search needs, and NVML. Every kernel is right and takes a millisecond. GPU n is the
+ * folder $FAKE_GPU/n, where fake_gpu.py plants faults and finds out what happened. */
 #include <cuda.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -10,11 +10,17 @@
 
 enum { kMostContexts = 32, kBytesOfOneTally = 88 };
 
-static int folder, contexts, has_context, faulted;
+static int folder = -1, contexts = -1, has_context, faulted;
 
-__attribute__((constructor)) static void open_gpu(void) {
-  folder = open(getenv("FAKE_GPU"), O_RDONLY);
-  contexts = openat(folder, "contexts", O_RDWR | O_CREAT, 0666);
+/* As in "2,0". */
+static const char* visible_gpus(void) { return getenv("CUDA_VISIBLE_DEVICES") ?: "0,1,2"; }
+CUresult cuDeviceGetCount(int* count) { return *count = (strlen(visible_gpus()) + 1) / 2, CUDA_SUCCESS; }
+CUresult cuDeviceGet(CUdevice* device, int index) { return *device = visible_gpus()[2 * index] - '0', CUDA_SUCCESS; }
+
+static int open_gpu(CUdevice device) {
+  char path[4096];
+  snprintf(path, sizeof path, "%s/%d", getenv("FAKE_GPU"), device);
+  return open(path, O_RDONLY);
 }
 
 /* Returns the file's new size. */
@@ -31,7 +37,8 @@ static int is_planted(const char* fault, long check) {
 }
 
 CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice device) {
-  const int file = openat(folder, "uuid", O_RDONLY);
+  const int gpu = open_gpu(device), file = openat(gpu, "uuid", O_RDONLY);
+  close(gpu);
   return read(file, uuid, sizeof *uuid) == sizeof *uuid ? close(file) : CUDA_ERROR_UNKNOWN;
 }
 
@@ -60,8 +67,13 @@ CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
   return close(running);
 }
 
-/* A process with a context holds a byte of a file. */
+/* A process works on the GPU of its first stream, and holds a byte of a file there. */
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
+  CUdevice device;
+  if (folder < 0 && cuCtxGetDevice(&device) == CUDA_SUCCESS) {
+    folder = open_gpu(device);
+    contexts = openat(folder, "contexts", O_RDWR | O_CREAT, 0666);
+  }
   for (int byte = 0; byte < kMostContexts && !has_context; ++byte) {
     has_context = fcntl(contexts, F_SETLK, &(struct flock){.l_type = F_WRLCK, .l_start = byte, .l_len = 1}) == 0;
   }

@@ -48,6 +48,12 @@ def test_each_help_has_an_example_of_its_own_flags(command):
     assert {word for word in own_words if word.startswith("-")} <= flags_in(text)
 
 
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_fits_a_wide_terminal(command):
+    flags_and_summaries = help_of(command).partition("Example:")[0] + help_of()
+    assert max(map(len, flags_and_summaries.splitlines())) <= 100
+
+
 def test_the_first_help_has_an_example():
     assert "Example:\n  convtune search " in help_of()
 
@@ -67,6 +73,11 @@ def test_every_flag_is_completed(command):
 def test_a_flag_may_follow_one_that_takes_no_value():
     assert completions("search", "--offline", "--top") == {"--topk"}
     assert completions("search", "--retune", "--top") == {"--topk"}
+
+
+def test_all_gpus_are_offered_only_where_several_are_taken():
+    assert completions("search", "--device", "a") == {"all"}
+    assert completions("bench", "--device", "a") == set()
 
 
 def test_files_are_completed_only_where_one_is_taken(tmp_path):

@@ -92,13 +92,13 @@ def test_eight_searches_share_a_gpu_and_a_database(gpu):
     assert sorted(file.name for file in gpu.folder.iterdir()) == ["alone.sqlite", "nni.sqlite"]
     with contextlib.closing(sqlite3.connect(gpu.folder / "nni.sqlite")) as database:
         assert database.execute("PRAGMA journal_mode").fetchall() == [("delete",)]
-    assert stat.S_IMODE(gpu.lock_file.stat().st_mode) == 0o666
+    assert stat.S_IMODE(gpu.lock_files[0].stat().st_mode) == 0o666
 
 
 def test_a_long_wait_for_a_turn_is_no_timeout_and_only_a_stranger_is_a_disturbance(gpu):
     with gpu.used_by_another_program():
         search = hung_search(gpu, 1)
-        with gpu.lock_file.open("r+") as lock:
+        with gpu.lock_files[0].open("r+") as lock:
             fcntl.lockf(lock, fcntl.LOCK_EX, 1, NEXT_IN_LINE)
             gpu.end_hang()
             time.sleep(5.5)  # a candidate's limit is 5 s

@@ -3,6 +3,8 @@
 #include <gmock/gmock.h>
 #include <unistd.h>
 
+#include <fstream>
+
 #include "codegen/compile_pool.hpp"
 #include "profiler/protocol.hpp"
 #include "profiler/worker.hpp"
@@ -29,9 +31,15 @@ class FakeGpuWorker {
     if (request.assignment) {
       behaviour_ = request.assignment->seed;
       scale_ = request.assignment->regime == Regime() ? 1 : 0.5;
+      gpu_ = request.assignment->gpu;
+      batch_ = request.assignment->problem.batch;
     }
+    if (journal_ != nullptr) {
+      std::ofstream(journal_, std::ios::app) << gpu_ << ' ' << static_cast<int>(request.kind) << ' ' << batch_ << '\n';
+    }
+    if (behaviour_ == kOnlyGpu1Breaks && gpu_ == 1) _exit(9);
     Reply reply;
-    reply.gpus.devices = {target_device("h100")};
+    reply.gpus.devices.assign(3, target_device("h100"));
     for (const Executable& executable : request.executables) reply.measurements.push_back(measure(request, executable));
     if (behaviour_ == kWrongInTheRace && request.kind == Request::Kind::race) {
       reply.measurements.front() = {.verdict = Verdict::wrong_result, .reason = "only in the race"};
@@ -40,10 +48,19 @@ class FakeGpuWorker {
   }
 
  private:
+  bool has_company() const {
+    std::ifstream journal(journal_);
+    for (int gpu = 0, kind = 0, batch = 0; journal >> gpu >> kind >> batch;) {
+      if (gpu != gpu_ && kind == static_cast<int>(Request::Kind::measure)) return true;
+    }
+    return false;
+  }
+
   Measurement measure(const Request& request, const Executable& executable) {
     const bool racing = request.kind == Request::Kind::race;
     if (behaviour_ == kAllWrong) return {.verdict = Verdict::wrong_result, .reason = "planted: everywhere"};
     if (behaviour_ == kDiesOnEveryThirdCandidate && !racing && ++measured_ == 3) _exit(9);
+    while ((behaviour_ == kNeedsCompany || behaviour_ == kOnlyGpu1Breaks) && !has_company()) usleep(1000);
     const double latency_ms =
         scale_ * (1 + static_cast<double>(std::hash<std::string>()(executable.image) % 4096) / 8192);
     return {.latency_ms = racing ? 1.1 * latency_ms : latency_ms,
@@ -54,6 +71,9 @@ class FakeGpuWorker {
   std::uint64_t behaviour_ = kSound;
   double scale_ = 1;
   int measured_ = 0;
+  int gpu_ = 0;
+  i64 batch_ = 0;
+  const char* journal_ = std::getenv(kGpuJournal);
 };
 
 }  // namespace

@@ -28,7 +28,7 @@ TEST_F(SearchTest, ACompilerThatCrashesOrHangsCostsOneTrial) {
   CompilePool compilers(own_executable(), 2, Seconds(1));
   RemoteProfiler profiler(own_executable(), options.interrupted);
   profiler.prepare({problem, device});
-  Pipeline pipeline({device, compilers, &profiler, database, *this, options.interrupted, Regime(), [] {}},
+  Pipeline pipeline({device, compilers, {&profiler}, database, *this, options.interrupted, Regime(), [] {}},
                     database.begin_search({problem, device, "compiler", Regime(), ""}), problem, candidates, {});
   pipeline.run(*make_strategy("exhaustive", candidates, {}), {.trials = 5, .time = std::nullopt});
   unsetenv(kPlantedSources);

@@ -298,9 +298,9 @@ TEST_F(SearchTest, OfflineCompilesRealKernelsAndStoresNoTime) {
 
 TEST_F(SearchTest, RefusesWhatCannotBeSearched) {
   EXPECT_THAT(error_of([&] { Search({layer(1'000'000)}, options); }), HasSubstr("GiB"));
-  options.device = 3;
+  options.gpus.indices = {3};
   EXPECT_THAT(error_of<GpuUnusable>([&] { search(); }), HasSubstr("--device 3"));
-  options.device.reset();
+  options.gpus = {};
   options.strategy = "guess";
   EXPECT_THAT(error_of([&] { search(); }), HasSubstr("model, exhaustive"));
   EXPECT_TRUE(database.subjects().empty());
