@@ -26,11 +26,12 @@ install_missing() {
     say "This is not Debian or Ubuntu. If the next step fails, install your system's equivalents of: ${missing[*]}"
     return 0
   fi
+  say "Missing packages, to be installed with apt-get: ${missing[*]}"
   if ((EUID != 0)); then
-    command -v sudo >/dev/null || fail "packages are missing, and so is sudo. As root, run: apt-get install ${missing[*]}"
+    { command -v sudo >/dev/null && sudo true; } || fail "installing packages needs root, and you cannot use sudo here.
+As root, run: apt-get update && apt-get install ${missing[*]}"
     as_root=(sudo)
   fi
-  say "Installing missing packages with ${as_root[*]:+sudo }apt-get: ${missing[*]}"
   "${as_root[@]}" apt-get -qq update || say "Some package lists could not be updated; using those at hand"
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq install --no-install-recommends "${missing[@]}" >&2 ||
     fail "could not install ${missing[*]}. On Ubuntu, some are in the universe repository."
