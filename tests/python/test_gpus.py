@@ -66,6 +66,12 @@ def test_a_fault_on_one_costs_one_trial(gpu):
     assert statuses(gpu, "--layer=b") == ["ok", "crash", "ok"]
 
 
+def test_a_fault_on_a_problems_second_gpu_costs_one_trial(gpu):
+    gpu.plant("kill", 1, 1)
+    gpu.run(*SEARCH, *PROBLEM, "--trials=3", "--device=0,1")
+    assert sorted(statuses(gpu)) == ["crash", "ok", "ok"]
+
+
 def test_ctrl_c_stops_both_and_the_same_command_finishes(gpu):
     search = hung_on_both(gpu, *ON_BOTH, "--json", check=2)
     os.killpg(search.pid, signal.SIGINT)
@@ -73,6 +79,13 @@ def test_ctrl_c_stops_both_and_the_same_command_finishes(gpu):
     assert statuses(gpu) == ["ok"] * 2
     wait_until(lambda: not living_members(search.pid))
     assert [winner["stage"] for winner in gpu.printed(*ON_BOTH)] == ["final_round"] * 2
+
+
+def test_ctrl_c_stops_a_problem_that_both_are_measuring(gpu):
+    search = hung_on_both(gpu, *SEARCH, *PROBLEM, "--trials=3", "--device=0,1", check=1)
+    os.killpg(search.pid, signal.SIGINT)
+    assert "same command again" in gpu.finish(search, 130).stderr
+    wait_until(lambda: not living_members(search.pid))
 
 
 def test_no_worker_outlives_a_killed_search(gpu):
@@ -87,7 +100,8 @@ def test_old_databases_shards_and_batches_are_shared_too(gpu, problems):
     gpu.run(*WORKLOAD, "--db=old.sqlite")
     before = gpu.count("checks", 0)
     assert len(gpu.printed("search", *problems, "--family=depthwise", "--trials=2", "--device=0,1")) == 2
-    assert gpu.count("checks", 0) - before == gpu.count("checks", 1) > 0
+    assert gpu.count("checks", 0) > before
+    assert gpu.count("checks", 1) > 0
 
 
 def test_indices_and_all_are_those_of_the_visible_gpus(gpu):

@@ -2,6 +2,7 @@
 #include <map>
 #include <set>
 
+#include "codegen/compile_pool.hpp"
 #include "gpu/devices.hpp"
 #include "profiler/protocol.hpp"
 #include "search/budgets.hpp"
