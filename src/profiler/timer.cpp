@@ -16,6 +16,7 @@ constexpr size_t kFewestRounds = 3;
 constexpr Seconds kRaceBudget{1.0};
 // Under unbroken load a GPU reaches its power limit and slows down, which a few layers of a network would not cause.
 constexpr std::chrono::milliseconds kPause{5};
+constexpr std::chrono::milliseconds kLongestBurst{8};
 
 Measurement summary(const std::vector<double>& samples) {
   return {.latency_ms = median(samples), .spread_ms = interquartile_range(samples)};
@@ -68,8 +69,12 @@ std::vector<Measurement> Timer::race(const std::vector<Graph>& rotations) const 
   std::vector<std::vector<double>> samples(rotations.size());
   const Clock::time_point began = Clock::now();
   for (size_t round = 0; round < kRounds && (round < kFewestRounds || Clock::now() - began < kRaceBudget); ++round) {
-    std::this_thread::sleep_for(kPause);
+    Clock::time_point rested;
     for (size_t turn = 0; turn < rotations.size(); ++turn) {
+      if (turn == 0 || Clock::now() - rested > kLongestBurst) {
+        std::this_thread::sleep_for(kPause);
+        rested = Clock::now();
+      }
       const size_t runner = (round + turn) % rotations.size();  // each has its turn at starting on a rested GPU
       samples[runner].push_back(sample_ms(rotations[runner], calls_));
     }
