@@ -4,7 +4,7 @@
 #include "space/cost.hpp"
 #include "space/families/hopper_family.hpp"
 
-// The numbers are cycles or ratios, fitted to some 6000 kernels timed on an H100.
+// The numbers are cycles or ratios, fitted to some 7000 kernels timed on an H100.
 namespace convtune::hopper {
 namespace {
 
@@ -54,8 +54,9 @@ struct Model {
 
   double loading(const Operand& operand) const {
     // Each row of a box costs extra, and so does each narrow copy.
-    const double runs =
-        operand.panel == 0 ? 1 : real(tile.stage_channels) / real(operand.panel) * (operand.panel < 32 ? 1.55 : 1);
+    const double runs = operand.panel == 0 || tile.copied
+                            ? 1
+                            : real(tile.stage_channels) / real(operand.panel) * (operand.panel < 32 ? 1.55 : 1);
     const double narrowness = tile.copied ? 16 / real(operand.vector * tile.element_bytes) : 1;
     const double feed = tile.copied ? 1.22 : 1 + (operand.windowed ? 4.1 * share_of_zeros() : 0);
     // L2 serves a line faster when many blocks ask for it together.
@@ -82,7 +83,10 @@ struct Model {
         product.weight_vector(),
         tile.multicast == Multicast::weights,
         product.wgrad};
-    return (loading(pixels) + loading(weights)) * (0.2 + 0.8 * std::min(1.0, real(blocks()) / device.multiprocessors));
+    // The blocks of a pointwise wgrad walk down the same rows in step, which L2 serves at its best.
+    const double in_step = product.wgrad && product.output.cells == 1 ? 0.6 : 1;
+    return (loading(pixels) + loading(weights)) * in_step *
+           (0.2 + 0.8 * std::min(1.0, real(blocks()) / device.multiprocessors));
   }
 
   // A ring hides the latency of all its stages but the one in use.
@@ -129,7 +133,14 @@ struct Model {
     const double rereads = 1 + 0.05 * (1 - 1 / real(plan.units_across));
     const double read_share = 1 - written / least;
     const double disorder = 1 + real(plan.lookahead * tile.block_pixels()) / 21600 * read_share * read_share;
-    return (least + partial_lines) * imbalance * rereads * disorder;
+    return (least + partial_lines) * imbalance * rereads * disorder + least * evicted_sums();
+  }
+
+  // The partial sums that the operands push out of L2, over the least traffic.
+  double evicted_sums() const {
+    if (plan.shares == 1) return 0;
+    const double bytes = 4 * real(plan.shares) * real(product.output.elements());
+    return bytes / std::max(product.least_traffic_bytes(), real(device.l2_bytes));
   }
 
   Prediction predict() const {
