@@ -48,7 +48,9 @@ void Pipeline::explore(Strategy& strategy, const Budget& budget) {
   const Clock::time_point began = Clock::now();
   const size_t most_trials = budget.trials.value_or(candidates_.size() + earlier_winners_.size());
   std::deque<size_t> proposed;
-  while (!(budget.time && has_result_ && Clock::now() - began >= *budget.time)) {
+  const auto is_late = [&] { return budget.time && Clock::now() - began >= *budget.time; };
+  // What compiles soonest is seldom what runs fastest, so even a spent limit waits for the first choice.
+  while (!(is_late() && has_result_ && !awaits_first_choice_)) {
     // Measuring is far quicker than compiling, so the strategy first gets the times of all that is compiled.
     const bool caught_up = !workshop_.compilers.has_result(workshop_.client);
     if (caught_up) {
@@ -59,7 +61,7 @@ void Pipeline::explore(Strategy& strategy, const Budget& budget) {
     if (proposed.empty() && compiling_ == 0 && handicapped_.empty()) break;
 
     while (!proposed.empty() && has_room_for(proposed.front(), most_trials) &&
-           compiling_ < kSourcesForEachCompiler * workshop_.compilers.jobs()) {
+           compiling_ < (is_late() ? 1 : kSourcesForEachCompiler * workshop_.compilers.jobs())) {
       start_candidate(proposed.front());
       proposed.pop_front();
     }
@@ -182,6 +184,7 @@ void Pipeline::compile(size_t place, Program program, double expected_ms) {
   trial.shared_bytes = program.plan.most_shared_bytes();
   workshop_.compilers.submit(place, program.source, compile_target(workshop_.device), workshop_.client);
   ++compiling_;
+  if (place == 0) awaits_first_choice_ = true;
   Executable executable{.image = "", .plan = program.plan};
   kernels_[place] = {std::move(program), std::move(executable), expected_ms};
 }
@@ -212,6 +215,7 @@ bool Pipeline::is_handicapped_due() const { return handicapped_.size() > (compil
 
 void Pipeline::accept(CompilePool::Result compiled, size_t gpu) {
   const size_t place = compiled.ticket;
+  if (place == 0) awaits_first_choice_ = false;
   const KernelUsage& usage = compiled.compilation.usage;
   Trial& trial = trials_[place];
   trial.registers = usage.registers;

@@ -97,6 +97,7 @@ class Pipeline {
   std::optional<size_t> unstored_;
   std::vector<Timing> timings_;
   bool has_result_ = false;
+  bool awaits_first_choice_ = false;  // from a compiler
   SearchProgress progress_{.problem = workshop_.problem};
 };
 

@@ -17,27 +17,39 @@
 namespace convtune {
 namespace {
 
-// By hand, since a search gives a compiler two minutes.
-TEST_F(SearchTest, ACompilerThatCrashesOrHangsCostsOneTrial) {
-  const Device device = target_device("h100");
-  const Problem problem = layer();
-  const std::vector<Candidate> candidates = list_candidates(problem, device, {});
-  write_file_atomically(folder / "crash", render_program(problem, device, candidates.at(1)).source);
-  write_file_atomically(folder / "hang", render_program(problem, device, candidates.at(2)).source);
-  setenv(kPlantedSources, folder.path().c_str(), 1);
-  CompilePool compilers(own_executable(), 2, Seconds(1));
-  RemoteProfiler profiler(own_executable(), options.interrupted);
-  profiler.prepare({problem, device});
-  Pipeline pipeline({device, compilers, {&profiler}, database, *this, options.interrupted, Regime(), [] {}},
-                    database.begin_search({problem, device, "compiler", Regime(), ""}), problem, candidates, {});
-  pipeline.run(*make_strategy("exhaustive", candidates, {}), {.trials = 5, .time = std::nullopt});
-  unsetenv(kPlantedSources);
+class CompilerFaultTest : public SearchTest {
+ protected:
+  // The status of each predicted rank. By hand, since a search gives a compiler two minutes.
+  std::map<i64, Status> search_with(size_t crashing, size_t hanging, const Budget& budget) {
+    const Device device = target_device("h100");
+    const Problem problem = layer();
+    const std::vector<Candidate> candidates = list_candidates(problem, device, {});
+    write_file_atomically(folder / "crash", render_program(problem, device, candidates.at(crashing)).source);
+    write_file_atomically(folder / "hang", render_program(problem, device, candidates.at(hanging)).source);
+    setenv(kPlantedSources, folder.path().c_str(), 1);
+    CompilePool compilers(own_executable(), 2, Seconds(1));
+    RemoteProfiler profiler(own_executable(), options.interrupted);
+    profiler.prepare({problem, device});
+    Pipeline pipeline({device, compilers, {&profiler}, database, *this, options.interrupted, Regime(), [] {}},
+                      database.begin_search({problem, device, "compiler", Regime(), ""}), problem, candidates, {});
+    pipeline.run(*make_strategy("exhaustive", candidates, {}), budget);
+    unsetenv(kPlantedSources);
 
-  std::map<i64, Status> by_rank;
-  for (const Trial& trial : stored()) by_rank[trial.predicted_rank] = trial.status;
-  EXPECT_EQ(by_rank,
+    std::map<i64, Status> by_rank;
+    for (const Trial& trial : stored()) by_rank[trial.predicted_rank] = trial.status;
+    return by_rank;
+  }
+};
+
+TEST_F(CompilerFaultTest, ACrashOrAHangCostsOneTrial) {
+  EXPECT_EQ(search_with(1, 2, {.trials = 5, .time = std::nullopt}),
             (std::map<i64, Status>{
                 {0, Status::ok}, {1, Status::compile_error}, {2, Status::timeout}, {3, Status::ok}, {4, Status::ok}}));
+  EXPECT_EQ(winner().stage, Stage::final_round);
+}
+
+TEST_F(CompilerFaultTest, ASpentTimeLimitWaitsForTheFirstChoiceHoweverSlowlyItCompiles) {
+  EXPECT_EQ(search_with(9, 0, {.trials = 3, .time = Seconds(0.5)})[0], Status::timeout);
   EXPECT_EQ(winner().stage, Stage::final_round);
 }
 
