@@ -203,6 +203,8 @@ void add_tuning(Flags& flags, SearchCommand& command) {
   flags.start_group("Timing");
   add_regime(
       flags, [&options]() -> Regime& { return options.regime; }, "Time");
+  flags.number("--idle-processes", options.idle_processes, 0, kMostJobs,
+               "So many processes hold the GPU without using it, as a notebook does, and need no warning (default 0)");
   flags.start_group("Effort");
   flags.text("--strategy", "NAME", options.strategy,
              fmt::format("{} (default {})", fmt::join(strategy_names(), ", "), options.strategy));

@@ -24,6 +24,12 @@ int tensor_rate(const Device& device) {
   return device.name.find("GeForce") == std::string::npos ? 512 : 256;
 }
 
+CUdevice handle_of(int index) {
+  CUdevice handle = 0;
+  driver().cuDeviceGet(&handle, index);
+  return handle;
+}
+
 int attribute_of(CUdevice handle, CUdevice_attribute which) {
   int value = 0;
   driver().cuDeviceGetAttribute(&value, which, handle);
@@ -31,8 +37,7 @@ int attribute_of(CUdevice handle, CUdevice_attribute which) {
 }
 
 Device query_device(int index) {
-  CUdevice handle = 0;
-  driver().cuDeviceGet(&handle, index);
+  const CUdevice handle = handle_of(index);
   const auto attribute = [&](CUdevice_attribute which) { return attribute_of(handle, which); };
   std::array<char, 256> name{};
   driver().cuDeviceGetName(name.data(), static_cast<int>(name.size()), handle);
@@ -60,8 +65,7 @@ Device query_device(int index) {
 
 std::string pci_bus_id(int index) {
   try {
-    CUdevice handle = 0;
-    driver().cuDeviceGet(&handle, index);
+    const CUdevice handle = handle_of(index);
     return fmt::format("{:08X}:{:02X}:{:02X}.0", attribute_of(handle, CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID),
                        attribute_of(handle, CU_DEVICE_ATTRIBUTE_PCI_BUS_ID),
                        attribute_of(handle, CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID));
@@ -71,11 +75,14 @@ std::string pci_bus_id(int index) {
 }
 
 std::string gpu_uuid(int index) {
-  CUdevice handle = 0;
-  driver().cuDeviceGet(&handle, index);
+  const CUdevice handle = handle_of(index);
   CUuuid uuid{};
   driver().cuDeviceGetUuid(&uuid, handle);
   return fmt::format("{:02x}", fmt::join(std::bit_cast<std::array<unsigned char, sizeof uuid>>(uuid), ""));
+}
+
+bool is_exclusive(int index) {
+  return attribute_of(handle_of(index), CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) != CU_COMPUTEMODE_DEFAULT;
 }
 
 void estimate_rates(Device& device, double peak_dram_gbps) {

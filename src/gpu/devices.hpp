@@ -9,9 +9,10 @@
 namespace convtune {
 
 struct Gpus {
-  std::vector<Device> devices;  // by the driver's index
-  std::string absence;          // why there are none, such as "no NVIDIA driver is installed"
-  std::string driver_version;   // the newest CUDA that it runs, such as "13.0"; empty without a driver
+  std::vector<Device> devices;   // by the driver's index
+  std::string absence;           // why there are none, such as "no NVIDIA driver is installed"
+  std::string driver_version;    // the newest CUDA that it runs, such as "13.0"; empty without a driver
+  std::vector<int> shareable{};  // those on which several processes can take turns; only a worker tells
 };
 
 // The GPUs of this machine. It starts the driver, which takes a few tenths of a second, but makes no context.
@@ -26,6 +27,9 @@ std::string pci_bus_id(int index);
 
 // Names the GPU to other processes, whatever they can see of the machine's GPUs.
 std::string gpu_uuid(int index);
+
+// Whether its compute mode admits only one process at a time.
+bool is_exclusive(int index);
 
 // Fills in the sustained rates: those of the target of the same name, or else an estimate from the hardware's peak.
 void estimate_rates(Device& device, double peak_dram_gbps);

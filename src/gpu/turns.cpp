@@ -83,6 +83,11 @@ bool GpuTurns::take(const std::function<void()>& before_waiting) {
 
 void GpuTurns::end_turn() const { unlock(kTurnByte); }
 
+bool GpuTurns::works() const {
+  struct flock lock = byte_lock(F_WRLCK, kTurnByte);
+  return fcntl(file_.get(), F_GETLK, &lock) == 0;
+}
+
 int GpuTurns::fellows() const {
   int count = 0;
   for (int seat = kFirstSeat; seat < kFirstSeat + kSeats && !out_of_turn_; ++seat) {

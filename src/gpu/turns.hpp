@@ -26,6 +26,8 @@ class GpuTurns {
   bool take(const std::function<void()>& before_waiting);
   void end_turn() const;
 
+  // False where the file cannot be opened or locked.
+  bool works() const;
   // The other processes that take turns with this one; none while it is out of turn. Any thread may ask.
   int fellows() const;
 

@@ -26,7 +26,8 @@ Message encode(const Request& request) {
                           {"device", assignment->device},
                           {"gpu", assignment->gpu},
                           {"seed", assignment->seed},
-                          {"regime", to_string(assignment->regime)}};
+                          {"regime", to_string(assignment->regime)},
+                          {"idle_processes", assignment->idle_processes}};
     if (const auto& peers = assignment->peers) json["peers"] = {{"cudnn", peers->cudnn}, {"cublas", peers->cublas}};
   }
   if (request.hopeless_ms) json["hopeless_ms"] = *request.hopeless_ms;
@@ -43,8 +44,12 @@ Request decode_request(const Message& message) {
   const Json json = Json::parse(message.at(0));
   Request request{.kind = json.at("kind")};
   if (const auto found = json.find("assignment"); found != json.end()) {
-    request.assignment = Assignment{found->at("problem"), found->at("device"), found->at("gpu"), found->at("seed"),
-                                    parse_regime(found->at("regime").get<std::string>())};
+    request.assignment = Assignment{found->at("problem"),
+                                    found->at("device"),
+                                    found->at("gpu"),
+                                    found->at("seed"),
+                                    parse_regime(found->at("regime").get<std::string>()),
+                                    found->at("idle_processes")};
     if (const auto peers = json.find("peers"); peers != json.end()) {
       request.assignment->peers = PeerPaths{peers->at("cudnn"), peers->at("cublas")};
     }
@@ -61,6 +66,7 @@ Message encode(const Reply& reply) {
   Json json = {{"devices", reply.gpus.devices},
                {"no_gpu", reply.gpus.absence},
                {"driver_version", reply.gpus.driver_version},
+               {"shareable", reply.gpus.shareable},
                {"measurements", Json::array()},
                {"peer", reply.peer.name},
                {"peer_version", reply.peer.version},
@@ -81,7 +87,7 @@ Message encode(const Reply& reply) {
 Reply decode_reply(const Message& message) {
   const Json json = Json::parse(message.at(0));
   if (json.contains("error")) return {.error = Error(json.at("error"), json.at("code"))};
-  Reply reply{.gpus = {json.at("devices"), json.at("no_gpu"), json.at("driver_version")},
+  Reply reply{.gpus = {json.at("devices"), json.at("no_gpu"), json.at("driver_version"), json.at("shareable")},
               .peer = {json.at("peer"), json.at("peer_version"), json.at("no_peer"), read_peer_time(json.at("bare")),
                        read_peer_time(json.at("fused"))}};
   for (const Json& each : json.at("measurements")) {

@@ -25,6 +25,7 @@ struct Assignment {
   int gpu = 0;
   std::uint64_t seed = 0;
   Regime regime{};
+  int idle_processes = 0;            // that hold the GPU without using it
   std::optional<PeerPaths> peers{};  // given if `compare` is to follow
 };
 

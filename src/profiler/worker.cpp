@@ -12,6 +12,14 @@
 namespace convtune {
 namespace {
 
+Gpus find_gpus_and_turns() {
+  Gpus gpus = find_gpus();
+  for (int gpu = 0; gpu < std::ssize(gpus.devices); ++gpu) {
+    if (!is_exclusive(gpu) && GpuTurns(GpuTurns::file_of(gpu_uuid(gpu))).works()) gpus.shareable.push_back(gpu);
+  }
+  return gpus;
+}
+
 class GpuWorker {
  public:
   Reply answer(const Request& request) {
@@ -34,7 +42,7 @@ class GpuWorker {
   Reply carry_out(const Request& request) {
     switch (request.kind) {
       case Request::Kind::find_gpus:
-        return {.gpus = find_gpus()};
+        return {.gpus = find_gpus_and_turns()};
       case Request::Kind::prepare:
         prepare(request.assignment.value());
         return {};
@@ -57,7 +65,8 @@ class GpuWorker {
                                       .seed = assignment.seed,
                                       .regime = assignment.regime,
                                       .cache = CubinCache::of_user()});
-    if (!watch_) watch_.emplace(pci_bus_id(assignment.gpu), [this] { return turns_.value().fellows(); });
+    const auto harmless = [this, idle = assignment.idle_processes] { return idle + turns_.value().fellows(); };
+    if (!watch_) watch_.emplace(pci_bus_id(assignment.gpu), harmless);
     if (!context_) context_.emplace(assignment.gpu);
   }
 

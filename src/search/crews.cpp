@@ -21,26 +21,30 @@ std::optional<Device> Crews::find_gpus(const GpuList& list, std::string& absence
     return std::nullopt;
   }
   gpus_ = choose_gpus(found, list);
-  while (profilers_.size() < gpus_.size()) profilers_.emplace_back(executable_, must_stop_);
-  if (gpus_.size() > 1) {
-    for (size_t place = 0; place < gpus_.size(); ++place)
-      profilers_[place].begin_errors_with(fmt::format("GPU {}: ", gpus_[place]));
-  }
+  shareable_ = std::ranges::all_of(gpus_, [&](int gpu) { return std::ranges::count(found.shareable, gpu) > 0; });
   return found.devices.at(gpus_.front());
 }
 
-void Crews::form(size_t problems) { size_ = std::max<size_t>(1, std::min(problems, gpus_.size())); }
+void Crews::form(size_t problems, bool may_pair) {
+  const size_t workers = gpus_.size() * (may_pair && shareable_ && problems >= 2 * gpus_.size() ? 2 : 1);
+  while (profilers_.size() < workers) profilers_.emplace_back(executable_, must_stop_);
+  if (gpus_.size() > 1) {
+    for (size_t worker = 0; worker < workers; ++worker)
+      profilers_[worker].begin_errors_with(fmt::format("GPU {}: ", gpu_of(worker)));
+  }
+  size_ = std::max<size_t>(1, std::min(problems, workers));
+}
 
 std::vector<RemoteProfiler*> Crews::members(size_t crew) {
   std::vector<RemoteProfiler*> members;
-  for (size_t place = crew; place < gpus_.size(); place += size_) members.push_back(&profilers_[place]);
+  for (size_t worker = crew; worker < profilers_.size(); worker += size_) members.push_back(&profilers_[worker]);
   return members;
 }
 
 void Crews::prepare(size_t crew, Assignment assignment) {
-  for (size_t place = crew; place < gpus_.size(); place += size_) {
-    assignment.gpu = gpus_[place];
-    profilers_[place].prepare(assignment);
+  for (size_t worker = crew; worker < profilers_.size(); worker += size_) {
+    assignment.gpu = gpu_of(worker);
+    profilers_[worker].prepare(assignment);
   }
 }
 

@@ -11,8 +11,8 @@
 
 namespace convtune {
 
-// The GPUs of a search, each with its worker. They form crews, and a crew tunes one problem at a time. An offline
-// search has one crew, without a GPU.
+// The GPUs of a search, each with a worker or two. The workers form crews, and a crew tunes one problem at a time. An
+// offline search has one crew, without a GPU.
 class Crews {
  public:
   Crews(std::string executable, std::function<bool()> interrupted);
@@ -20,8 +20,9 @@ class Crews {
   // Starts a worker, and returns the model of the listed GPUs. If the list is empty and the machine has no GPU, it
   // returns nothing and sets `absence`. Throws as choose_gpus does.
   std::optional<Device> find_gpus(const GpuList& list, std::string& absence);
-  // One for each GPU, unless the problems are fewer; the other GPUs then join those crews.
-  void form(size_t problems);
+  // One for each GPU, unless the problems are fewer; the other GPUs then join those crews. If `may_pair`, and the
+  // problems go round, two take turns on each GPU, so that the compilers work for one while the other measures.
+  void form(size_t problems, bool may_pair);
 
   size_t size() const { return size_; }
   const std::vector<int>& gpus() const { return gpus_; }
@@ -36,11 +37,13 @@ class Crews {
   const std::function<bool()>& must_stop() const { return must_stop_; }
 
  private:
+  int gpu_of(size_t worker) const { return gpus_[worker % gpus_.size()]; }
   std::string executable_;
   std::atomic<bool> failed_ = false;
   std::function<bool()> must_stop_;
   std::vector<int> gpus_;
-  std::deque<RemoteProfiler> profilers_;  // one for each of gpus_
+  bool shareable_ = false;
+  std::deque<RemoteProfiler> profilers_;  // dealt out to gpus_
   size_t size_ = 1;
 };
 

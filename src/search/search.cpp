@@ -28,6 +28,10 @@ namespace convtune {
 namespace {
 
 constexpr int kMostDefaultJobs = 32;  // about one round of a default search
+// With fewer compilers for a GPU, one problem keeps them busy.
+constexpr int kJobsForTwoProblems = 8;
+// A worker holds several copies of the tensors, and a reference. Of tensors within this part of the memory, two fit.
+constexpr i64 kSmallShare = 64;
 
 int job_count(int asked, size_t crews = 1) {
   return asked > 0 ? asked : std::min({usable_cores(), kMostDefaultJobs * static_cast<int>(crews), kMostJobs});
@@ -153,7 +157,12 @@ void Search::State::choose_device() {
 }
 
 void Search::State::form_crews() {
-  crews.form(std::ranges::count_if(stored_winners, &std::vector<Trial>::empty));
+  const i64 gpus = std::ssize(crews.gpus());
+  const auto is_small = [&](const Problem& problem) {
+    return problem.tensor_bytes() <= device.memory_bytes / kSmallShare;
+  };
+  crews.form(std::ranges::count_if(stored_winners, &std::vector<Trial>::empty),
+             job_count(options.jobs, gpus) >= kJobsForTwoProblems * gpus && std::ranges::all_of(problems, is_small));
   budgets.run_side_by_side(crews.size());
   if (compilers) compilers->grow_to(job_count(options.jobs, crews.size()));
   for (size_t crew = 0, index = next_unfinished(0); crew < crews.size(); ++crew, index = next_unfinished(index + 1))
@@ -162,7 +171,11 @@ void Search::State::form_crews() {
 
 void Search::State::prepare_gpus(size_t crew, size_t index) {
   if (index >= problems.size()) return;
-  crews.prepare(crew, {.problem = problems[index], .device = device, .seed = options.seed, .regime = options.regime});
+  crews.prepare(crew, {.problem = problems[index],
+                       .device = device,
+                       .seed = options.seed,
+                       .regime = options.regime,
+                       .idle_processes = options.idle_processes});
 }
 
 std::vector<size_t> Search::State::admit_shipped(size_t index) {

@@ -46,6 +46,7 @@ struct SearchOptions {
   std::optional<i64> trials;
   std::optional<double> time_limit_s;
   GpuList gpus;
+  int idle_processes = 0;  // on each GPU, which are no disturbance
   bool offline = false;
   std::string target = "h100";  // the GPU that an offline search ranks for
   int arch = 0;                 // an older architecture to write kernels for, such as 80; 0 for the GPU's own
@@ -78,7 +79,7 @@ struct SearchProgress {
   std::optional<double> best_ms{};
 };
 
-// It hears of one problem after another, in their order. With several GPUs the calls come from other threads, one at a
+// It hears of one problem after another, in their order. The calls may come from other threads, one at a
 // time.
 class SearchObserver {
  public:

@@ -1,6 +1,7 @@
 /* A libcuda with two H100s and a T4, which records what it is asked. Functions that are not here do nothing. */
 #include <cuda.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 int loads, unloads, loads_unsafe_in_capture, launches_in_wrong_context;
@@ -35,7 +36,8 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice dev
                                                [CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR] = 233472,
                                                [CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE] = 50 << 20,
                                                [CU_DEVICE_ATTRIBUTE_CLOCK_RATE] = 1980000};
-  *value = values[which];
+  *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE && getenv("FAKE_EXCLUSIVE") ? CU_COMPUTEMODE_EXCLUSIVE_PROCESS
+                                                                                 : values[which];
   return CUDA_SUCCESS;
 }
 

@@ -50,6 +50,24 @@ def test_a_workload_keeps_both_busy_and_is_printed_in_order(gpu):
     assert gpu.run(*WORKLOAD).stderr.count("already finished") == 2
 
 
+@pytest.mark.parametrize("obstacle", [None, "exclusive mode", "no lock", "few compilers"])
+def test_two_problems_take_turns_on_one_gpu_where_they_can(gpu, obstacle):
+    if obstacle == "exclusive mode":
+        gpu.environment["FAKE_EXCLUSIVE"] = "1"
+    if obstacle == "no lock":
+        gpu.lock_files[0].unlink(missing_ok=True)
+        gpu.lock_files[0].symlink_to("nowhere")
+    jobs = 7 if obstacle == "few compilers" else 8
+    hang = gpu.plant("hang", 1)
+    search = gpu.start(*(word for word in WORKLOAD if word != "--jobs=1"), f"--jobs={jobs}")
+    wait_until(lambda: not hang.exists())
+    assert len(living_members(search.pid)) == 1 + jobs + (1 if obstacle else 2)
+    gpu.end_hang()
+    assert re.fullmatch(r"1/2 a: 3 trials.*\n2/2 b: 3 trials.*\n", gpu.finish(search).stderr)
+    assert gpu.count("overlaps") == 0
+    assert statuses(gpu) == ["ok"] * 6
+
+
 def test_one_problem_keeps_both_busy(gpu):
     search = hung_on_both(gpu, *SEARCH, *PROBLEM, "--trials=3", "--device=1,0", check=1)
     for index in (0, 1):

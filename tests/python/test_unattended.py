@@ -107,6 +107,12 @@ def test_a_long_wait_for_a_turn_is_no_timeout_and_only_a_stranger_is_a_disturban
     assert statuses(gpu) == ["ok"] * TRIALS
 
 
+def test_a_process_that_is_said_to_be_idle_is_no_disturbance(gpu):
+    with gpu.used_by_another_program():
+        assert BUSY not in gpu.run(*SEARCH, "--idle-processes=1").stderr
+        assert BUSY in gpu.run(*SEARCH, "--retune").stderr
+
+
 def on_a_small_disk(gpu, preparation, *arguments, code):
     """Runs the program where only it sees that `disk` is a file system, and keeps what is left there in `after`."""
     if subprocess.run(["unshare", "--map-root-user", "--mount", "true"], check=False).returncode != 0:

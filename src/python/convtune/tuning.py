@@ -31,7 +31,9 @@ def search(layers: Sequence[tuple[str, Problem]], db: str, device: int, options:
         workload = Path(folder) / "layers.json"
         workload.write_text(json.dumps([{"name": name, "problem": problem} for name, problem in layers]))
         command = [locations.program(), "search", f"--workload={workload}", f"--db={db}", f"--device={device}"]
+        # This process holds the GPU, but only waits.
+        idle = [] if any(option.startswith("--idle-processes") for option in options) else ["--idle-processes=1"]
         try:
-            _run([*command, *options])
+            _run([*command, *idle, *options])
         except OSError as error:
             raise Error(f"cannot run {command[0]}: {error.strerror}. Build it, or set CONVTUNE_PROGRAM.") from error
