@@ -1,15 +1,19 @@
 #include "codegen/compiler.hpp"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 #include <nvrtc.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <memory>
+#include <mutex>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "support/error.hpp"
+#include "support/shared_library.hpp"
 #include "support/text.hpp"
 
 namespace convtune {
@@ -25,6 +29,18 @@ std::pair<int, int> nvrtc_version() {
   std::pair<int, int> version;
   require(nvrtcVersion(&version.first, &version.second));
   return version;
+}
+
+// NVRTC asks the loader for its builtins by name alone, which fails unless root has registered the toolkit or it is in
+// LD_LIBRARY_PATH. The loader does find a library that is already loaded.
+void load_builtins_beside_nvrtc() {
+  Dl_info nvrtc{};
+  if (dladdr(reinterpret_cast<void*>(&nvrtcVersion), &nvrtc) == 0) return;
+  const auto [major, minor] = nvrtc_version();
+  const std::filesystem::path builtins =
+      std::filesystem::path(nvrtc.dli_fname).replace_filename(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
+  std::error_code unreachable;
+  if (std::filesystem::exists(builtins, unreachable)) const SharedLibrary stays_loaded(builtins);
 }
 
 struct DestroyProgram {
@@ -80,6 +96,8 @@ std::vector<std::string> compiler_options(const CompileTarget& target) {
 }
 
 Compilation compile(const std::string& source, const CompileTarget& target) {
+  static std::once_flag builtins_loaded;
+  std::call_once(builtins_loaded, load_builtins_beside_nvrtc);
   nvrtcProgram program = nullptr;
   require(nvrtcCreateProgram(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr));
   const std::unique_ptr<std::remove_pointer_t<nvrtcProgram>, DestroyProgram> owner(program);
