@@ -68,6 +68,12 @@ TEST(Workload, ReadsEveryColumnInAnyOrder) {
             expected);
 }
 
+TEST(Workload, NamesTheColumnsThatItIgnores) {
+  EXPECT_THAT(workload_from(",M,N,K,dtyp,owner\n0,1,2,3,bf16,me\n1,4,5,6,bf16,me\n").notices,
+              ElementsAre("Columns that are ignored: 'dtyp' (did you mean 'dtype'?), 'owner'."));
+  EXPECT_THAT(workload_from("Name,M,N,K,Trans B,count\na,1,2,3,1,\n").notices, ElementsAre());
+}
+
 TEST(Workload, ReadsWhatSpreadsheetsSave) {
   const std::vector<Layer> expected = {{"stem", parse_problem({.shape = "1,3,32,32,8,3,2,1"}), 1}};
   const std::vector<std::string> files = {

@@ -32,6 +32,18 @@ bool is_totals_row(const CsvRow& row) {
   return label == "total" || label == "totals";
 }
 
+// A misspelt column would silently take its default.
+void note_ignored_columns(const std::vector<std::string>& header, const Record& record, Drafts& drafts) {
+  const FieldNames known(record.asked(), "column");
+  std::vector<std::string> ignored;
+  for (const std::string& column : header) {
+    if (column.empty() || known.has(column)) continue;
+    const std::optional<std::string> near = column.size() > 2 ? closest_word(column, record.asked()) : std::nullopt;
+    ignored.push_back(fmt::format("'{}'{}", column, near ? " (did you mean '" + *near + "'?)" : ""));
+  }
+  if (!ignored.empty()) drafts.note(fmt::format("Columns that are ignored: {}.", fmt::join(ignored, ", ")));
+}
+
 }  // namespace
 
 Drafts read_csv(std::string_view text) {
@@ -58,6 +70,7 @@ Drafts read_csv(std::string_view text) {
       form.read(record, flags);
       read_optional_fields(record, flags);
       drafts.add({record.text("name").value_or(""), place, flags, record.count().value_or(1)});
+      if (drafts.layers.size() == 1) note_ignored_columns(header, record, drafts);
     });
   }
   return drafts;
