@@ -26,24 +26,24 @@ set(CMAKE_INSTALL_RPATH /usr/local/cuda/lib64)
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON) # otherwise an empty entry makes the loader search the working folder
 
-# The peers are only ever loaded at run time. cuDNN's headers come with the library, from the system or from pip.
+# The peers are only ever loaded at run time, so a build needs just their headers. Without those of NAME,
+# src/profiler/NAME_absent.cpp takes the place of src/profiler/NAME/. More arguments go to find_path.
+add_library(peer_headers INTERFACE)
+function(convtune_find_peer name header absence)
+  string(TOUPPER ${name} prefix)
+  find_path(${prefix}_INCLUDE_DIR ${header} HINTS ${CUDAToolkit_INCLUDE_DIRS} ${ARGN})
+  if(${prefix}_INCLUDE_DIR)
+    target_include_directories(peer_headers SYSTEM INTERFACE ${${prefix}_INCLUDE_DIR})
+    set(UNUSED_${prefix}_SOURCES "/profiler/${name}_absent\\.cpp$" PARENT_SCOPE)
+  else()
+    message(STATUS "${absence}")
+    set(UNUSED_${prefix}_SOURCES "/profiler/${name}/[^/]+$" PARENT_SCOPE)
+  endif()
+endfunction()
+
+# cuDNN's headers come with the library, from the system or from pip.
 execute_process(COMMAND python3 -c "import nvidia.cudnn; print(*nvidia.cudnn.__path__, sep=';', end='')"
                 OUTPUT_VARIABLE PIP_CUDNN_ROOT ERROR_QUIET)
-find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS} PATHS ${PIP_CUDNN_ROOT} PATH_SUFFIXES include)
-add_library(peer_headers INTERFACE)
-if(CUDNN_INCLUDE_DIR)
-  target_include_directories(peer_headers SYSTEM INTERFACE ${CUDNN_INCLUDE_DIR})
-  set(UNUSED_CUDNN_SOURCES "/profiler/cudnn_absent\\.cpp$")
-else()
-  message(STATUS "No cuDNN 9 headers: `convtune bench` will have no peer for convolutions")
-  set(UNUSED_CUDNN_SOURCES "/profiler/cudnn/[^/]+$")
-endif()
-
-find_path(CUBLAS_INCLUDE_DIR cublasLt.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
-if(CUBLAS_INCLUDE_DIR)
-  target_include_directories(peer_headers SYSTEM INTERFACE ${CUBLAS_INCLUDE_DIR})
-  set(UNUSED_CUBLAS_SOURCES "/profiler/cublas_absent\\.cpp$")
-else()
-  message(STATUS "No cuBLASLt headers: `convtune bench` will have no peer for GEMM")
-  set(UNUSED_CUBLAS_SOURCES "/profiler/cublas/[^/]+$")
-endif()
+convtune_find_peer(cudnn cudnn_graph.h "No cuDNN 9 headers: `convtune bench` will have no peer for convolutions"
+                   PATHS ${PIP_CUDNN_ROOT} PATH_SUFFIXES include)
+convtune_find_peer(cublas cublasLt.h "No cuBLASLt headers: `convtune bench` will have no peer for GEMM")
