@@ -2,10 +2,9 @@
 
 #include <fmt/core.h>
 
-#include <array>
-#include <cstdio>
 #include <filesystem>
 
+#include "support/command.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 
@@ -15,15 +14,9 @@ namespace {
 // The folder of one of the NVIDIA packages that PyTorch and JAX bring along; empty if there is none.
 std::string folder_of_module(const std::string& name) {
   // The first entry of sys.path is the working folder, which must not supply code.
-  const std::string command = fmt::format(
-      "python3 -c 'import sys; del sys.path[0]; import {0}; print(list({0}.__path__)[0])' </dev/null 2>/dev/null",
-      name);
-  std::FILE* output = popen(command.c_str(), "re");
-  if (output == nullptr) return "";
-  std::array<char, 4096> line{};
-  const size_t length = std::fread(line.data(), 1, line.size(), output);
-  pclose(output);
-  return std::string(trimmed({line.data(), length}));
+  const std::string script = fmt::format("import sys; del sys.path[0]; import {0}; print(list({0}.__path__)[0])", name);
+  const std::optional<ProgramResult> result = run_program({"python3", "-c", script}, "");
+  return result ? std::string(trimmed(result->out)) : "";
 }
 
 SharedLibrary open_at(const PeerLibrary& library, const std::filesystem::path& path) {

@@ -1,7 +1,6 @@
 #include "support/command.hpp"
 
 #include <fmt/core.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -10,6 +9,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "support/child.hpp"
 #include "support/process.hpp"
 
 namespace convtune {
@@ -44,27 +44,14 @@ class MemoryFile {
 
 }  // namespace
 
-std::optional<ProgramResult> run_program(std::vector<std::string> arguments, std::string_view input) {
-  std::vector<char*> argv(arguments.size() + 1, nullptr);
-  std::transform(arguments.begin(), arguments.end(), argv.begin(), [](std::string& word) { return word.data(); });
-
+std::optional<ProgramResult> run_program(const std::vector<std::string>& arguments, std::string_view input) {
   const MemoryFile in(input);
   const MemoryFile out;
   const MemoryFile err;
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_adddup2(&files, in.get(), STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&files, out.get(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&files, err.get(), STDERR_FILENO);
-  pid_t id = 0;
-  const int failure = posix_spawnp(&id, argv.front(), &files, nullptr, argv.data(), environ);
-  posix_spawn_file_actions_destroy(&files);
-  if (failure == ENOENT) return std::nullopt;
-  if (failure != 0) throw Error(fmt::format("cannot start {}: {}", arguments.front(), std::strerror(failure)));
-
-  int status = 0;
-  while (waitpid(id, &status, 0) < 0 && errno == EINTR) {
-  }
+  const pid_t id = start_child(arguments.front(), arguments, {in.get(), out.get(), err.get()});
+  if (id < 0 && errno == ENOENT) return std::nullopt;
+  if (id < 0) throw Error(fmt::format("cannot start {}: {}", arguments.front(), std::strerror(errno)));
+  const int status = reap(id);
   return ProgramResult{WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status), out.text(), err.text()};
 }
 

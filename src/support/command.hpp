@@ -14,6 +14,6 @@ struct ProgramResult {
 };
 
 // Runs a program from PATH to its end, with no shell. Nothing if there is no such program.
-std::optional<ProgramResult> run_program(std::vector<std::string> arguments, std::string_view input);
+std::optional<ProgramResult> run_program(const std::vector<std::string>& arguments, std::string_view input);
 
 }  // namespace convtune

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <poll.h>
 #include <sched.h>
-#include <spawn.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -20,6 +19,7 @@
 #include <thread>
 #include <utility>
 
+#include "support/child.hpp"
 #include "support/integers.hpp"
 #include "support/text.hpp"
 
@@ -93,40 +93,12 @@ class Transfer {
 
 pid_t spawn(const std::string& executable, std::vector<std::string> arguments, int socket, int output) {
   arguments.insert(arguments.begin(), "convtune");  // the name that ps and nvidia-smi show
-  std::vector<char*> argv(arguments.size() + 1, nullptr);
-  std::transform(arguments.begin(), arguments.end(), argv.begin(), [](std::string& word) { return word.data(); });
-
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_adddup2(&files, socket, kWorkerSocket);
-  posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO);
-
   // Ctrl-C goes to the whole process group, and the parent alone decides what it ends. A worker that Ctrl-Z stopped
-  // would overrun its time limit, and keep its turn at the GPU.
-  sigset_t blocked;
-  sigemptyset(&blocked);
-  sigaddset(&blocked, SIGINT);
-  sigaddset(&blocked, SIGTSTP);
-  sigaddset(&blocked, SIGTERM);  // Slurm sends it to every process of a job, and it must not count as a crash
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setsigmask(&attributes, &blocked);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSIGMASK);
-
-  pid_t id = 0;
-  const int failure = posix_spawn(&id, executable.c_str(), &files, &attributes, argv.data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&files);
-  if (failure != 0) throw Error(fmt::format("cannot start the worker {}: {}", executable, std::strerror(failure)));
+  // would overrun its time limit, and keep its turn at the GPU. Slurm sends SIGTERM to every process of a job, and it
+  // must not count as a crash.
+  const pid_t id = start_child(executable, arguments, {socket, output, output}, {SIGINT, SIGTSTP, SIGTERM});
+  if (id < 0) throw Error(fmt::format("cannot start the worker {}: {}", executable, std::strerror(errno)));
   return id;
-}
-
-int reap(pid_t id) {
-  int status = 0;
-  while (waitpid(id, &status, 0) < 0 && errno == EINTR) {
-  }
-  return status;
 }
 
 std::string last_line(int file) {

@@ -52,7 +52,7 @@ class FileDescriptor {
 };
 
 // A child process that answers messages with serve(). It is started by exec, because CUDA does not survive a fork.
-// It never sees Ctrl-C or Ctrl-Z, and what it prints is kept only to explain its death.
+// It never sees Ctrl-C, Ctrl-Z or SIGTERM, and what it prints is kept only to explain its death.
 class WorkerProcess {
  public:
   WorkerProcess(const std::string& executable, const std::vector<std::string>& arguments);
