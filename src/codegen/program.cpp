@@ -2,8 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <cctype>
 #include <nlohmann/json.hpp>
 
 #include "codegen/source_library.hpp"
@@ -15,19 +13,10 @@
 namespace convtune {
 namespace {
 
-bool mentions_constant(std::string_view code, const std::string& name) {
-  const std::string use = "P::" + name;
-  for (std::size_t at = code.find(use); at != std::string_view::npos; at = code.find(use, at + 1)) {
-    const auto next = static_cast<unsigned char>(code[at + use.size()]);
-    if (std::isalnum(next) == 0 && next != '_') return true;
-  }
-  return false;
-}
-
-std::string parameter_struct(const Kernel& kernel, std::string_view code) {
+std::string parameter_struct(const Kernel& kernel, const std::string& code) {
   std::string text = "struct P {\n";
   for (const Constant& constant : kernel.constants) {
-    if (!mentions_constant(code, constant.name)) continue;
+    if (!mentions(code, "P::" + constant.name)) continue;
     text += fmt::format("  {}{} {} = {};\n", constant.type == "using" ? "" : "static constexpr ", constant.type,
                         constant.name, constant.spelling);
   }
@@ -67,7 +56,7 @@ std::string with_wgmma_spelled_out(std::string code, const WgmmaShape& shape, Da
 
 // An instruction's text must be a literal, so the depth and the types of the tensor cores' are filled in.
 std::string with_types_spelled_out(std::string code, DataType dtype) {
-  const std::string_view sum = dtype == DataType::s8 ? "s32" : "f32";
+  const std::string_view sum = sum_type_name(dtype);
   code = replace_all(code, "$DEPTH", fmt::format("k{}", 32 / size_of(dtype)));
   code = replace_all(code, "$TYPES", fmt::format("{0}.{1}.{1}", sum, to_string(dtype)));
   return replace_all(replace_all(code, "$TOTAL", sum), "$SUM", dtype == DataType::s8 ? "r" : "f");

@@ -78,6 +78,13 @@ std::vector<std::string> declarations_of(const std::vector<std::string>& headers
   return declarations;
 }
 
+bool mentions(const std::string& code, std::string_view name) {
+  for (std::size_t at = code.find(name); at != std::string::npos; at = code.find(name, at + 1)) {
+    if (!is_word_character(code[at + name.size()])) return true;
+  }
+  return false;
+}
+
 std::string needed_by(std::string_view root, const std::vector<std::string>& declarations) {
   // A declaration uses only earlier ones, so one pass from the end finds them all.
   Names used = {root};

@@ -10,6 +10,9 @@ namespace convtune {
 // preprocessor directives. Declarations are separated by blank lines, and keep their comments.
 std::vector<std::string> declarations_of(const std::vector<std::string>& headers);
 
+// Whether the code has the name, and not just as the start of a longer one.
+bool mentions(const std::string& code, std::string_view name);
+
 // Only the declarations that `root` needs, directly or through others, joined in their order.
 std::string needed_by(std::string_view root, const std::vector<std::string>& declarations);
 

@@ -12,7 +12,6 @@
 namespace convtune {
 namespace {
 
-constexpr int kOldestArch = 75;
 constexpr double kSustainedTensorShare = 0.75;  // of the peak at the boost clock
 constexpr double kSustainedDramShare = 0.9;
 
@@ -128,9 +127,9 @@ const Device& choose_gpu(const Gpus& gpus, std::optional<int> index) {
                                   gpus.devices.size() - 1));
   }
   const Device& device = gpus.devices[place];
-  if (device.arch < kOldestArch) {
+  if (device.arch < Device::kOldestArch) {
     throw GpuUnusable(fmt::format("{} is sm_{}, and the kernels need sm_{} or later; choose another with --device",
-                                  device.name, device.arch, kOldestArch));
+                                  device.name, device.arch, Device::kOldestArch));
   }
   return device;
 }

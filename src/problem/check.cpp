@@ -65,7 +65,7 @@ void check_groups_divide(i64 groups, i64 count, std::string_view name) {
 
 void check_convolution(const Problem& problem) {
   const size_t rank = problem.axes.size();
-  if (rank < 1 || rank > 3) throw BadInput(fmt::format("{}D convolution is not supported; give 1 to 3 sizes", rank));
+  check_rank(rank);
   require(!problem.trans_a && !problem.trans_b && problem.gemm_batch == 1 && problem.epilogue.alpha == 1 &&
               problem.epilogue.beta == 1,
           "trans_a, trans_b, gemm_batch, alpha and beta apply only to a GEMM; leave them out");
@@ -128,6 +128,10 @@ void check_size(std::string_view name, i64 value, i64 least) {
   if (value > kLargestSize) {
     throw BadInput(fmt::format("{} {} is too large; it must be at most {}", name, value, kLargestSize));
   }
+}
+
+void check_rank(size_t rank) {
+  if (rank < 1 || rank > 3) throw BadInput(fmt::format("{}D convolution is not supported; give 1 to 3 sizes", rank));
 }
 
 void check(const Problem& problem) {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <charconv>
 #include <cmath>
 #include <optional>
 #include <stdexcept>
@@ -127,6 +126,7 @@ std::string_view to_string(Operation operation) { return kOperations.name_of(ope
 std::string_view to_string(DataType type) { return kDataTypes.name_of(type); }
 std::string_view to_string(Layout layout) { return kLayouts.name_of(layout); }
 std::string_view to_string(Activation activation) { return kActivations.name_of(activation); }
+std::string_view sum_type_name(DataType dtype) { return dtype == DataType::s8 ? "s32" : "f32"; }
 
 Operation parse_operation(std::string_view text) { return kOperations.parse(text); }
 DataType parse_data_type(std::string_view text) { return kDataTypes.parse(text); }
@@ -166,21 +166,17 @@ bool parse_half_sums(std::string_view accumulate, DataType dtype) {
   const bool usual = dtype == DataType::s8 ? word == "s32" || word == "i32" || word == "int32" : type == DataType::f32;
   if (!usual && type != DataType::f16) {
     throw BadInput(fmt::format("--accumulate '{}' is not supported for {}; use {}{}", accumulate, to_string(dtype),
-                               dtype == DataType::s8 ? "s32" : "f32", dtype == DataType::f16 ? " or f16" : ""));
+                               sum_type_name(dtype), dtype == DataType::f16 ? " or f16" : ""));
   }
   return !usual;
 }
 
 float parse_factor(std::string_view name, std::string_view text) {
-  std::string_view digits = trimmed(text);
-  if (digits.starts_with('+') && !digits.starts_with("+-")) digits.remove_prefix(1);
-  float value = 0;
-  const char* end = digits.data() + digits.size();
-  const std::from_chars_result read = std::from_chars(digits.data(), end, value);
-  if (read.ec != std::errc{} || read.ptr != end || !std::isfinite(value)) {
+  const std::optional<float> value = parse_number<float>(text);
+  if (!value || !std::isfinite(*value)) {
     throw BadInput(fmt::format("{} is '{}', but must be a finite number that f32 holds, such as 0.5", name, text));
   }
-  return value == 0 ? 0 : value;
+  return *value == 0 ? 0 : *value;
 }
 
 AxisName axis_name(size_t rank, size_t index) {

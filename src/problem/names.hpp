@@ -13,6 +13,7 @@ std::string_view to_string(DataType type);
 std::string_view to_string(Layout layout);
 std::string_view to_string(Activation activation);
 std::string to_string(const Epilogue& epilogue);  // "scale,bias,leaky_relu:0.1", "none"; without alpha and beta
+std::string_view sum_type_name(DataType dtype);   // "f32" or "s32", unless sums are kept in f16
 
 // These take the usual other spellings too, in any letter case, and throw BadInput.
 Operation parse_operation(std::string_view text);

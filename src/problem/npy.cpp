@@ -95,11 +95,7 @@ HostTensor tensor_in(std::string_view bytes, DataType dtype) {
 
 HostTensor read_npy(const std::filesystem::path& path, DataType dtype) {
   const std::string bytes = read_file(path);
-  try {
-    return tensor_in(bytes, dtype);
-  } catch (const BadInput& error) {
-    throw BadInput(fmt::format("{}: {}", path.string(), error.what()));
-  }
+  return at_place(path.string(), [&] { return tensor_in(bytes, dtype); });
 }
 
 std::string npy_bytes(const HostTensor& tensor) {

@@ -7,8 +7,6 @@
 namespace convtune {
 namespace {
 
-i64 elements_of(const Shape& shape) { return std::accumulate(shape.begin(), shape.end(), i64{1}, std::multiplies<>()); }
-
 template <class SizeOf>
 Shape layer_shape(const Problem& problem, i64 outer, SizeOf size_along, i64 channels) {
   Shape shape = {outer};
@@ -43,6 +41,8 @@ i64 bytes_with(const Problem& problem, i64 a_elements) {
 }
 
 }  // namespace
+
+i64 elements_of(const Shape& shape) { return std::accumulate(shape.begin(), shape.end(), i64{1}, std::multiplies<>()); }
 
 i64 Problem::taps() const {
   i64 product = 1;

@@ -52,6 +52,7 @@ struct Axis {
 
 // A dense tensor's sizes in memory order, outermost first.
 using Shape = std::vector<i64>;
+i64 elements_of(const Shape& shape);
 
 // What to compute. The fields describe a layer: x [batch][sizes...][channels], w [filters][taps...][channels / groups]
 // and y [batch][outputs...][filters]. With NCHW, the last axis of each comes second. A transposed convolution's w is
@@ -109,6 +110,7 @@ Epilogue default_epilogue(Operation operation);
 // Throws BadInput unless the problem is well formed. Every single size, padded axes included, is below 2^31.
 void check(const Problem& problem);
 void check_size(std::string_view name, i64 value, i64 least);
+void check_rank(size_t rank);  // the number of spatial axes
 
 // Equal problems have equal keys, in every release.
 std::string canonical_key(const Problem& problem);

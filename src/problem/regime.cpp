@@ -1,6 +1,6 @@
 #include "problem/regime.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -20,9 +20,7 @@ template <class Enum, class Names>
 Enum parse(const Names& names, std::string_view flag, std::string_view name) {
   const auto found = std::find(names.begin(), names.end(), name);
   if (found != names.end()) return static_cast<Enum>(found - names.begin());
-  std::string choices;
-  for (const std::string_view each : names) choices += fmt::format("{}{}", choices.empty() ? "" : ", ", each);
-  throw BadInput(fmt::format("{} '{}' is unknown. Choose one of: {}.", flag, name, choices));
+  throw BadInput(fmt::format("{} '{}' is unknown. Choose one of: {}.", flag, name, fmt::join(names, ", ")));
 }
 
 }  // namespace

@@ -92,7 +92,7 @@ std::string formula(const Problem& problem) {
   if (epilogue.residual) value += fmt::format(" + {}residual", times(epilogue.beta));
   if (epilogue.activation == Activation::leaky_relu) value += fmt::format(", {}", epilogue.slope);
   if (epilogue.activation != Activation::none) value = fmt::format("{}({})", to_string(epilogue.activation), value);
-  const std::string_view sums = problem.half_sums ? "f16" : problem.dtype == DataType::s8 ? "s32" : "f32";
+  const std::string_view sums = problem.half_sums ? "f16" : sum_type_name(problem.dtype);
   return fmt::format("out = {}, with {} sums", value, sums);
 }
 

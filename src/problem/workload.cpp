@@ -1,8 +1,8 @@
 #include "problem/workload.hpp"
 
-#include <map>
-
 #include <fmt/format.h>
+
+#include <map>
 
 #include "problem/csv.hpp"
 #include "problem/onnx.hpp"
@@ -57,11 +57,7 @@ Workload read_workload(const fs::path& path, const ProblemFlags& overrides) {
   return at_place(path.string(), [&] { return read_text(path, plain_text(bytes), overrides); });
 }
 
-std::vector<std::string> built_in_workloads() {
-  std::vector<std::string> names;
-  for (const std::string& path : resources_under(kBuiltInFolder)) names.push_back(fs::path(path).stem());
-  return names;
-}
+std::vector<std::string> built_in_workloads() { return resource_names(kBuiltInFolder); }
 
 std::vector<WorkloadRow> distinct_problems(const std::vector<Layer>& layers) {
   std::vector<WorkloadRow> rows;

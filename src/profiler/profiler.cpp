@@ -1,6 +1,5 @@
 #include "profiler/profiler.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "codegen/compiler.hpp"

@@ -15,8 +15,8 @@ constexpr Seconds kSetupLimit{120};
 constexpr Seconds kBaseLimit{5};
 constexpr Seconds kDriverCompileLimit{60};
 constexpr Seconds kPeerLimit{600};
-constexpr double kCallsAllowed =
-    2000;  // a candidate makes far fewer, unless they are short, but predictions can be far out
+// A candidate makes far fewer, unless they are short, but predictions can be far out.
+constexpr double kCallsAllowed = 2000;
 constexpr double kSlowestReferenceFlops = 1e11;
 constexpr double kSlowestCheckBytes = 1e9;  // a second, since a check passes over the tensors a dozen times
 

@@ -37,7 +37,6 @@ inline constexpr std::string_view kDynamicParameter = "dynamic_batch";
 inline bool is_dynamic(const Config& config) { return config.number_or(kDynamicParameter, 0) != 0; }
 
 std::string to_string(const Value& value);
-Value value_from_json(const Json& json);
 
 // "name=value,name=value", as --config takes it.
 std::string to_string(const Config& config);

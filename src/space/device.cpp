@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <nlohmann/json.hpp>
 
 #include "problem/names.hpp"
@@ -41,13 +40,7 @@ double Device::tflops(DataType dtype) const {
 
 std::string Device::arch_name() const { return fmt::format("sm_{}{}", arch, has_wgmma() ? "a" : ""); }
 
-std::vector<std::string> target_names() {
-  std::vector<std::string> names;
-  for (const std::string& path : resources_under("configs/devices")) {
-    names.push_back(std::filesystem::path(path).stem().string());
-  }
-  return names;
-}
+std::vector<std::string> target_names() { return resource_names("configs/devices"); }
 
 Device target_device(std::string_view target) {
   const std::vector<std::string> names = target_names();
@@ -81,7 +74,9 @@ Device as_older_arch(const Device& device, int arch) {
 
 void require_types(const Problem& problem, const Device& device) {
   for (const DataType type : {problem.dtype, problem.out_dtype}) {
-    const int needed = is_float8(type) ? 89 : type == DataType::bf16 || type == DataType::tf32 ? 80 : 75;
+    const int needed = is_float8(type)                                    ? 89
+                       : type == DataType::bf16 || type == DataType::tf32 ? 80
+                                                                          : Device::kOldestArch;
     if (device.arch >= needed) continue;
     throw BadInput(fmt::format("{} needs sm_{} or later, and {} is {}; use another type, such as {}", to_string(type),
                                needed, device.name, device.arch_name(), type == DataType::tf32 ? "f32" : "f16"));

@@ -33,6 +33,7 @@ struct Device {
   double tflops(DataType dtype) const;  // sustained
   std::string arch_name() const;        // "sm_80", "sm_90a"
 
+  static constexpr int kOldestArch = 75;  // that any kernel runs on
   static constexpr i64 kPortableSharedBytes = 49152;
   bool operator==(const Device&) const = default;
 };

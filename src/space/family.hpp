@@ -35,7 +35,7 @@ class Family {
   virtual ~Family() = default;
 
   virtual std::string_view name() const = 0;
-  virtual bool runs_on(const Device& device) const = 0;
+  virtual bool runs_on(const Device& device) const { return device.arch >= Device::kOldestArch; }
   virtual Reason misfit(const Product& product) const = 0;
   // Rules out one value of one parameter whatever the others are, which keeps the listing quick.
   virtual Reason pointless(const Product& product, const Device& device, const Config::Entry& setting) const = 0;
@@ -56,6 +56,14 @@ const Family& grouped_family();
 const Family& depthwise_wgrad_family();
 const Family& gemv_family();
 
+// The size, at most `limit`, that cuts an extent into equal tiles.
+inline i64 even_tile(i64 extent, i64 limit) { return ceil_div(extent, ceil_div(extent, limit)); }
+
+// Whether a tile that is smaller by `step` cuts an extent into as few.
+inline bool smaller_tile_suffices(i64 extent, i64 tile, i64 step) {
+  return tile > step && ceil_div(extent, tile - step) == ceil_div(extent, tile);
+}
+
 // Reasons that are given in several places.
 inline constexpr Reason kOutOfRange = "a parameter is out of range";
 inline constexpr Reason kTooMuchShared = "needs more shared memory than a block may have";
@@ -71,6 +79,7 @@ inline constexpr Reason kFiltersTooLarge = "the filters do not fit in registers"
 inline constexpr Reason kRasterTooWide = "the raster panel is as wide as the grid";
 inline constexpr Reason kCannotSplit = "cannot split the reduction of a strided transposed convolution, or into NCHW";
 inline constexpr Reason kTooManyPhases = "the strides of a transposed convolution multiply to more than 65535";
+inline constexpr Reason kNoWeightGradients = "does not compute weight gradients";
 inline constexpr i64 kMostBlocks = 0x7FFFFFFF;
 inline constexpr i64 kMostPhases = 0xFFFF;
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "problem/names.hpp"
 #include "space/cost.hpp"
@@ -86,11 +87,9 @@ void add_epilogue(Kernel& kernel, const Product& product) {
 Constant::Constant(std::string_view field, i64 number)
     : name(field),
       type(number > std::numeric_limits<int>::max() ? "long long" : "int"),
-      spelling(std::to_string(number)),
-      value(number) {}
+      spelling(std::to_string(number)) {}
 
-Constant::Constant(std::string_view field, bool flag)
-    : name(field), type("bool"), spelling(flag ? "true" : "false"), value(flag ? 1 : 0) {}
+Constant::Constant(std::string_view field, bool flag) : name(field), type("bool"), spelling(flag ? "true" : "false") {}
 
 Constant::Constant(std::string_view field, float number) : Constant(field, "float", fmt::format("{:#}f", number)) {}
 
@@ -155,6 +154,12 @@ void add_operands(Kernel& kernel, const Product& product) {
 void add_output(Kernel& kernel, const Product& product) {
   if (product.epilogue.residual) kernel.add_argument("residual", "const Out", product.residual);
   kernel.add_argument("output", "Out", product.output.at);
+}
+
+void add_tensors(Kernel& kernel, const Product& product, i64 shares) {
+  if (shares == 1) add_terms(kernel, product);
+  add_operands(kernel, product);
+  if (shares == 1) add_output(kernel, product);
 }
 
 std::string pixel_loader(const Product& product) {

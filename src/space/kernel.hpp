@@ -3,7 +3,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "space/launch_plan.hpp"
@@ -22,7 +21,6 @@ struct Constant {
   std::string name;
   std::string type;
   std::string spelling;
-  i64 value = 0;  // of a whole number or a flag
 };
 
 // The one form of wgmma that a kernel uses.
@@ -52,6 +50,9 @@ Kernel kernel_for(const Product& product);
 void add_terms(Kernel& kernel, const Product& product);     // the bias buffer, if the epilogue needs it
 void add_operands(Kernel& kernel, const Product& product);  // input and weights, in the order of the call
 void add_output(Kernel& kernel, const Product& product);    // the residual, if there is one, and the output
+
+// All three or, for a kernel that writes several shares of partial sums, only the operands.
+void add_tensors(Kernel& kernel, const Product& product, i64 shares = 1);
 
 // The headers that define PixelLoader and WeightLoader for the product.
 std::string pixel_loader(const Product& product);

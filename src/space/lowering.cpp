@@ -124,9 +124,7 @@ Pointer Steps::take_workspace(i64 bytes) {
   return start;
 }
 
-double Steps::copying_us(const Device& device) const {
-  return (before.empty() ? 0 : repack_us(before, device)) + (after.empty() ? 0 : repack_us(after, device));
-}
+double Steps::copying_us(const Device& device) const { return repack_us(before, device) + repack_us(after, device); }
 
 Lowering Lowering::of(const Config& config) {
   return {config.number_or("fold_patches", 0) != 0, config.number_or("repack", 0) != 0,

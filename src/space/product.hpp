@@ -65,6 +65,7 @@ struct Product {
   i64 groups() const { return input.groups; }
   i64 channels() const { return groups() * windowed().channels; }
   i64 phases() const { return frames().phases() * height().phases() * width().phases(); }
+  i64 frame_taps() const { return height().filter * width().filter; }
   i64 positions() const { return frames().positions() * height().positions() * width().positions(); }
 
   // A launch plan's sizes are multiples of this.

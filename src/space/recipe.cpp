@@ -119,8 +119,8 @@ Recipe lower(const Problem& problem, const Device& device, const Candidate& cand
     kernel.add_constants({{"arch", i64{device.arch}},
                           {"dependent_launch", dependent},
                           {"stream_output", stream_output},
-                          {"shared_bytes", kernel.launch.shared_bytes}});
-    kernel.add_constants({{"input_image_bytes", given.input.bytes() / product.batch()}});  // of the caller's tensor
+                          {"shared_bytes", kernel.launch.shared_bytes},
+                          {"input_image_bytes", given.input.bytes() / product.batch()}});  // of the caller's tensor
     if (dynamic) kernel.add_argument(std::string(kBatchArgument), "int", Scalar{{.per_batch = 1}});
     rescale_batch(kernel.launch, product.batch() / recipe.batch);
     const bool first = &kernel == &recipe.kernels.front();

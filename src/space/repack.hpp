@@ -35,7 +35,7 @@ struct Repack {
 // One launch that does all of these copies, which are independent.
 Kernel repack_kernel(const std::vector<Repack>& copies, const Product& product, const std::string& suffix);
 
-// The predicted time of that launch.
+// The predicted time of that launch; 0 without copies.
 double repack_us(const std::vector<Repack>& copies, const Device& device);
 
 }  // namespace convtune

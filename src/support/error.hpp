@@ -2,6 +2,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <string_view>
 
 namespace convtune {
 
@@ -27,5 +28,15 @@ class GpuUnusable : public Error {
  public:
   explicit GpuUnusable(const std::string& message) : Error(message, ExitCode::gpu_unusable) {}
 };
+
+// Runs `action`, and starts the message of any BadInput with the place.
+template <class Action>
+auto at_place(std::string_view place, const Action& action) {
+  try {
+    return action();
+  } catch (const BadInput& error) {
+    throw BadInput(std::string(place) + ": " + error.what());
+  }
+}
 
 }  // namespace convtune

@@ -63,15 +63,21 @@ std::string lowercase(std::string_view text) {
   return result;
 }
 
-std::optional<i64> parse_integer(std::string_view text) {
+template <typename Number>
+std::optional<Number> parse_number(std::string_view text) {
   text = trimmed(text);
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  i64 value = 0;
+  Number value = 0;
   const char* end = text.data() + text.size();
   const std::from_chars_result result = std::from_chars(text.data(), end, value);
   if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
   return value;
 }
+
+template std::optional<float> parse_number(std::string_view text);
+template std::optional<double> parse_number(std::string_view text);
+
+std::optional<i64> parse_integer(std::string_view text) { return parse_number<i64>(text); }
 
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
   std::string result;

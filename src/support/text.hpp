@@ -23,6 +23,10 @@ std::string lowercase(std::string_view text);
 // A whole decimal number with an optional sign and white space around it; nothing if it is not one or does not fit.
 std::optional<i64> parse_integer(std::string_view text);
 
+// The same for a float or a double, which may be infinite or NaN.
+template <typename Number>
+std::optional<Number> parse_number(std::string_view text);
+
 std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
 
 // The text as one word of a shell command, in quotes if it needs them.

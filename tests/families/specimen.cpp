@@ -8,6 +8,7 @@
 #include "problem/names.hpp"
 #include "space/lowering.hpp"
 #include "space/samples.hpp"
+#include "support/text.hpp"
 
 namespace convtune {
 namespace {
@@ -59,7 +60,8 @@ void note_product(Traits& traits, const Product& product) {
 void note_kernel(Traits& traits, const Kernel& kernel, const Candidate& candidate, i64 batch) {
   const auto constant = [&](std::string_view name) {
     const Constant* found = find_constant(kernel, name);
-    return found != nullptr ? found->value : -1;
+    if (found == nullptr) return i64{-1};
+    return parse_integer(found->spelling).value_or(found->spelling == "true" ? 1 : 0);
   };
   const Size& grid = kernel.launch.grid[0];
   const bool several_tiles =

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "gpu_test.hpp"
 #include "problem/parse.hpp"
 #include "problem/values.hpp"
 #include "profiler/check_kernels.hpp"
+#include "profiler/float64_loop.hpp"
 #include "profiler/peer_shelf.hpp"
 #include "support/scratch.hpp"
 
@@ -107,15 +107,9 @@ TEST(Peers, CublasAcceptsEveryProductButNotEveryEpilogue) {
 #endif
 
 std::vector<double> values_in(const Stream& stream, const Region& region, DataType type) {
-  std::vector<char> bytes(region.bytes);
+  std::string bytes(region.bytes, '\0');
   stream.download(region, bytes.data());
-  std::vector<double> values;
-  for (i64 offset = 0; offset < region.bytes; offset += size_of(type)) {
-    std::uint32_t bits = 0;
-    std::memcpy(&bits, &bytes[offset], size_of(type));
-    values.push_back(decode(type, bits));
-  }
-  return values;
+  return values_of(type, bytes);
 }
 
 // Loose, since an engine may use Winograd's transform or add partial sums in the output's type. That for f32 is still

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "problem/names.hpp"
+#include "support/text.hpp"
 
 namespace convtune {
 namespace {
@@ -25,17 +26,9 @@ ProblemFlags overridden(ProblemFlags flags, const ProblemFlags& overrides, bool 
 // The convolution that takes a transposed one's output back to its input.
 ProblemFlags reversed(ProblemFlags flags) {
   const Problem problem = parse_problem(flags);
-  std::vector<std::string> sizes, taps, strides, padding;
-  for (const Axis& axis : problem.axes) {
-    sizes.push_back(std::to_string(problem.y_size(axis)));
-    taps.push_back(std::to_string(axis.filter));
-    strides.push_back(std::to_string(axis.stride));
-    padding.push_back(std::to_string(axis.pad_begin));
-  }
-  const auto per_axis = [](const std::vector<std::string>& items) { return fmt::to_string(fmt::join(items, "x")); };
-  set_shape({std::to_string(problem.batch), std::to_string(problem.filters), sizes, std::to_string(problem.channels),
-             per_axis(taps), per_axis(strides), per_axis(padding)},
-            flags);
+  std::vector<Axis> axes = problem.axes;
+  for (Axis& axis : axes) axis.size = problem.y_size(axis);
+  set_shape(shape_text_of(problem.batch, problem.filters, axes, problem.channels), flags);
   flags.output_pad.reset();
   return flags;
 }
@@ -89,9 +82,25 @@ std::optional<Operation> take_pass(ProblemFlags& overrides) {
   return pass;
 }
 
+std::string along_axes(const std::vector<Axis>& axes, i64 Axis::*field) {
+  std::string text;
+  for (const Axis& axis : axes) text += (text.empty() ? "" : "x") + std::to_string(axis.*field);
+  return text;
+}
+
+ShapeText shape_text_of(i64 batch, i64 channels, const std::vector<Axis>& axes, i64 filters) {
+  return {std::to_string(batch),
+          std::to_string(channels),
+          split(along_axes(axes, &Axis::size), 'x'),
+          std::to_string(filters),
+          along_axes(axes, &Axis::filter),
+          along_axes(axes, &Axis::stride),
+          along_axes(axes, &Axis::pad_begin)};
+}
+
 void set_shape(const ShapeText& shape, ProblemFlags& flags) {
   const size_t rank = shape.sizes.size();
-  if (rank < 1 || rank > 3) throw BadInput(fmt::format("{}D convolution is not supported; give 1 to 3 sizes", rank));
+  check_rank(rank);
   std::optional<std::string>& flag = rank == 1 ? flags.shape1d : rank == 2 ? flags.shape : flags.shape3d;
   flag = fmt::format("{},{},{},{},{},{},{}", shape.batch, shape.channels, fmt::join(shape.sizes, ","), shape.filters,
                      shape.filter_size, shape.stride, shape.padding);

@@ -46,19 +46,13 @@ struct ShapeText {
   std::string filters, filter_size, stride, padding;
 };
 void set_shape(const ShapeText& shape, ProblemFlags& flags);
+ShapeText shape_text_of(i64 batch, i64 channels, const std::vector<Axis>& axes, i64 filters);
+
+// One field of every axis, as flags take it: "1x7".
+std::string along_axes(const std::vector<Axis>& axes, i64 Axis::*field);
 
 // Restates a product of column-major matrices as the row-major one on the same memory: C' = B' A'.
 void set_column_major_gemm(std::string_view m, std::string_view n, std::string_view k, bool trans_a, bool trans_b,
                            ProblemFlags& flags);
-
-// Runs `action`, and starts the message of any BadInput with the place.
-template <class Action>
-auto at_place(std::string_view place, const Action& action) {
-  try {
-    return action();
-  } catch (const BadInput& error) {
-    throw BadInput(std::string(place) + ": " + error.what());
-  }
-}
 
 }  // namespace convtune

@@ -97,8 +97,7 @@ Drafts read_json(std::string_view text) {
   try {
     return LayerScanner(text).scan();
   } catch (const Json::exception& error) {
-    const std::string_view message = error.what();
-    throw BadInput(fmt::format("it is not JSON: {}", message.substr(message.find(' ') + 1, 300)));
+    throw BadInput(fmt::format("it is not JSON: {}", json_complaint(error).substr(0, 300)));
   }
 }
 

@@ -93,21 +93,15 @@ ProblemFlags convolution_of(const DriverValues& values, Drafts& drafts) {
   }
   const std::string pad_mode = one_of(values, "pad_mode", {"default", "same", "valid"});
   if (!transposed) apply_pad_mode(pad_mode, axes);
-  const auto per_axis = [&](i64 Axis::*field) {
-    std::string text;
-    for (const Axis& axis : axes) text += (text.empty() ? "" : "x") + std::to_string(axis.*field);
-    return text;
-  };
-  const auto size = [&](const char* flag) { return std::to_string(values.number(flag)); };
-  ProblemFlags flags = {.dilation = per_axis(&Axis::dilation),
+  ProblemFlags flags = {.dilation = along_axes(axes, &Axis::dilation),
                         .groups = std::to_string(std::max<i64>(values.number("group_count"), 1)),
                         .epilogue = values.number("bias") != 0 ? "bias" : "none",
                         .op = transposed ? "transposed" : "fprop",
                         .layout = layout_of(values, drafts)};
-  if (transposed) flags.output_pad = per_axis(&Axis::output_pad);
-  set_shape({size("batchsize"), size("in_channels"), split(per_axis(&Axis::size), 'x'), size("out_channels"),
-             per_axis(&Axis::filter), per_axis(&Axis::stride), per_axis(&Axis::pad_begin)},
-            flags);
+  if (transposed) flags.output_pad = along_axes(axes, &Axis::output_pad);
+  set_shape(
+      shape_text_of(values.number("batchsize"), values.number("in_channels"), axes, values.number("out_channels")),
+      flags);
   return flags;
 }
 

@@ -2,8 +2,7 @@
 
 #include <fmt/core.h>
 
-#include <charconv>
-
+#include "problem/workload/draft.hpp"
 #include "support/text.hpp"
 
 namespace convtune {
@@ -117,10 +116,7 @@ std::optional<std::string> Record::value(std::string_view name) {
   std::optional<std::string> cell = text(name);
   if (cell && (cell->ends_with(".0") || cell->ends_with(".00"))) cell->erase(cell->rfind('.'));
   if (cell && lowercase(*cell).find("e+") != std::string::npos) {
-    double number = 0;
-    const char* end = cell->data() + cell->size();
-    const std::from_chars_result read = std::from_chars(cell->data(), end, number);
-    if (read.ec == std::errc{} && read.ptr == end) cell = fmt::format("{}", number);
+    if (const std::optional<double> number = parse_number<double>(*cell)) cell = fmt::format("{}", *number);
   }
   return cell;
 }

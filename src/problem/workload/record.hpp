@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "problem/workload/draft.hpp"
+#include "problem/parse.hpp"
 
 namespace convtune {
 

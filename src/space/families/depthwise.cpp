@@ -10,10 +10,9 @@ struct Tiling : Pieces {
   using Pieces::Pieces;
 
   PatchBlock block() const { return {product, tile_rows(), tile_columns(), block_channels}; }
-  i64 frame_taps() const { return product.height().filter * product.width().filter; }
   // A filter too large for the registers, or one whose rows belong to different phases, is taken one row at a time.
   i64 filter_rows_at_once() const {
-    return product.height().phases() == 1 && frame_taps() * channels <= 100 ? product.height().filter : 1;
+    return product.height().phases() == 1 && product.frame_taps() * channels <= 100 ? product.height().filter : 1;
   }
   i64 outputs_at_once() const { return rows * columns * product.width().phases(); }
 
@@ -37,7 +36,7 @@ struct Tiling : Pieces {
     const double frames = real(product.frames().filter) / real(product.frames().phases());
     const i64 passes = product.height().filter / filter_rows_at_once();
     const double reads = frames * real(passes * read_rows(filter_rows_at_once()) * read_columns());
-    const double taps = frames * real(frame_taps());
+    const double taps = frames * real(product.frame_taps());
     const double outputs = real(outputs_at_once() * product.height().phases());
     const double instructions =
         real(rows * columns * channels + 1) * taps + outputs * real(2 * channels + 2) + reads * real(1 + channels) + 60;
@@ -51,10 +50,9 @@ struct Tiling : Pieces {
 class DepthwiseFamily final : public Family {
  public:
   std::string_view name() const override { return "depthwise"; }
-  bool runs_on(const Device& device) const override { return device.arch >= 75; }
 
   Reason misfit(const Product& product) const override {
-    if (product.wgrad) return "does not compute weight gradients";
+    if (product.wgrad) return kNoWeightGradients;
     if (product.groups() == 1 || product.group_channels() != 1 || product.group_filters() != 1) {
       return "needs several groups, each of one channel and one filter";
     }
@@ -83,8 +81,7 @@ class DepthwiseFamily final : public Family {
     const Tiling tiling(product, config);
     Kernel kernel = tiling.block().kernel(product, device, tiling.footprint());
     kernel.headers = {"depthwise/kernel.cuh"};
-    kernel.add_constants(tiling.constants());
-    kernel.add_constants({{"filter_rows_at_once", tiling.filter_rows_at_once()}});
+    kernel.add_constants(tiling.constants(tiling.filter_rows_at_once()));
     return {kernel};
   }
 };

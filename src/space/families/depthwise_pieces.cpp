@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "space/cost.hpp"
 #include "space/families/patch_block.hpp"
 
 namespace convtune {
@@ -31,10 +32,11 @@ Reason Pieces::waste() const {
   return idle ? kTileTooLarge : "";
 }
 
-i64 Pieces::read_rows(i64 filter_rows) const {
-  const Sweep& y = product.height();
-  return std::min((rows - 1) * y.step() + (filter_rows - 1) * y.dilation + 1, rows * filter_rows);
+i64 Pieces::spanned_rows(i64 positions, i64 filter_rows) const {
+  return (positions - 1) * product.height().step() + (filter_rows - 1) * product.height().dilation + 1;
 }
+
+i64 Pieces::read_rows(i64 filter_rows) const { return std::min(spanned_rows(rows, filter_rows), rows * filter_rows); }
 
 i64 Pieces::read_columns() const { return std::min(product.width().extent(columns), columns * product.width().filter); }
 
@@ -52,10 +54,10 @@ double Pieces::read_cycles() const {
   return real(words * *std::max_element(hits.begin(), hits.end()));
 }
 
-std::vector<Constant> Pieces::constants() const {
-  return {{"block_channels", block_channels}, {"threads", 32 * warps()},     {"threads_down", down},
-          {"threads_across", across},         {"thread_channels", channels}, {"thread_rows", rows},
-          {"thread_columns", columns}};
+std::vector<Constant> Pieces::constants(i64 filter_rows) const {
+  return {{"block_channels", block_channels}, {"threads", 32 * warps()},           {"threads_down", down},
+          {"threads_across", across},         {"thread_channels", channels},       {"thread_rows", rows},
+          {"thread_columns", columns},        {"filter_rows_at_once", filter_rows}};
 }
 
 Reason pointless_for_pieces(const Product& product, const Config::Entry& setting) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "space/cost.hpp"
 #include "space/family.hpp"
 
 namespace convtune {
@@ -22,13 +21,15 @@ struct Pieces {
   i64 lanes() const { return block_channels / channels; }
   i64 warps() const { return ceil_div(lanes() * down * across, 32); }
 
-  // The cells that a thread loads for so many rows of the filter.
+  // The rows of the input that so many rows of the filter span, at neighbouring positions.
+  i64 spanned_rows(i64 positions, i64 filter_rows) const;
+  // The cells that a thread loads for them.
   i64 read_rows(i64 filter_rows) const;
   i64 read_columns() const;
   // The cycles for which a warp's load of one cell keeps shared memory busy, bank conflicts included.
   double read_cycles() const;
 
-  std::vector<Constant> constants() const;
+  std::vector<Constant> constants(i64 filter_rows) const;
 };
 
 // Family::pointless for the parameters above.

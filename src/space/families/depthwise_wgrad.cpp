@@ -22,9 +22,7 @@ struct Tiling : Pieces {
   i64 row_sums() const { return product.width().filter * channels * product.input.channels; }
   i64 filter_rows() const { return even_tile(product.height().filter, std::max<i64>(1, kMostSums / row_sums())); }
 
-  i64 patch_height() const {
-    return (tile_rows() - 1) * product.height().stride + (filter_rows() - 1) * product.height().dilation + 1;
-  }
+  i64 patch_height() const { return spanned_rows(tile_rows(), filter_rows()); }
   i64 patch_width() const { return product.width().extent(tile_columns()); }
   i64 x_vector() const { return patch_vector(product, product.channels(), block_channels); }
   i64 dy_vector() const { return patch_vector(product, dy_channels(product.channels()), dy_channels(block_channels)); }
@@ -99,7 +97,6 @@ struct Tiling : Pieces {
 class DepthwiseWgradFamily final : public Family {
  public:
   std::string_view name() const override { return "depthwise_wgrad"; }
-  bool runs_on(const Device& device) const override { return device.arch >= 75; }
 
   Reason misfit(const Product& product) const override {
     if (!product.wgrad) return "computes only weight gradients";
@@ -142,18 +139,15 @@ class DepthwiseWgradFamily final : public Family {
     Kernel kernel = kernel_for(product);
     kernel.headers = {shares == 1 ? "depthwise_wgrad/direct_output.cuh" : "depthwise_wgrad/partial_output.cuh",
                       "depthwise_wgrad/kernel.cuh"};
-    kernel.add_constants(tiling.constants());
-    kernel.add_constants({{"filter_rows_at_once", tiling.filter_rows()},
-                          {"patch_height", tiling.patch_height()},
+    kernel.add_constants(tiling.constants(tiling.filter_rows()));
+    kernel.add_constants({{"patch_height", tiling.patch_height()},
                           {"patch_width", tiling.patch_width()},
                           {"patch_vector", tiling.x_vector()},
                           {"dy_vector", tiling.dy_vector()},
                           {"stages", tiling.stages},
                           {"tiles", tiling.tiles()},
                           {"shares", shares}});
-    if (shares == 1) add_terms(kernel, product);
-    add_operands(kernel, product);
-    if (shares == 1) add_output(kernel, product);
+    add_tensors(kernel, product, shares);
     kernel.launch.grid[0] = {.constant = blocks};
     kernel.launch.block[0] = footprint.threads;
     kernel.launch.shared_bytes = footprint.shared_bytes;

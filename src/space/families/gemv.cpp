@@ -116,7 +116,6 @@ class Tiling {
 class GemvFamily final : public Family {
  public:
   std::string_view name() const override { return "gemv"; }
-  bool runs_on(const Device& device) const override { return device.arch >= 75; }
 
   Reason misfit(const Product& product) const override {
     if (product.wgrad || !product.is_pointwise()) return "needs a GEMM or a pointwise convolution";
@@ -164,9 +163,7 @@ class GemvFamily final : public Family {
                           {"round_steps", tiling.round_steps()},
                           {"shares", tiling.shares()},
                           {"ragged_depth", product.depth() % tiling.share_depth() != 0}});
-    if (tiling.shares() == 1) add_terms(kernel, product);
-    add_operands(kernel, product);
-    if (tiling.shares() == 1) add_output(kernel, product);
+    add_tensors(kernel, product, tiling.shares());
     kernel.resident_blocks = resident_blocks(device, tiling.footprint());
     kernel.launch.shared_bytes = tiling.footprint().shared_bytes;
     kernel.launch.block[0] = tiling.threads;

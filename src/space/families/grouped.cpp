@@ -39,10 +39,9 @@ struct Tiling {
 class GroupedFamily final : public Family {
  public:
   std::string_view name() const override { return "grouped"; }
-  bool runs_on(const Device& device) const override { return device.arch >= 75; }
 
   Reason misfit(const Product& product) const override {
-    if (product.wgrad) return "does not compute weight gradients";
+    if (product.wgrad) return kNoWeightGradients;
     const i64 width = product.group_channels();
     if (product.groups() == 1 || width == 1 || 32 % width != 0 || product.group_filters() != width ||
         product.channels() % 16 != 0) {

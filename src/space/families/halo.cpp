@@ -9,14 +9,12 @@ namespace {
 using hopper::PixelSource;
 using hopper::Tile;
 
-constexpr i64 kMostBoxSide = 256;
-
 // The rectangle of output pixels that a block takes, and its input.
 struct Patch {
   // `widest` is the most output columns in a tile. At 8 the tile is a strip, in which no product is thrown away.
   Patch(i64 consumer_pixels, i64 parts, i64 widest, const Product& product) : strips(widest == 8) {
     const i64 out_width = product.width().outputs;
-    columns = strips ? 8 : ceil_div(out_width, ceil_div(out_width, std::min(widest, consumer_pixels)));
+    columns = strips ? 8 : even_tile(out_width, std::min(widest, consumer_pixels));
     width = product.width().extent(columns);
     const i64 most_rows = strips ? consumer_pixels / 8 : (consumer_pixels - columns) / width + 1;
     tiles_down = ceil_div(product.height().outputs, most_rows * parts);
@@ -36,11 +34,9 @@ struct Patch {
   i64 columns, consumer_rows, width, height, tiles_down, image_tiles, read_pixels;
 };
 
-i64 frame_taps(const Product& product) { return product.height().filter * product.width().filter; }
-
 PixelSource pixel_source(const Tile& tile, const Patch& patch, const Product& product) {
   return {.tiles = {.per_batch = patch.image_tiles * product.frames().outputs},
-          .taps_per_load = frame_taps(product),
+          .taps_per_load = product.frame_taps(),
           .load_bytes = patch.height * patch.width * tile.row_bytes(),
           .stage_bytes = patch.read_pixels * tile.row_bytes(),
           .copy_registers = 20};
@@ -52,9 +48,9 @@ class HaloFamily final : public hopper::WarpSpecialisedFamily {
   std::string_view name() const override { return "halo"; }
 
   Reason misfit(const Product& product) const override {
-    if (product.wgrad) return "does not compute weight gradients";
+    if (product.wgrad) return kNoWeightGradients;
     if (product.height().stride != 1 || product.width().stride != 1 || product.phases() > 1) return "needs stride 1";
-    if (frame_taps(product) == 1 || frame_taps(product) > 64) return "needs a filter of 2 to 64 taps in a frame";
+    if (product.frame_taps() == 1 || product.frame_taps() > 64) return "needs a filter of 2 to 64 taps in a frame";
     return WarpSpecialisedFamily::misfit(product);
   }
 
@@ -73,7 +69,7 @@ class HaloFamily final : public hopper::WarpSpecialisedFamily {
     if (product.groups() > 1 && product.group_filters() % tile.block_filters() != 0)
       return {.refusal = hopper::kStraddlesGroups};
     const Patch patch(tile, config, product);
-    if (std::max(patch.width, patch.height) > kMostBoxSide)
+    if (std::max(patch.width, patch.height) > hopper::kMostBoxSide)
       return {.refusal = "the patch is more than 256 pixels on a side"};
     Assessment assessment = assess_plan(tile, pixel_source(tile, patch, product), product, device);
     const i64 fewer = tile.consumer_pixels() - (tile.pixels_on_m ? 64 : 8);

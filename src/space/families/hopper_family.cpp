@@ -23,10 +23,7 @@ bool is_balanced(const Product& product, const Device& device) {
 Reason waste(const Tile& tile, const Plan& plan, const Product& product, const Device& device) {
   // A transposed operand loads faster in whole panels.
   const i64 step = tile.pixels_on_m ? (product.weights_transposed() ? 64 : 8) * tile.filter_parts() : 64;
-  const i64 narrower = tile.block_filters() - step;
-  if (narrower > 0 &&
-      ceil_div(product.group_filters(), narrower) == ceil_div(product.group_filters(), tile.block_filters()))
-    return kTileTooLarge;
+  if (smaller_tile_suffices(product.group_filters(), tile.block_filters(), step)) return kTileTooLarge;
   if (tile.schedule == Schedule::pingpong && plan.tiles_per_block() == 1)
     return "ping-pong needs two tiles for a block";
   if (tile.split_k > 1 && plan.units * tile.split_k > device.multiprocessors * tile.resident_blocks)
@@ -161,14 +158,9 @@ Kernel WarpSpecialisedFamily::kernel_of(const Tile& tile, const PixelSource& sou
       {"barrier_offset", plan.barrier_offset},
       {"inbox_barrier_offset", plan.inbox_barrier_offset},
   });
-  if (plan.shares > 1) {
-    // The launch that adds the shares has the epilogue.
-    kernel.add_constants({{"has_bias", false}, {"has_scale", false}});
-  } else {
-    add_terms(kernel, product);
-  }
-  add_operands(kernel, product);
-  if (plan.shares == 1) add_output(kernel, product);
+  // The launch that adds the shares has the epilogue.
+  if (plan.shares > 1) kernel.add_constants({{"has_bias", false}, {"has_scale", false}});
+  add_tensors(kernel, product, plan.shares);
 
   // The rings are planned for so many tiles, which may be fewer than `block_tiles`. No smaller batch may bring more.
   const i64 most_tiles = plan.block_tiles > 0 ? plan.tiles_per_block() : 1;

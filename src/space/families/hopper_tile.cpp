@@ -15,7 +15,6 @@ namespace {
 constexpr i64 kSwizzlePeriod = 1024;  // stages and panels start on it
 constexpr i64 kMostStages = 30;
 constexpr i64 kBarrierBytes = 1024;  // two rings of kMostStages, and the inboxes
-constexpr i64 kMostBoxRows = 256;
 
 // The place of a parameter's word among its choices.
 int choice(const Config& config, std::string_view name, std::initializer_list<std::string_view> words) {
@@ -207,7 +206,7 @@ Reason tile_refusal(const Tile& tile, const Product& product) {
     return kOutOfRange;
   }
   if (sum_registers(tile, product) > 208) return kTooManyRegisters;
-  if (tile.block_filters() > kMostBoxRows) return "has more than 256 filters in a tile";
+  if (tile.block_filters() > kMostBoxSide) return "has more than 256 filters in a tile";
   if (product.dtype == DataType::s8 && tile.n > 32 && tile.n % 16 != 0) return "s8 needs an n that is a multiple of 16";
   if (const Reason reason = sharing_refusal(tile, product); !reason.empty()) return reason;
   if (!tile.copied && std::min(product.input_vector(), product.weight_vector()) * tile.element_bytes < 16) {

@@ -16,6 +16,8 @@ enum class Multicast { none, weights, pixels };
 // The products of 8-bit floats that wgmma may sum before they are added to totals in f32.
 inline constexpr i64 kFloat8Run = 512;
 
+inline constexpr i64 kMostBoxSide = 256;  // of what TMA moves at once
+
 // The searched parameters.
 struct Tile {
   Tile(const Config& config, const Product& product);

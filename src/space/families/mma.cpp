@@ -160,7 +160,6 @@ Prediction predict(const Tiling& tiling, const Product& product, const Device& d
 class MmaFamily final : public Family {
  public:
   std::string_view name() const override { return "mma"; }
-  bool runs_on(const Device& device) const override { return device.arch >= 75; }
 
   Reason misfit(const Product& product) const override {
     if (product.phases() > kMostPhases) return kTooManyPhases;
@@ -213,9 +212,7 @@ class MmaFamily final : public Family {
                           {"store_vector", tiling.store_vector()},
                           {"half_sums", product.half_sums},
                           {"split_k", tiling.split_k}});
-    if (tiling.split_k == 1) add_terms(kernel, product);
-    add_operands(kernel, product);
-    if (tiling.split_k == 1) add_output(kernel, product);
+    add_tensors(kernel, product, tiling.split_k);
     kernel.launch.grid[0] = {.per_batch = product.image_pixels(),
                              .divisor = tiling.block_pixels(),
                              .multiplier = tiling.filter_tiles() * product.phases()};

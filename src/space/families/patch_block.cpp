@@ -81,9 +81,7 @@ Kernel PatchBlock::kernel(const Product& product, const Device& device, const Fo
                         {"patch_height", patch_height},
                         {"patch_width", patch_width},
                         {"patch_vector", patch_vector(product, product.channels(), channels)}});
-  add_terms(kernel, product);
-  add_operands(kernel, product);
-  add_output(kernel, product);
+  add_tensors(kernel, product);
   kernel.launch.grid[0] = {.per_batch = image_blocks};
   kernel.launch.block[0] = footprint.threads;
   kernel.launch.shared_bytes = footprint.shared_bytes;

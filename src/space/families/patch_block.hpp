@@ -10,9 +10,6 @@ inline constexpr Reason kTileTooFlat = "a tile this long pays only where the out
 // Why a product's activations cannot be read in patches, or empty.
 Reason patch_misfit(const Product& product);
 
-// The size, at most `limit`, that cuts an extent into equal tiles.
-inline i64 even_tile(i64 extent, i64 limit) { return ceil_div(extent, ceil_div(extent, limit)); }
-
 // The widest aligned access to a block's share of each pixel's `channels`, in elements.
 i64 patch_vector(const Product& product, i64 channels, i64 block_channels);
 

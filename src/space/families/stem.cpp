@@ -109,10 +109,7 @@ class StemFamily final : public Family {
 
   Reason pointless(const Product& product, const Device& /*device*/, const Config::Entry& setting) const override {
     const i64 size = std::get<i64>(setting.second);
-    const auto covered_by_smaller = [size](i64 extent, i64 step) {
-      return size > step && ceil_div(extent, size - step) == ceil_div(extent, size);
-    };
-    if (setting.first == "n" && covered_by_smaller(product.width().outputs, 16)) return kTileTooLarge;
+    if (setting.first == "n" && smaller_tile_suffices(product.width().outputs, size, 16)) return kTileTooLarge;
     return setting.first == "tile_rows" && size >= 2 * product.height().outputs ? kTileTooLarge : "";
   }
 
@@ -142,9 +139,7 @@ class StemFamily final : public Family {
                           {"patch_height", tiling.patch_height},
                           {"raw_vectors", tiling.raw_vectors},
                           {"zeros_offset", tiling.zeros_offset}});
-    add_terms(kernel, product);
-    add_operands(kernel, product);
-    add_output(kernel, product);
+    add_tensors(kernel, product);
     if (tiling.tma_store) hopper::add_map(kernel, "output_map", hopper::rectangle_map(product, 64, tiling.n, 1));
     kernel.launch.grid[0] = {.per_batch = tiling.image_tiles, .limit = tiling.most_blocks(device)};
     kernel.launch.grid[1] = {tiling.filter_tiles};

@@ -1,4 +1,4 @@
-#include <algorithm>
+#include <numeric>
 
 #include "space/families/hopper_family.hpp"
 #include "space/families/hopper_maps.hpp"
@@ -41,7 +41,7 @@ std::vector<std::string> feed_headers(const Tile& tile, const Product& product) 
 }
 
 void add_operand_maps(Kernel& kernel, const Tile& tile, const hopper::Plan& plan, const Product& product) {
-  const i64 box_parts = !product.input_transposed() && loaded_pixels(tile) > 256 ? 2 : 1;
+  const i64 box_parts = !product.input_transposed() && loaded_pixels(tile) > hopper::kMostBoxSide ? 2 : 1;
   kernel.add_constants({{"box_parts", box_parts}});
   hopper::add_map(kernel, "input_map",
                   pixels_are_matrix(product) ? hopper::pixel_map(tile, product, box_parts)
@@ -65,10 +65,7 @@ class WgmmaFamily final : public hopper::WarpSpecialisedFamily {
     }
     Assessment assessment = assess_plan(tile, pixel_source(tile, product), product, device);
     const i64 step = tile.pixels_on_m ? 64 : (product.input_transposed() ? 64 : 8) * tile.pixel_parts();
-    const i64 narrower = tile.block_pixels() - step;
-    if (narrower > 0 && ceil_div(product.pixels(), narrower) == ceil_div(product.pixels(), tile.block_pixels())) {
-      assessment.waste = kTileTooLarge;
-    }
+    if (smaller_tile_suffices(product.pixels(), tile.block_pixels(), step)) assessment.waste = kTileTooLarge;
     return assessment;
   }
 
