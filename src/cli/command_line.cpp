@@ -1,4 +1,4 @@
-// Only this file and usage.cpp include CLI11, which is slow to compile.
+// Every command's flags and help. Only this file and usage.cpp compile CLI11, which is slow.
 #include "cli/command_line.hpp"
 
 #include <fmt/format.h>
@@ -9,9 +9,11 @@
 
 #include "cli/batches.hpp"
 #include "cli/commands.hpp"
+#include "cli/flags.hpp"
 #include "cli/usage.hpp"
 #include "codegen/compiler.hpp"
 #include "gpu/driver_version.hpp"
+#include "search/strategy.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 
@@ -19,68 +21,6 @@ namespace convtune {
 namespace {
 
 constexpr i64 kLargestCount = std::numeric_limits<int>::max();
-
-// A command's flags. Every value is read as text, so that CLI11's conversions (which take 010 for 8) are never used.
-class Flags {
- public:
-  template <class Command>
-  Flags(CLI::App& app, const char* name, const char* summary, const char* example, Command& command)
-      : app_(*app.add_subcommand(name, summary)) {
-    app_.footer(fmt::format("Example:\n  convtune {} {}", name, example));
-    app_.callback([&command] { command.run(); });
-    flag("--json", command.json, "Print the result as one JSON document");
-  }
-
-  void start_group(const char* title) { app_.option_defaults()->group(title); }
-
-  // Flags that are declared after this are also added to `given`, so that they can be passed on.
-  void copy_to(std::vector<std::string>& given) { copies_ = &given; }
-
-  CLI::Option* flag(const char* name, bool& value, const char* help) {
-    const auto set = [name, &value, copies = copies_] {
-      value = true;
-      if (copies != nullptr) copies->emplace_back(name);
-    };
-    return app_.add_flag_callback(name, set, help);
-  }
-
-  CLI::Option* read(const char* name, const char* placeholder, const std::function<void(const std::string&)>& take,
-                    const std::string& help) {
-    const auto take_and_copy = [name, take, copies = copies_](const std::string& given) {
-      take(given);
-      if (copies != nullptr) copies->push_back(fmt::format("{}={}", name, given));
-    };
-    return app_.add_option_function<std::string>(name, take_and_copy, help)->type_name(placeholder);
-  }
-
-  template <class Text>
-  CLI::Option* text(const char* name, const char* placeholder, Text& value, const std::string& help) {
-    return read(
-        name, placeholder, [&value](const std::string& given) { value = given; }, help);
-  }
-
-  template <class Number>
-  CLI::Option* number(const char* name, Number& value, i64 least, i64 most, const std::string& help) {
-    const auto take = [=, &value](const std::string& given) {
-      const std::optional<i64> parsed = parse_integer(given);
-      if (!parsed || *parsed < least || *parsed > most) {
-        throw BadInput(fmt::format("{} '{}' is not a whole number from {} to {}.", name, given, least, most));
-      }
-      value = static_cast<int>(*parsed);
-    };
-    return read(name, "N", take, help);
-  }
-
-  void files(const char* name, std::vector<std::string>& paths, const char* help) {
-    app_.add_option(name, paths, help)->type_name("FILE")->required();
-  }
-
-  void exclude(const char* one, const char* other) { app_.get_option(one)->excludes(app_.get_option(other)); }
-
- private:
-  CLI::App& app_;
-  std::vector<std::string>* copies_ = nullptr;
-};
 
 double parse_seconds(const std::string& text) {
   constexpr double kLongest = 1e9;
@@ -219,7 +159,7 @@ void add_tuning(Flags& flags, SearchCommand& command) {
              "First try the leading configurations of this database, which NNI may have written; without a problem, "
              "for each that it holds");
   flags.flag("--no-shipped", options.no_shipped, "Ignore the tuned configurations that convtune comes with");
-  flags.number("--jobs", options.jobs, 1, kMostJobs, "Compiler processes (default: one for each core, up to 32)");
+  flags.number("--jobs", options.jobs, 1, kMostJobs, "Compiler processes (default: one for each core)");
   flags.number("--seed", options.seed, 0, kLargestCount,
                "Seeds the test data, and the strategies random and evolution (default 0)");
 }

@@ -24,6 +24,7 @@ struct SearchCommand {
   std::optional<Shard> shard;
   bool json = false;
 
+  void require_strategy_for_from() const;
   void run() const;
 };
 

@@ -51,7 +51,7 @@ class Exporter {
             printable(fmt::format("both {} and {} have results. Choose one with --target.", gpu, subject.device.name)));
       }
       const Result chosen = winner_of(subject);
-      for (const std::string& layer : subject.layers.empty() ? std::vector<std::string>{""} : subject.layers) {
+      for (const std::string& layer : names_or_blank(subject)) {
         const std::string name = default_name(subject.problem, layer, command_.name.value_or(""));
         if (!names.insert(name).second) continue;
         const ExportedKernel kernel = kernel_to_export(command_, database_, chosen, filter_, name);
@@ -109,10 +109,9 @@ class Exporter {
       files_.push_back(std::move(file));
     }
     const Trial& trial = kernel.trial;
-    notices_.push_back(printable(
-        fmt::format("Wrote {}: {}, trial {} ({}, {}) for {}, {}", (folder_ / path).string(), kernel.name, trial.id,
-                    trial.family, abi_name(trial.plain), kernel.device.name,
-                    kernel.measured() ? microseconds(trial.latency_ms) + " us" : "unmeasured and unverified")));
+    notices_.push_back(printable(fmt::format("Wrote {}: {}, trial {} ({}, {}) for {}, {}", (folder_ / path).string(),
+                                             kernel.name, trial.id, trial.family, abi_name(trial.plain),
+                                             kernel.device.name, time_or_caveat(trial.latency_ms))));
     if (chosen.trial.latency_ms && !kernel.measured()) {
       notices_.emplace_back(
           "These parameters now render other code than was measured, so the stored time is left out.");

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
+#include "cli/batches.hpp"
 #include "cli/output_file.hpp"
 #include "cli/terminal.hpp"
 #include "export/buckets.hpp"
 #include "export/library.hpp"
-#include "store/nni_experiment.hpp"
 #include "store/registry.hpp"
 
 namespace convtune {
@@ -34,7 +34,8 @@ std::vector<Subject> registry_subjects(const ExportCommand& command, const Datab
   std::vector<Subject> subjects = chosen;
   if (chosen.size() == stored.size()) return subjects;
   for (const Subject& subject : chosen) {
-    for (const Bucket& bucket : load_buckets(database, subject, command.filter, command.selection.batches)) {
+    const std::vector<i64> sizes = bucket_sizes(command.selection, subject.problem);
+    for (const Bucket& bucket : load_buckets(database, subject, command.filter, sizes)) {
       const std::optional<i64> id = database.subject_of_trial(bucket.trial.id);
       const auto owns_it = [&](const Subject& each) { return each.id == id; };
       if (std::none_of(subjects.begin(), subjects.end(), owns_it)) {
@@ -53,11 +54,9 @@ void require_library_folder(const std::filesystem::path& folder) {
   throw BadInput(fmt::format("'{}' exists, and is not an exported library. Give -o a new folder.", folder.string()));
 }
 
-// The output's likely name, nni.sqlite, is also that of databases that took hours to fill.
 void require_no_measurements(const std::filesystem::path& path) {
   if (path == kStandardOutput || !std::filesystem::is_regular_file(path) || std::filesystem::is_empty(path)) return;
-  const std::optional<NniExperiment> existing = read_nni_experiment(path);
-  if (existing && existing->tuner == kOwnTuner) return;
+  if (is_nni_export(path)) return;
   throw BadInput(fmt::format("'{}' exists, and is not an earlier export. Give -o a new file.", path.string()));
 }
 
@@ -105,7 +104,7 @@ ExportedKernel kernel_to_export(const ExportCommand& command, const Database& da
                                 const TrialFilter& filter, const std::string& name) {
   ExportedKernel kernel = load_kernel(database, chosen.subject, chosen.trial, name);
   if (!filter.plain_only && !command.trial) {
-    kernel.buckets = load_buckets(database, chosen.subject, filter, command.selection.batches);
+    kernel.buckets = load_buckets(database, chosen.subject, filter, bucket_sizes(command.selection, kernel.problem));
   }
   return kernel;
 }
@@ -135,13 +134,10 @@ std::vector<std::filesystem::path> export_library(const ExportCommand& command, 
     const Subject& subject = winner.subject;
     library.kernels.push_back(
         kernel_to_export(command, database, winner, command.filter, library.kernel_name(subject)));
-    for (const std::string& name : subject.layers.empty() ? std::vector<std::string>{""} : subject.layers) {
-      const Layer layer{name, subject.problem};
-      if (std::count(library.layers.begin(), library.layers.end(), layer) == 0) library.layers.push_back(layer);
-    }
+    add_layers(subject, library.layers);
   }
   if (selection.workload && is_onnx_model(*selection.workload)) {
-    library.nodes = read_model_nodes(*selection.workload, selection.problem);
+    library.nodes = read_model_nodes(*selection.workload, workload_flags(selection));
   }
   const std::vector<OutputFile> files = render_library(library);
   write_folder(folder, files);

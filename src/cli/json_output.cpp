@@ -2,18 +2,12 @@
 
 #include <fmt/core.h>
 
-#include <nlohmann/json.hpp>
+#include "store/json_writing.hpp"
 
 namespace convtune {
 namespace {
 
-template <class Value>
-Json or_null(const std::optional<Value>& value) {
-  return value ? Json(*value) : Json();
-}
-
-// Layer names and compiler messages need not be UTF-8.
-std::string document(const Json& json) { return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
+std::string document(const Json& json) { return dump_any_text(json, 2) + "\n"; }
 
 void print(const Json& json) { fmt::print("{}", document(json)); }
 
@@ -84,7 +78,7 @@ Json record(const BenchRow& row) {
   const Subject& subject = row.winner.subject;
   const Trial& trial = row.winner.trial;
   const bool is_cudnn = row.times.peer.name == kCudnnName;
-  return {{"layer", layer_names(subject)},
+  return {{"layer", all_layer_names(subject)},
           {"problem", subject.problem},
           {"device", subject.device.name},
           {"trial", trial.id},

@@ -12,6 +12,8 @@
 
 namespace convtune {
 
+// What --json prints: one document on stdout. It is all here, so that only one file pays for the JSON header.
+
 // A Prediction as `space --explain` shows it.
 struct Explanation {
   struct Time {
@@ -29,8 +31,6 @@ struct SpaceRow {
   i64 shared_bytes = 0;  // of the largest launch
   std::optional<Explanation> explanation;
 };
-
-// What --json prints: one document on stdout. It is all here, so that only one file pays for the JSON header.
 
 struct BenchRow {
   Result winner;

@@ -24,7 +24,7 @@ Problem stated_problem(const Selection& selection) {
 Device device_to_render_for(const Selection& selection) {
   if (selection.target) return target_device(*selection.target);
   const std::vector<Device> gpus = gpus_here();
-  return gpus.empty() ? target_device(SearchOptions().target) : gpus.front();
+  return gpus.empty() ? target_device(kDefaultTarget) : gpus.front();
 }
 
 NniTrial chosen_nni_trial(const ExportCommand& command, const NniExperiment& experiment) {

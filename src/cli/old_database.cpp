@@ -41,12 +41,7 @@ std::vector<Layer> OldDatabase::layers() const {
                                selection_.database));
   }
   std::vector<Layer> layers;
-  for (const Subject& subject : select_subjects(*database_, selection_)) {
-    for (const std::string& name : subject.layers.empty() ? std::vector<std::string>{""} : subject.layers) {
-      const Layer layer{name, subject.problem};
-      if (std::ranges::count(layers, layer) == 0) layers.push_back(layer);
-    }
-  }
+  for (const Subject& subject : select_subjects(*database_, selection_)) add_layers(subject, layers);
   return layers;
 }
 

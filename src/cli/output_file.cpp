@@ -2,17 +2,38 @@
 
 #include <fmt/core.h>
 
+#include <fstream>
 #include <list>
 
+#include "store/nni_experiment.hpp"
 #include "support/error.hpp"
 #include "support/files.hpp"
 
 namespace convtune {
+namespace {
+
+bool is_sqlite_file(const std::filesystem::path& path) {
+  constexpr std::string_view kStart = "SQLite format 3";
+  if (std::error_code absent; !std::filesystem::is_regular_file(path, absent)) return false;
+  std::string start(kStart.size(), ' ');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == kStart;
+}
+
+}  // namespace
+
+bool is_nni_export(const std::filesystem::path& path) {
+  const std::optional<NniExperiment> experiment = read_nni_experiment(path);
+  return experiment && experiment->tuner == kOwnTuner;
+}
 
 void check_output_path(const std::filesystem::path& path, const Selection& selection) {
   if (path.empty()) throw BadInput("-o is empty. Give it a path.");
   if (std::error_code absent; std::filesystem::equivalent(path, selection.database, absent)) {
     throw BadInput(fmt::format("'{}' is the database itself. Give -o another file.", path.string()));
+  }
+  if (path != kStandardOutput && is_sqlite_file(path) && !is_nni_export(path)) {
+    throw BadInput(fmt::format("'{}' is a database, and not an earlier export. Give -o another file.", path.string()));
   }
 }
 

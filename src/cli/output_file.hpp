@@ -8,7 +8,10 @@
 
 namespace convtune {
 
-// Throws BadInput if the path is empty, or is the database.
+// Whether `export --format nni` wrote the file.
+bool is_nni_export(const std::filesystem::path& path);
+
+// Throws BadInput if the path is empty, or is a database that may hold measurements.
 void check_output_path(const std::filesystem::path& path, const Selection& selection);
 
 // Writes the file whole or not at all; "-" is standard output.

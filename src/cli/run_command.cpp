@@ -12,6 +12,7 @@
 #include "gpu/loaded_program.hpp"
 #include "problem/npy_header.hpp"
 #include "profiler/profiler.hpp"
+#include "search/candidates.hpp"
 #include "support/error.hpp"
 
 namespace convtune {
@@ -47,13 +48,10 @@ Problem only_problem(const Selection& selection, const std::optional<Database>& 
 
 std::optional<ChosenKernel> stored_winner(const Database& database, const Problem& problem, const Device& device,
                                           const TrialFilter& filter) {
-  for (const Subject& subject : database.subjects()) {
-    if (subject.problem != problem || subject.device.name != device.name) continue;
-    if (const std::optional<Trial> winner = database.winner(subject.id, filter)) {
-      return ChosenKernel{winner->family, winner->config, database.kept_program(winner->id).value(), winner};
-    }
-  }
-  return std::nullopt;
+  const std::optional<i64> subject = database.find_subject(problem, device.name);
+  const std::optional<Trial> winner = subject ? database.winner(*subject, filter) : std::nullopt;
+  if (!winner) return std::nullopt;
+  return ChosenKernel{winner->family, winner->config, database.kept_program(winner->id).value(), winner};
 }
 
 ChosenKernel first_choice(const Problem& problem, const Device& device, const TrialFilter& filter) {
@@ -70,9 +68,8 @@ std::string origin(const ChosenKernel& kernel, const std::string& database) {
     return fmt::format("the model's first choice ({}), unmeasured and unverified: no winner is stored in '{}'",
                        parameters, database);
   }
-  const std::optional<double> ms = kernel.trial->latency_ms;
   return fmt::format("the winner in '{}', trial {} ({}), {}", database, kernel.trial->id, parameters,
-                     ms ? microseconds(ms) + " us" : "unmeasured and unverified");
+                     time_or_caveat(kernel.trial->latency_ms));
 }
 
 HostTensor compute(const Problem& problem, const Executable& executable, const Inputs& inputs, int gpu) {

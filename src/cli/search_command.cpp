@@ -54,7 +54,7 @@ class Reporter : public SearchObserver {
         with_tables_(with_tables),
         with_batches_(with_batches) {}
 
-  void problem_started(size_t index, i64 /*space_size*/) override {
+  void problem_started(size_t index) override {
     prefix_ = prefix_of(index);
     show_progress(0, prefix_ + "compiling");
   }
@@ -155,15 +155,19 @@ std::vector<Result> stored_winners(const Database& database, const std::vector<S
 
 }  // namespace
 
-void SearchCommand::run() const {
+void SearchCommand::require_strategy_for_from() const {
   if (from && options.strategy != "model") {
     throw BadInput(
         fmt::format("--strategy {} takes no configurations to start from. Leave out it or --from.", options.strategy));
   }
+}
+
+void SearchCommand::run() const {
+  require_strategy_for_from();
   std::optional<OldDatabase> old;
   if (from) old.emplace(*from, selection);
   std::vector<Layer> layers = stated_layers(selection);
-  layers = at_each_batch(old && layers.empty() ? old->layers() : layers, selection.batches);
+  layers = at_each_batch(old && layers.empty() ? old->layers() : layers, selection);
   if (layers.empty()) throw no_problem_error();
   std::vector<Subject> subjects;
   std::vector<Problem> problems;
@@ -188,7 +192,7 @@ void SearchCommand::run() const {
     if (old) keep_places(search_options.old_leaders, places);
   }
   // A shard may have no problem. It still leaves a database, so that all shards can be merged alike.
-  Search search(std::move(problems), std::move(search_options));
+  Search search(problems, std::move(search_options));
   // Only now, so that bad input leaves no file behind.
   Database database(selection.database, Database::Access::create);
   announce(search, space);

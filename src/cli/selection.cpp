@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 
-#include "cli/space_flags.hpp"
+#include "cli/batches.hpp"
 #include "cli/terminal.hpp"
 #include "gpu/devices.hpp"
+#include "search/search.hpp"
 #include "space/space.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
@@ -20,10 +22,16 @@ bool contains(const std::vector<std::string>& names, const std::string& name) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
 
+std::string first_few(const std::vector<std::string>& names, size_t most, std::string_view separator) {
+  if (names.size() <= most + 1) return fmt::to_string(fmt::join(names, separator));
+  return fmt::format("{} and {} more", fmt::join(std::span(names).first(most), separator), names.size() - most);
+}
+
 std::string advice(const std::string& word, const std::vector<std::string>& choices) {
   if (const auto near = closest_word(word, choices)) return fmt::format("Did you mean '{}'?", printable(*near));
   if (choices.empty()) return "Only a search with --workload or --layer gives names.";
-  return fmt::format("Choose one of: {}.", printable(fmt::format("{}", fmt::join(choices, ", "))));
+  constexpr size_t kMostChoices = 12;
+  return fmt::format("Choose one of: {}.", printable(first_few(choices, kMostChoices, ", ")));
 }
 
 // Narrows `subjects` to those that are wanted, unless none is.
@@ -71,14 +79,27 @@ std::string search_command(const Problem& problem, const std::string& database) 
 // Without a GPU, a search is for the default target unless it names another.
 std::string target_flag(const Device& device) {
   for (const std::string& target : target_names()) {
-    if (target_device(target).name != device.name || target == SpaceFlags().target_or_default()) continue;
+    if (target_device(target).name != device.name || target == kDefaultTarget) continue;
     return gpus_here().empty() ? " --target " + target : "";
   }
   return "";
 }
 
+std::string no_trials_message(const Layer& layer, const std::vector<Subject>& stored, const Selection& selection) {
+  std::set<i64> batches;
+  for (const Subject& subject : stored) {
+    Problem resized = layer.problem;
+    resized.batch = subject.problem.batch;
+    if (resized == subject.problem) batches.insert(resized.batch);
+  }
+  return fmt::format(
+      "'{}' has no trials of {}{}. First run: {}{}", selection.database, describe(layer.problem, layer.name),
+      batches.empty() ? "" : fmt::format(", except at a batch of {}", fmt::join(batches, " or ")),
+      search_command(layer.problem, selection.database), selection.target ? target_flag(stored.front().device) : "");
+}
+
 std::vector<Subject> subjects_of(const std::vector<Layer>& layers, const std::vector<Subject>& stored,
-                                 const std::string& database) {
+                                 const Selection& selection) {
   std::vector<Subject> subjects;
   std::vector<std::string> missing;
   for (const Layer& layer : layers) {
@@ -88,10 +109,7 @@ std::vector<Subject> subjects_of(const std::vector<Layer>& layers, const std::ve
       subjects.push_back(subject);
       if (!layer.name.empty()) subjects.back().layers = {layer.name};
     }
-    if (subjects.size() == before) {
-      missing.push_back(fmt::format("'{}' has no trials of {}. First run: {}", database,
-                                    describe(layer.problem, layer.name), search_command(layer.problem, database)));
-    }
+    if (subjects.size() == before) missing.push_back(no_trials_message(layer, stored, selection));
   }
   if (subjects.empty()) throw BadInput(missing.front());
   for (const std::string& message : missing) print_notice(message);
@@ -113,7 +131,7 @@ std::vector<Layer> stated_layers(const Selection& selection) {
     if (selection.problem == ProblemFlags{}) return {};
     return {Layer{selection.layer.value_or(""), parse_problem(selection.problem)}};
   }
-  auto [layers, left_out, notices] = read_workload(*selection.workload, selection.problem);
+  auto [layers, left_out, notices] = read_workload(*selection.workload, workload_flags(selection));
   for (const std::string& notice : notices) print_notice(printable(notice));
   if (!left_out.empty()) {
     print_notice(fmt::format("Left out of the workload: {}. To see what and why, run: convtune workload {}",
@@ -144,11 +162,12 @@ std::vector<Subject> select_subjects(const Database& database, const Selection& 
   if (selection.target) narrow_to_target(subjects, *selection.target, selection.database);
   for (Layer& layer : layers) {  // a search with --batches ignores the problem's own batch
     const auto is_stated = [&](const Subject& subject) { return subject.problem == layer.problem; };
-    if (!selection.batches.empty() && std::none_of(subjects.begin(), subjects.end(), is_stated)) {
+    if (!selection.batches.empty() && !model_batch(selection) &&
+        std::none_of(subjects.begin(), subjects.end(), is_stated)) {
       layer.problem.batch = selection.batches.back();
     }
   }
-  if (!layers.empty()) return subjects_of(layers, subjects, selection.database);
+  if (!layers.empty()) return subjects_of(layers, subjects, selection);
   if (selection.layer) narrow_to_layer(subjects, *selection.layer, selection.database);
   return subjects;
 }
@@ -210,9 +229,22 @@ void check_filter(const TrialFilter& filter) {
   throw BadInput(fmt::format("there is no family '{}'. {}", filter.family, advice(filter.family, family_names())));
 }
 
+std::vector<std::string> names_or_blank(const Subject& subject) {
+  return subject.layers.empty() ? std::vector<std::string>{""} : subject.layers;
+}
+
+void add_layers(const Subject& subject, std::vector<Layer>& layers) {
+  for (const std::string& name : names_or_blank(subject)) {
+    const Layer layer{name, subject.problem};
+    if (std::ranges::count(layers, layer) == 0) layers.push_back(layer);
+  }
+}
+
 std::string regime_cell(const Trial& trial) { return trial.regime == Regime() ? "" : to_string(trial.regime); }
 
-std::string layer_names(const Subject& subject) { return fmt::format("{}", fmt::join(subject.layers, " ")); }
+std::string layer_names(const Subject& subject) { return first_few(subject.layers, 1, " "); }
+
+std::string all_layer_names(const Subject& subject) { return fmt::to_string(fmt::join(subject.layers, " ")); }
 
 std::string describe(const Problem& problem, const std::string& layer) {
   return layer.empty() ? to_flags(problem) : fmt::format("{} ({})", printable(layer), to_flags(problem));

@@ -53,8 +53,14 @@ std::vector<Result> winners_of(const Database& database, const std::vector<Subje
 // Throws BadInput for a family that does not exist.
 void check_filter(const TrialFilter& filter);
 
-std::string regime_cell(const Trial& trial);      // empty for the default
-std::string layer_names(const Subject& subject);  // separated by spaces
+// Its layers' names, or one empty name if it has none.
+std::vector<std::string> names_or_blank(const Subject& subject);
+// Adds a layer for each of those, unless it is there already.
+void add_layers(const Subject& subject, std::vector<Layer>& layers);
+
+std::string regime_cell(const Trial& trial);          // empty for the default
+std::string layer_names(const Subject& subject);      // two, or the first and a count
+std::string all_layer_names(const Subject& subject);  // separated by spaces
 std::string describe(const Problem& problem, const std::string& layer);
 
 }  // namespace convtune

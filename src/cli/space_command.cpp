@@ -6,6 +6,7 @@
 #include "cli/table.hpp"
 #include "cli/terminal.hpp"
 #include "gpu/devices.hpp"
+#include "search/candidates.hpp"
 #include "space/recipe.hpp"
 
 namespace convtune {

@@ -66,6 +66,6 @@ int SpaceFlags::arch_number() const {
   return static_cast<int>(*number);
 }
 
-std::string SpaceFlags::target_or_default() const { return target.value_or(SearchOptions().target); }
+std::string SpaceFlags::target_or_default() const { return target.value_or(kDefaultTarget); }
 
 }  // namespace convtune

@@ -1,8 +1,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <set>
-
 #include "cli/batches.hpp"
 #include "cli/commands.hpp"
 #include "cli/json_output.hpp"
@@ -17,15 +15,28 @@ namespace convtune {
 namespace {
 
 // What would otherwise fail in every shard, after the wait in the queue.
-void check_search_flags(const SearchCommand& search) {
+void check_search_flags(const SearchCommand& search, const Problem& problem) {
+  search.require_strategy_for_from();
   const SpaceOptions space = space_for_strategy(search.options.strategy, search.space.space_options());
   for (const std::string& family : space.families) check_filter({.family = family});
+  list_space(problem, target_device(kDefaultTarget), space);  // refuses misspelt parameters; that GPU has every type
   search.space.arch_number();
   target_device(search.space.target_or_default());
   if (search.from) {
     Selection of_a_shard;
     of_a_shard.database.clear();
     const OldDatabase readable(*search.from, of_a_shard);
+  }
+}
+
+// A shard gets the layers and --batches, but not the model.
+void require_equal_buckets(const std::vector<Layer>& layers, const Selection& selection) {
+  for (const Layer& layer : layers) {
+    if (bucket_sizes(selection, layer.problem) == selection.batches) continue;
+    throw BadInput(
+        fmt::format("--batches: {} has another batch than the model, which submit cannot pass on.\n"
+                    "Run `convtune search --shard I/N` in your own jobs, or leave out --batches.",
+                    describe(layer.problem, layer.name)));
   }
 }
 
@@ -38,8 +49,7 @@ std::filesystem::path merged_database(const std::string& given) {
 }
 
 int useful_shards(int asked, const std::vector<Layer>& layers) {
-  std::set<std::string> problems;
-  for (const Layer& layer : layers) problems.insert(canonical_key(layer.problem));
+  const std::vector<WorkloadRow> problems = distinct_problems(layers);
   if (std::ssize(problems) >= asked) return asked;
   print_notice(fmt::format("Using {} shards in place of {}: one for each distinct problem.", problems.size(), asked));
   return static_cast<int>(problems.size());
@@ -113,11 +123,12 @@ void SubmitCommand::run() const {
   const Arguments of_merge = merge_options ? words(*merge_options) : without_gpus(sbatch_options);
   check_sbatch_options(sbatch_options);
   check_sbatch_options(of_merge);
-  check_search_flags(search);
   const std::vector<Layer> layers = stated_layers(search.selection);
   if (layers.empty()) throw no_problem_error();
+  check_search_flags(search, layers.front().problem);
+  require_equal_buckets(layers, search.selection);
   const std::filesystem::path database = merged_database(search.selection.database);
-  const ShardFolder folder(database, layers, useful_shards(shards, at_each_batch(layers, search.selection.batches)),
+  const ShardFolder folder(database, layers, useful_shards(shards, at_each_batch(layers, search.selection)),
                            search_flags);
 
   Submission submission{

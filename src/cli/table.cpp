@@ -65,6 +65,10 @@ void Table::print_csv() const {
 
 std::string microseconds(std::optional<double> ms) { return ms ? fmt::format("{:.2f}", *ms * 1e3) : ""; }
 
+std::string time_or_caveat(std::optional<double> ms) {
+  return ms ? microseconds(ms) + " us" : "unmeasured and unverified";
+}
+
 std::string percent(double share) { return fmt::format("{:.0f}%", share * 100); }
 
 }  // namespace convtune

@@ -33,6 +33,9 @@ class Table {
 // A cell: "99.20" for 0.0992 ms, or nothing.
 std::string microseconds(std::optional<double> ms);
 
+// For a sentence: "99.20 us", or that it is unmeasured.
+std::string time_or_caveat(std::optional<double> ms);
+
 std::string percent(double share);
 
 }  // namespace convtune

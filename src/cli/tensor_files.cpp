@@ -25,7 +25,7 @@ constexpr std::array<FileFlag, 4> kFileFlags = {{{Buffer::a, "--input", &TensorF
                                                  {Buffer::residual, "--residual", &TensorFiles::residual}}};
 
 std::optional<TensorInfo> tensor_for(const FileFlag& flag, const Problem& problem) {
-  return find_tensor(problem, kBufferNames.at(static_cast<size_t>(flag.buffer)));
+  return find_tensor(problem, name_of(flag.buffer));
 }
 
 std::string expectation(const TensorInfo& tensor) {

@@ -5,6 +5,7 @@
 #include "cli/leaders.hpp"
 #include "cli/nni_commands.hpp"
 #include "cli/table.hpp"
+#include "cli/terminal.hpp"
 
 namespace convtune {
 namespace {
@@ -32,7 +33,7 @@ void print_csv(const std::vector<Result>& results) {
                {"stale"},
                {"regime"}});
   for (const auto& [subject, trial] : results) {
-    table.add({std::to_string(trial.id), layer_names(subject), problem_cell(subject.problem), subject.device.name,
+    table.add({std::to_string(trial.id), all_layer_names(subject), problem_cell(subject.problem), subject.device.name,
                trial.family, abi_name(trial.plain), to_string(trial.config), std::string(to_string(trial.status)),
                trial.reason, std::string(to_string(trial.stage)), milliseconds(trial.latency_ms),
                milliseconds(trial.spread_ms), std::to_string(trial.registers), std::to_string(trial.spilled_bytes),
@@ -84,6 +85,7 @@ void TrialsCommand::run() const {
       if (filter.admits(trial)) results.push_back({subject, std::move(trial)});
     }
   }
+  if (results.empty()) print_notice("No stored trial fits. --family, --plain, --cache and --data narrow the list.");
   if (json) {
     print_json(results);
   } else if (csv) {

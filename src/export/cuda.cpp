@@ -93,11 +93,8 @@ std::string cuda_source(const ExportedKernel& kernel) { return render_code(kerne
 std::string cuda_declarations(const ExportedKernel& kernel) {
   std::string text = fill_template("declarations.h.in", {{"NAME", kernel.name}, {"TENSORS", tensor_table(kernel)}});
   if (kernel.buckets.empty()) return text;
-  std::vector<i64> batches;
-  batches.reserve(kernel.buckets.size());
-  for (const Bucket& bucket : kernel.buckets) batches.push_back(bucket.batch());
-  return text + fill_template("dynamic.h.in",
-                              {{"NAME", kernel.name}, {"BATCHES", fmt::format("{}", fmt::join(batches, ", "))}});
+  return text + fill_template("dynamic.h.in", {{"NAME", kernel.name},
+                                               {"BATCHES", fmt::format("{}", fmt::join(kernel.batches(), ", "))}});
 }
 
 const Format kCudaFormat = {"cuda", false, default_file, render};

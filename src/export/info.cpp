@@ -31,7 +31,7 @@ Json describe_bucket(const ExportedKernel& kernel, const Bucket& bucket) {
   return {{"batch", bucket.batch()},
           {"trial", trial.id},
           {"params", parameters_with_family(trial.family, trial.config)},
-          {"latency", trial.latency_ms ? Json(*trial.latency_ms) : Json()},
+          {"latency", or_null(trial.latency_ms)},
           {"measured", trial.latency_ms.has_value()},
           {"launches", describe_launches(bucket.program.plan, kernel_prefix(kernel, bucket))}};
 }
@@ -47,7 +47,7 @@ std::vector<OutputFile> render_info(const ExportedKernel& kernel, const std::fil
       {"grid_size", grid_size(core, plan.batch)},
       {"block_size", core.block},
       {"code", code},
-      {"latency", latency_of(kernel.trial)},
+      {"latency", or_null(kernel.trial.latency_ms)},
       {"name", kernel.name},
       {"arch", kernel.device.arch_name()},
       {"nvcc_flags", kernel.nvcc_flags()},

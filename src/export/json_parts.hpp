@@ -6,7 +6,7 @@
 #include "problem/names.hpp"
 #include "problem/tensors.hpp"
 #include "space/launch_plan.hpp"
-#include "store/trial.hpp"
+#include "store/json_writing.hpp"
 
 namespace convtune {
 
@@ -15,8 +15,6 @@ namespace convtune {
 inline std::array<i64, 3> grid_size(const Launch& launch, i64 batch) {
   return {launch.grid[0].at(batch), launch.grid[1].at(batch), launch.grid[2].at(batch)};
 }
-
-inline Json latency_of(const Trial& trial) { return trial.latency_ms ? Json(*trial.latency_ms) : Json(); }
 
 inline Json describe_tensors(const Problem& problem) {
   Json tensors = Json::array();

@@ -2,12 +2,20 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "export/names.hpp"
 #include "store/hints.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 
 namespace convtune {
+
+std::vector<i64> ExportedKernel::batches() const {
+  std::vector<i64> batches(buckets.size());
+  std::ranges::transform(buckets, batches.begin(), &Bucket::batch);
+  return batches;
+}
 
 std::vector<std::string> ExportedKernel::nvcc_flags() const {
   // Not -arch=sm_90a, which also builds for plain compute_90 and fails on wgmma.

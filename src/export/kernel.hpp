@@ -38,6 +38,7 @@ struct ExportedKernel {
   std::optional<NniOrigin> nni{};
 
   bool measured() const { return trial.latency_ms.has_value(); }
+  std::vector<i64> batches() const;  // of the buckets
   std::vector<std::string> nvcc_flags() const;
 };
 

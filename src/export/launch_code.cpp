@@ -8,8 +8,6 @@
 namespace convtune {
 namespace {
 
-std::string_view name_of(Buffer buffer) { return kBufferNames.at(static_cast<size_t>(buffer)); }
-
 // Size::at, as C++ of the variable `batch`.
 std::string expression(const Size& size) {
   if (size.per_batch == 0) return fmt::to_string(size.at(0));
@@ -74,15 +72,6 @@ std::string declaration(const std::string& variable, const Scalar& scalar) {
   return fmt::format("  int {} = {};\n", variable, expression(scalar.value));
 }
 
-std::set<Buffer> buffers_used(const Launch& launch) {
-  std::set<Buffer> buffers;
-  for (const Argument& argument : launch.arguments) {
-    if (const auto* pointer = std::get_if<Pointer>(&argument.value)) buffers.insert(pointer->buffer);
-    if (const auto* map = std::get_if<TensorMap>(&argument.value)) buffers.insert(map->base.buffer);
-  }
-  return buffers;
-}
-
 std::string buffer_list(const Launch& launch, std::string_view type) {
   std::string text;
   for (const Buffer buffer : buffers_used(launch)) text += fmt::format("{}{}, ", type, name_of(buffer));
@@ -135,12 +124,6 @@ std::string launch_function(const Launch& launch, const std::string& prefix) {
 }
 
 }  // namespace
-
-std::set<Buffer> buffers_used(const LaunchPlan& plan) {
-  std::set<Buffer> buffers;
-  for (const Launch& launch : plan.launches) buffers.merge(buffers_used(launch));
-  return buffers;
-}
 
 bool has_tensor_map(const LaunchPlan& plan) {
   return std::any_of(plan.launches.begin(), plan.launches.end(), [](const Launch& launch) {

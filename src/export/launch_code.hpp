@@ -1,6 +1,5 @@
 #pragma once
 
-#include <set>
 #include <string>
 
 #include "space/launch_plan.hpp"
@@ -10,9 +9,6 @@ namespace convtune {
 // A plan as host code for templates/export/launcher.cu.in: `int run_PREFIX(size_t batch, const Call&, void* stream)`,
 // and what it calls. The kernels' symbols start with `prefix`.
 std::string run_function(const LaunchPlan& plan, const std::string& prefix);
-
-// The pointers that it needs.
-std::set<Buffer> buffers_used(const LaunchPlan& plan);
 
 // Encoding one takes the driver API.
 bool has_tensor_map(const LaunchPlan& plan);

@@ -53,8 +53,7 @@ struct Pieces {
 std::string pointer_checks(const std::set<Buffer>& buffers) {
   std::string text;
   for (const Buffer buffer : buffers) {
-    text += fmt::format("  if (!host::usable({})) return cudaErrorInvalidValue;\n",
-                        kBufferNames.at(static_cast<size_t>(buffer)));
+    text += fmt::format("  if (!host::usable({})) return cudaErrorInvalidValue;\n", name_of(buffer));
   }
   return text;
 }

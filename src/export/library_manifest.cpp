@@ -12,16 +12,14 @@ namespace {
 Json name_or_null(const std::string& name) { return name.empty() ? Json() : Json(name); }
 
 Json describe_kernel(const ExportedKernel& kernel) {
-  Json batches = Json::array();
-  for (const Bucket& bucket : kernel.buckets) batches.push_back(bucket.batch());
   return {{"device", kernel.device.name},
           {"arch", kernel.device.arch_name()},
           {"source", source_file(kernel)},
           {"params", parameters_with_family(kernel.trial.family, kernel.trial.config)},
-          {"latency", latency_of(kernel.trial)},
+          {"latency", or_null(kernel.trial.latency_ms)},
           {"measured", kernel.measured()},
           {"regime", to_string(kernel.trial.regime)},
-          {"batches", std::move(batches)}};
+          {"batches", kernel.batches()}};
 }
 
 Json describe_function(const LibraryFunction& function) {
@@ -65,7 +63,7 @@ std::vector<OutputFile> describe_library(const Library& library, const std::vect
   Json manifest = {{"format", "convtune library"}, {"version", 1}, {"name", library.name}};
   for (const LibraryFunction& function : functions) manifest["functions"].push_back(describe_function(function));
   for (const ModelNode& node : library.nodes) manifest["nodes"].push_back(describe_node(node, functions, files));
-  files.front().text = manifest.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+  files.front().text = dump_any_text(manifest, 2) + "\n";
   return files;
 }
 

@@ -23,7 +23,7 @@ std::string with_typed_pointers(const ExportedKernel& kernel) {
   std::string untyped;
   for (const Argument& argument : kernel.program.plan.launches.at(0).arguments) {
     const Buffer buffer = std::get<Pointer>(argument.value).buffer;
-    const auto tensor = find_tensor(kernel.problem, kBufferNames.at(static_cast<size_t>(buffer)));
+    const auto tensor = find_tensor(kernel.problem, name_of(buffer));
     parameters.push_back(fmt::format("{} typed_{}", pointer_to(tensor.value().dtype, kernel.problem), argument.name));
     untyped += fmt::format("\n  void* {0} = typed_{0};", argument.name);
   }
@@ -52,7 +52,7 @@ std::vector<OutputFile> render_group(const ExportedKernel& kernel, const std::fi
                 {"name", kernel.name},
                 {"grid_size", grid_size(plan.launches.front(), plan.batch)},
                 {"block_size", plan.launches.front().block},
-                {"latency", latency_of(kernel.trial)},
+                {"latency", or_null(kernel.trial.latency_ms)},
                 {"measured", kernel.measured()},
                 {"nvcc_flags", kernel.nvcc_flags()},
                 {"problem", kernel.problem}};

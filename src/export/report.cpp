@@ -7,6 +7,7 @@
 
 #include "export/fill.hpp"
 #include "problem/names.hpp"
+#include "store/json_writing.hpp"
 #include "support/resources.hpp"
 #include "support/text.hpp"
 
@@ -29,9 +30,7 @@ class TextPool {
   std::vector<std::string> texts_;
 };
 
-Json page_number(std::optional<double> value, double factor = 1) { return value ? Json(*value * factor) : Json(); }
-
-Json page_microseconds(std::optional<double> ms) { return page_number(ms, 1e3); }
+Json page_microseconds(std::optional<double> ms) { return ms ? Json(*ms * 1e3) : Json(); }
 
 // A failed trial with the same program casts doubt on a good time, and unlike regimes never compete.
 bool competes(const Trial& trial, const std::optional<Trial>& winner, const std::set<std::string>& wrong_programs) {
@@ -103,14 +102,12 @@ Json page_subject(const Database& database, const Subject& subject, const TrialF
 
 Json page_trial(const NniTrial& trial, TextPool& pool) {
   Json parameters = Json::array();
-  const Json object = Json::parse(trial.parameters, nullptr, false);
-  if (object.is_object()) {
-    for (const auto& [name, value] : object.items()) {
-      parameters.push_back(pool.index(name));
-      parameters.push_back(pool.index(value.is_string() ? value.get<std::string>() : value.dump()));
-    }
+  const Json object = Json::parse(trial.parameters);
+  for (const auto& [name, value] : object.items()) {
+    parameters.push_back(pool.index(name));
+    parameters.push_back(pool.index(value.is_string() ? value.get<std::string>() : value.dump()));
   }
-  return Json::array({trial.job, pool.index(trial.outcome()), page_number(trial.metric), pool.index(trial.message),
+  return Json::array({trial.job, pool.index(trial.outcome()), or_null(trial.metric), pool.index(trial.message),
                       std::move(parameters), 1});
 }
 
@@ -122,7 +119,7 @@ std::string page_around(Json results, const TextPool& pool) {
     script += resource("templates/report/" + std::string(name) + ".js");
   }
   // Without a '<', no stored text can end the element that holds it.
-  const std::string json = replace_all(results.dump(-1, ' ', false, Json::error_handler_t::replace), "<", "\\u003c");
+  const std::string json = replace_all(dump_any_text(results, -1), "<", "\\u003c");
   return fill_text(
       resource("templates/report/page.html"),
       {{"STYLE", std::string(resource("templates/report/style.css"))}, {"RESULTS", json}, {"SCRIPT", script}});

@@ -1,10 +1,9 @@
 #include "runtime/guess.hpp"
 
-#include <algorithm>
 #include <cmath>
 #include <map>
 
-#include "search/search.hpp"
+#include "search/candidates.hpp"
 #include "search/warm_start.hpp"
 
 namespace convtune {

@@ -7,13 +7,9 @@ Results::Results(const std::filesystem::path& path) : database_(path, Database::
 std::vector<TrialProgram> Results::winners(const Problem& problem, const Device& device) const {
   const std::lock_guard lock(mutex_);
   std::vector<TrialProgram> found;
-  for (const Subject& subject : database_.subjects()) {
-    if (subject.problem != problem || subject.device.name != device.name) continue;
-    for (const bool plain_only : {false, true}) {
-      const std::optional<Trial> winner = database_.winner(subject.id, {.family = "", .plain_only = plain_only});
-      if (!winner) break;
-      found.push_back({*winner, database_.kept_program(winner->id).value()});
-      if (winner->plain) break;
+  if (const std::optional<i64> subject = database_.find_subject(problem, device.name)) {
+    for (const Trial& winner : database_.winner_and_plain(*subject)) {
+      found.push_back({winner, database_.kept_program(winner.id).value()});
     }
   }
   return found;

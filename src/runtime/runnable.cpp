@@ -54,15 +54,7 @@ IndexedGpu gpu_at(int index) {
 }
 
 Runnable::Runnable(std::string image, LaunchPlan plan, IndexedGpu gpu)
-    : image_(std::move(image)), plan_(std::move(plan)), gpu_(std::move(gpu)) {
-  for (const Launch& launch : plan_.launches) {
-    for (const Argument& argument : launch.arguments) {
-      const auto* map = std::get_if<TensorMap>(&argument.value);
-      const Pointer* pointer = map != nullptr ? &map->base : std::get_if<Pointer>(&argument.value);
-      if (pointer != nullptr) used_.at(static_cast<size_t>(pointer->buffer)) = true;
-    }
-  }
-}
+    : image_(std::move(image)), plan_(std::move(plan)), gpu_(std::move(gpu)) {}
 
 Runnable::~Runnable() {
   while (!loaded_.empty()) {
@@ -90,10 +82,11 @@ const LoadedProgram& Runnable::in_current_context() const {
 }
 
 void Runnable::launch(const Buffers& buffers, CUstream stream) const {
-  for (size_t buffer = 0; buffer < buffers.size(); ++buffer) {
-    if (used_[buffer] && (buffers[buffer] == 0 || buffers[buffer] % kAlignment != 0)) {
+  for (const Buffer buffer : used_) {
+    const CUdeviceptr address = buffers[static_cast<size_t>(buffer)];
+    if (address == 0 || address % kAlignment != 0) {
       throw BadInput(fmt::format("`{}` is {:#x}, and this kernel needs a device pointer there, aligned to {} bytes",
-                                 kBufferNames[buffer], buffers[buffer], kAlignment));
+                                 name_of(buffer), address, kAlignment));
     }
   }
   in_current_context().launch(buffers, stream);

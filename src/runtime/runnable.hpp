@@ -2,6 +2,7 @@
 
 #include <map>
 #include <mutex>
+#include <set>
 #include <string>
 
 #include "gpu/loaded_program.hpp"
@@ -41,7 +42,7 @@ class Runnable {
   std::string image_;
   LaunchPlan plan_;
   IndexedGpu gpu_;
-  std::array<bool, kBufferNames.size()> used_{};
+  std::set<Buffer> used_ = buffers_used(plan_);
   mutable std::mutex mutex_;
   // By the context's id, since a new context may have the address of a destroyed one.
   mutable std::map<unsigned long long, Loaded> loaded_;

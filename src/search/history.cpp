@@ -13,8 +13,6 @@
 namespace convtune {
 namespace {
 
-constexpr std::string_view kDynamicMark = "dynamic batch";
-
 std::string hash_templates() {
   std::string hashes = CONVTUNE_VERSION;
   for (const EmbeddedFile& file : embedded_files()) {
@@ -73,7 +71,7 @@ std::string effective_options(const SearchOptions& options, double share, bool m
   parts.insert(parts.end(), narrowings.begin(), narrowings.end());
   if (space.plain_only) parts.emplace_back("plain");
   if (!space.dependent_launch) parts.emplace_back("no dependent launch");
-  if (space.dynamic_batch) parts.emplace_back(kDynamicMark);
+  if (space.dynamic_batch) parts.emplace_back("dynamic batch");
   if (options.no_shipped) parts.emplace_back("no shipped");
   std::string leaders;
   for (const Config& leader : old_leaders) leaders += to_string(leader) + "\n";
@@ -89,24 +87,18 @@ bool finished_on_any_gpu(const Database& database, const SearchRecord& record) {
                      [&](const PastSearch& past) { return is_finished_twin(past, record); });
 }
 
-std::vector<Trial> winners_if_finished(const Database& database, const SearchRecord& record) {
+std::vector<Trial> winners_if_finished(const Database& database, const SearchRecord& record, bool dynamic_only) {
   const std::vector<PastSearch> searches = searches_on_its_gpu(database, record);
   const auto twin = std::find_if(searches.begin(), searches.end(),
                                  [&](const PastSearch& past) { return is_finished_twin(past, record); });
   if (twin == searches.end() || !marks_hold(database, searches, record)) return {};
-  return current_winners(database, twin->subject, record.regime,
-                         record.options.find(kDynamicMark) != std::string::npos);
+  return current_winners(database, twin->subject, record.regime, dynamic_only);
 }
 
 std::vector<Trial> current_winners(const Database& database, i64 subject, const Regime& regime, bool dynamic_only) {
-  std::vector<Trial> winners;
-  for (const bool plain_only : {false, true}) {
-    const std::optional<Trial> winner = database.winner(
-        subject, {.family = "", .plain_only = plain_only, .regime = regime, .dynamic_only = dynamic_only});
-    if (!winner || !winner->latency_ms || winner->stale) continue;
-    winners.push_back(*winner);
-    if (winner->plain) break;
-  }
+  std::vector<Trial> winners =
+      database.winner_and_plain(subject, {.family = "", .regime = regime, .dynamic_only = dynamic_only});
+  std::erase_if(winners, [](const Trial& winner) { return !winner.latency_ms || winner.stale; });
   return winners;
 }
 

@@ -20,7 +20,7 @@ std::string effective_options(const SearchOptions& options, double share, bool m
 bool finished_on_any_gpu(const Database& database, const SearchRecord& record);
 
 // The winner and then the plain winner, if such a search has finished and they are current; otherwise nothing.
-std::vector<Trial> winners_if_finished(const Database& database, const SearchRecord& record);
+std::vector<Trial> winners_if_finished(const Database& database, const SearchRecord& record, bool dynamic_only);
 
 // The measured winner and then the measured plain one, if that is another. Stale ones are left out.
 std::vector<Trial> current_winners(const Database& database, i64 subject, const Regime& regime,

@@ -6,8 +6,9 @@
 #include <map>
 #include <set>
 
+#include "search/candidates.hpp"
 #include "search/ranking.hpp"
-#include "search/search.hpp"
+#include "search/strategy.hpp"
 #include "support/error.hpp"
 
 namespace convtune {
@@ -25,15 +26,6 @@ std::vector<Trial> best_first(const Database& database, i64 subject) {
   if (const auto plain = database.winner(subject, {.family = "", .plain_only = true})) trials.push_back(*plain);
   trials.insert(trials.end(), others.begin(), others.end());
   return trials;
-}
-
-// The search, and not the old trial, decides whether a kernel takes its batch at run time.
-Config without_dynamic_batch(const Config& parameters) {
-  Config config;
-  for (const auto& [name, value] : parameters.entries()) {
-    if (name != kDynamicParameter) config.set(name, value);
-  }
-  return config;
 }
 
 // As a user's space, since pins would lose a configuration that is wasteful without a lowering.
@@ -102,7 +94,9 @@ Admission admit_leaders(const std::vector<Config>& leaders, size_t count, const 
     if (admission.places.size() == count) break;
     if (!seen.insert(to_string(leader)).second) continue;
     try {
-      const Candidate found = simplest_candidate(without_dynamic_batch(leader), problem, device, options);
+      // The search, and not the old trial, decides whether a kernel takes its batch at run time.
+      const Candidate found =
+          simplest_candidate(without_parameter(leader, kDynamicParameter), problem, device, options);
       const auto is_same = [&](const Candidate& one) {
         return one.family == found.family && one.config == found.config;
       };

@@ -4,8 +4,8 @@
 
 namespace convtune {
 
-void OrderedNews::problem_started(size_t index, i64 space_size) {
-  tell(index, [this, index, space_size] { observer_.problem_started(index, space_size); });
+void OrderedNews::problem_started(size_t index) {
+  tell(index, [this, index] { observer_.problem_started(index); });
 }
 
 void OrderedNews::trial_stored(const Trial& trial, const SearchProgress& progress) {

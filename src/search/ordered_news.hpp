@@ -15,7 +15,7 @@ class OrderedNews : public SearchObserver {
  public:
   OrderedNews(SearchObserver& observer, size_t problems) : observer_(observer), held_(problems) {}
 
-  void problem_started(size_t index, i64 space_size) override;
+  void problem_started(size_t index) override;
   void trial_stored(const Trial& trial, const SearchProgress& progress) override;
   void problem_finished(size_t index, const SearchResult& result) override;
 

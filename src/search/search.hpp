@@ -11,7 +11,6 @@
 #include "codegen/cubin_cache.hpp"
 #include "problem/problem.hpp"
 #include "search/gpu_list.hpp"
-#include "search/strategy.hpp"
 #include "space/device.hpp"
 #include "space/space.hpp"
 #include "store/trial.hpp"
@@ -20,6 +19,7 @@ namespace convtune {
 
 class Database;
 
+inline constexpr const char* kDefaultTarget = "h100";
 inline constexpr int kMostJobs = 256;
 inline constexpr i64 kMeasuringTopk = 10;
 inline constexpr i64 kOfflineTopk = 2;  // nothing is compared, so a spare for a kernel that spills is enough
@@ -48,10 +48,10 @@ struct SearchOptions {
   GpuList gpus;
   int idle_processes = 0;  // on each GPU, which are no disturbance
   bool offline = false;
-  std::string target = "h100";  // the GPU that an offline search ranks for
-  int arch = 0;                 // an older architecture to write kernels for, such as 80; 0 for the GPU's own
-  int jobs = 0;                 // compile workers, for all GPUs together; 0 for one on each core
-  std::uint64_t seed = 0;       // of the test data, and of the strategy
+  std::string target = kDefaultTarget;  // the GPU that an offline search ranks for
+  int arch = 0;                         // an older architecture to write kernels for, such as 80; 0 for the GPU's own
+  int jobs = 0;                         // compile workers, for all GPUs together; 0 for one on each core, up to a limit
+  std::uint64_t seed = 0;               // of the test data, and of the strategy
   std::function<bool()> interrupted = [] { return false; };  // asked many times a second, maybe on several threads
 
   i64 topk_or_default(bool measuring) const { return topk.value_or(measuring ? kMeasuringTopk : kOfflineTopk); }
@@ -85,24 +85,18 @@ class SearchObserver {
  public:
   virtual ~SearchObserver() = default;
   // `index` is the problem's place in the list given to the search.
-  virtual void problem_started(size_t index, i64 space_size) = 0;
+  virtual void problem_started(size_t index) = 0;
   virtual void trial_stored(const Trial& trial, const SearchProgress& progress) = 0;
   virtual void problem_finished(size_t index, const SearchResult& result) = 0;
 };
 
-// Throws BadInput if the problem's tensors are larger than the GPU's memory.
-void require_fit(const Problem& problem, const Device& device);
-
-// In predicted order. Throws BadInput, with the commonest reasons, if there is none.
-std::vector<Candidate> list_candidates(const Problem& problem, const Device& device, const SpaceOptions& options);
-
-// Tunes a list of problems with one set of workers. Several GPUs take different problems, or share those that are too
-// few to go round.
+// Tunes a list of problems with one set of workers. Each GPU takes one problem at a time, or two small ones;
+// several GPUs share those that are too few to go round.
 class Search {
  public:
   // Starts the workers, finds the GPUs and lists the spaces, as far as unfinished problems need them. Every BadInput is
   // thrown from here, so open the database afterwards.
-  Search(std::vector<Problem> problems, SearchOptions options);
+  Search(const std::vector<Problem>& problems, SearchOptions options);
   ~Search();
 
   const Device& device() const;

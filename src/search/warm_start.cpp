@@ -13,16 +13,6 @@ namespace {
 
 constexpr size_t kSimilarProblems = 3;
 
-// A fixed kernel's parameters suit a dynamic one, and the other way round.
-Config with_dynamic_batch(const Config& config, bool dynamic) {
-  Config like;
-  for (const auto& [name, value] : config.entries()) {
-    if (name != kDynamicParameter) like.set(name, value);
-  }
-  if (dynamic) like.set(kDynamicParameter, 1);
-  return like;
-}
-
 size_t place_of(const Trial& winner, const std::vector<Candidate>& candidates) {
   const auto is_same = [&](const Candidate& candidate) {
     return candidate.family == winner.family && candidate.config.entries().size() == winner.config.entries().size() &&
@@ -90,7 +80,9 @@ std::vector<size_t> inherit(const std::vector<Trial>& winners, const Problem& pr
                             const SpaceOptions& options, std::vector<Candidate>& candidates) {
   std::vector<size_t> places;
   for (Trial winner : winners) {
-    winner.config = with_dynamic_batch(winner.config, options.dynamic_batch);
+    // A fixed kernel's parameters suit a dynamic one, and the other way round.
+    winner.config = without_parameter(winner.config, kDynamicParameter);
+    if (options.dynamic_batch) winner.config.set(kDynamicParameter, 1);
     const size_t place = place_of(winner, candidates);
     if (place == candidates.size()) {
       const std::vector<Candidate> listed = listed_like(winner, problem, device, options);

@@ -16,7 +16,7 @@ double doublings(const Problem& a, const Problem& b);
 // The measured winners and plain winners of the few other problems on this GPU that are most like this one, nearest
 // first. They have its operation, types, layout and number of axes. `with_own` counts the problem itself among them.
 std::vector<Trial> similar_winners(const Database& database, const std::vector<Subject>& stored, const Problem& problem,
-                                   const Device& device, const Regime& regime, bool with_own = false);
+                                   const Device& device, const Regime& regime, bool with_own);
 
 // The places among the candidates of those winners that this problem can take and the options allow. One that the
 // shortlist dropped is appended.

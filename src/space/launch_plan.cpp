@@ -12,6 +12,21 @@ i64 Size::at(i64 batch) const {
   return limit > 0 ? std::min(size, limit) : size;
 }
 
+std::set<Buffer> buffers_used(const Launch& launch) {
+  std::set<Buffer> buffers;
+  for (const Argument& argument : launch.arguments) {
+    if (const auto* pointer = std::get_if<Pointer>(&argument.value)) buffers.insert(pointer->buffer);
+    if (const auto* map = std::get_if<TensorMap>(&argument.value)) buffers.insert(map->base.buffer);
+  }
+  return buffers;
+}
+
+std::set<Buffer> buffers_used(const LaunchPlan& plan) {
+  std::set<Buffer> buffers;
+  for (const Launch& launch : plan.launches) buffers.merge(buffers_used(launch));
+  return buffers;
+}
+
 bool LaunchPlan::is_plain() const {
   if (launches.size() != 1 || workspace_bytes.at(batch) != 0) return false;
   const Launch& launch = launches.front();
@@ -53,7 +68,7 @@ static void from_json(const Json& json, Size& size) {
 }
 
 static void to_json(Json& json, const Pointer& pointer) {
-  json = {{"buffer", kBufferNames.at(static_cast<std::size_t>(pointer.buffer))}, {"offset", pointer.offset}};
+  json = {{"buffer", name_of(pointer.buffer)}, {"offset", pointer.offset}};
 }
 
 static void from_json(const Json& json, Pointer& pointer) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -27,6 +28,7 @@ struct Size {
 // The pointers of the exported call, in its order.
 enum class Buffer { a, b, bias, residual, out, workspace };
 inline constexpr std::array<std::string_view, 6> kBufferNames = {"a", "b", "bias", "residual", "out", "workspace"};
+inline std::string_view name_of(Buffer buffer) { return kBufferNames.at(static_cast<size_t>(buffer)); }
 
 struct Pointer {
   Buffer buffer = Buffer::a;
@@ -102,6 +104,10 @@ struct LaunchPlan {
   i64 most_shared_bytes() const;
   bool operator==(const LaunchPlan&) const = default;
 };
+
+// The pointers that it needs.
+std::set<Buffer> buffers_used(const Launch& launch);
+std::set<Buffer> buffers_used(const LaunchPlan& plan);
 
 void to_json(Json& json, const Launch& launch);
 void to_json(Json& json, const LaunchPlan& plan);

@@ -117,15 +117,12 @@ void Database::name_layer(const Problem& problem, const std::string& name) {
 }
 
 i64 Database::begin_search(const SearchRecord& record) {
-  const std::string key = canonical_key(record.problem);
   const Transaction transaction(*connection_);
-  connection_->execute("INSERT OR IGNORE INTO subjects (problem_key, gpu, problem) VALUES (?, ?, ?)", key,
-                       record.device.name, to_stored(record.problem));
   connection_->execute(
       "INSERT INTO searches (uid, subject_id, device, compiler, regime, options, started_ms) "
-      "SELECT lower(hex(randomblob(16))), id, ?, ?, ?, ?, ? FROM subjects WHERE problem_key = ? AND gpu = ?",
-      to_stored(record.device), record.compiler, to_string(record.regime), record.options, now_ms(), key,
-      record.device.name);
+      "VALUES (lower(hex(randomblob(16))), ?, ?, ?, ?, ?, ?)",
+      find_or_add_subject(record.problem, record.device.name), to_stored(record.device), record.compiler,
+      to_string(record.regime), record.options, now_ms());
   const i64 search = connection_->last_inserted_id();
   transaction.commit();
   return search;
@@ -190,6 +187,12 @@ void Database::record_staleness(i64 subject, const std::vector<Trial>& trials) {
 void Database::record_benchmark(i64 trial, const Benchmark& benchmark) {
   connection_->execute("INSERT INTO benchmarks VALUES (?, ?, ?, ?, ?)", trial, now_ms(),
                        std::optional(benchmark.latency_ms), benchmark.peer, benchmark.peer_latency_ms);
+}
+
+i64 Database::find_or_add_subject(const Problem& problem, const std::string& gpu) {
+  connection_->execute("INSERT OR IGNORE INTO subjects (problem_key, gpu, problem) VALUES (?, ?, ?)",
+                       canonical_key(problem), gpu, to_stored(problem));
+  return find_subject(problem, gpu).value();
 }
 
 void Database::keep_program(i64 trial, const std::string& hash, const Program& program) {

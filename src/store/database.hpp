@@ -115,12 +115,15 @@ class Database {
   std::vector<Subject> subjects() const;
   // On every GPU, oldest first.
   std::vector<PastSearch> searches(const Problem& problem) const;
+  std::optional<i64> find_subject(const Problem& problem, const std::string& gpu) const;
   i64 subject_of_search(i64 search) const;
   std::optional<i64> subject_of_trial(i64 trial) const;
 
   // See pick_winner for the rule. A filter without a regime takes that of the unfiltered winner.
   // A winner's program is always kept.
   std::optional<Trial> winner(i64 subject, const TrialFilter& filter = {}) const;
+  // The winner, and then the plain winner if that is another.
+  std::vector<Trial> winner_and_plain(i64 subject, TrialFilter filter = {}) const;
   // The plain winner or, if it needs more than Device::kPortableSharedBytes, the fastest plain trial that does not.
   // That one's program may not be kept.
   std::optional<Trial> portable_winner(i64 subject, TrialFilter filter) const;
@@ -134,6 +137,7 @@ class Database {
   std::string as_nni_file(const Subject& subject, const TrialFilter& filter) const;
 
  private:
+  i64 find_or_add_subject(const Problem& problem, const std::string& gpu);
   void keep_program(i64 trial, const std::string& hash, const Program& program);
   void make_current();
   // Oldest first, and without their parameters.

@@ -19,12 +19,7 @@ std::vector<ArchivedBenchmark> benchmarks_of(const Connection& connection, i64 t
 }
 
 // Returns the search's id.
-i64 find_or_insert(const Connection& connection, const Problem& problem, const ArchivedSearch& search) {
-  const std::string key = canonical_key(problem);
-  connection.execute("INSERT OR IGNORE INTO subjects (problem_key, gpu, problem) VALUES (?, ?, ?)", key,
-                     search.device.name, to_stored(problem));
-  const i64 subject =
-      connection.integer("SELECT id FROM subjects WHERE problem_key = ? AND gpu = ?", key, search.device.name).value();
+i64 find_or_insert(const Connection& connection, const Problem& problem, i64 subject, const ArchivedSearch& search) {
   connection.execute(
       "INSERT OR IGNORE INTO searches (uid, subject_id, device, compiler, regime, options, started_ms) "
       "VALUES (?, ?, ?, ?, ?, ?, ?)",
@@ -106,14 +101,14 @@ Growth Database::merge(const std::vector<Archive>& archives) {
     for (const std::string& layer : archive.layers) name_layer(archive.problem, layer);
     std::optional<i64> subject;
     for (const ArchivedSearch& search : archive.searches) {
-      const i64 id = find_or_insert(*connection_, archive.problem, search);
+      subject = find_or_add_subject(archive.problem, search.device.name);
+      const i64 id = find_or_insert(*connection_, archive.problem, *subject, search);
       for (const ArchivedTrial& archived : search.trials) {
         const i64 trial = insert_or_update(*connection_, id, archived, search.finished_ms != 0);
         if (archived.program) keep_program(trial, archived.trial.program_hash, *archived.program);
       }
       connection_->execute("UPDATE searches SET finished_ms = coalesce(finished_ms, nullif(?, 0)) WHERE id = ?",
                            search.finished_ms, id);
-      subject = subject_of_search(id);
     }
     if (subject) refresh_winner(*subject);
   }

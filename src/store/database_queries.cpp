@@ -58,8 +58,8 @@ std::vector<Subject> Database::subjects() const {
   // Searches may describe one GPU model differently (from a file, or from the driver); the winner's description counts.
   Statement rows = connection_->query(
       "SELECT u.id, u.problem, s.device, u.problem_key FROM subjects u JOIN searches s ON s.id = coalesce("
-      "  (SELECT search_id FROM trials WHERE id = u.winner_id), (SELECT max(id) FROM searches WHERE subject_id = "
-      "u.id)) "
+      "  (SELECT search_id FROM trials WHERE id = u.winner_id),"
+      "  (SELECT max(id) FROM searches WHERE subject_id = u.id)) "
       "ORDER BY u.id");
   std::vector<Subject> subjects;
   std::map<std::string, Device> devices;  // few, and slow to parse
@@ -87,6 +87,10 @@ std::vector<PastSearch> Database::searches(const Problem& problem) const {
   return searches;
 }
 
+std::optional<i64> Database::find_subject(const Problem& problem, const std::string& gpu) const {
+  return connection_->integer("SELECT id FROM subjects WHERE problem_key = ? AND gpu = ?", canonical_key(problem), gpu);
+}
+
 i64 Database::subject_of_search(i64 search) const {
   return connection_->integer("SELECT subject_id FROM searches WHERE id = ?", search).value();
 }
@@ -107,6 +111,14 @@ std::optional<Trial> Database::winner(i64 subject, const TrialFilter& filter) co
   const std::optional<Trial> winner = pick_winner(contenders(
       subject, {filter.family, filter.plain_only, filter.regime.value_or(overall->regime), filter.dynamic_only}));
   return winner ? trial(winner->id) : std::nullopt;
+}
+
+std::vector<Trial> Database::winner_and_plain(i64 subject, TrialFilter filter) const {
+  const std::optional<Trial> best = winner(subject, filter);
+  if (!best) return {};
+  filter.plain_only = true;
+  const std::optional<Trial> plain = best->plain ? std::nullopt : winner(subject, filter);
+  return plain ? std::vector{*best, *plain} : std::vector{*best};
 }
 
 std::optional<Trial> Database::portable_winner(i64 subject, TrialFilter filter) const {

@@ -6,6 +6,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "store/json_writing.hpp"
 #include "support/error.hpp"
 #include "support/files.hpp"
 
@@ -16,8 +17,6 @@ constexpr const char* kFormat = "convtune registry";
 constexpr i64 kRegistryVersion = 1;
 constexpr i64 kMostBytes = i64{2} << 30;
 constexpr int kMostDepth = 64;
-
-Json or_null(std::optional<double> ms) { return ms ? Json(*ms) : Json(); }
 
 std::optional<double> time_from(const Json& json) {
   if (json.is_null()) return std::nullopt;
@@ -125,12 +124,6 @@ Archive read_entry(const Json& json) {
   return archive;
 }
 
-// Without the library's "[json.exception.kind.number] ".
-std::string_view cause_of(const Json::exception& error) {
-  const std::string_view message = error.what();
-  return message.substr(message.find(' ') + 1);
-}
-
 Json parse_registry(const std::string& name) {
   Json json;
   try {
@@ -139,7 +132,8 @@ Json parse_registry(const std::string& name) {
       throw BadInput(fmt::format("'{}' is nested more than {} deep, so it is not a registry.", name, kMostDepth));
     });
   } catch (const Json::exception& error) {
-    throw BadInput(fmt::format("'{}' is damaged JSON: {:.200}. Export the registry again.", name, cause_of(error)));
+    throw BadInput(
+        fmt::format("'{}' is damaged JSON: {:.200}. Export the registry again.", name, json_complaint(error)));
   }
   if (!json.is_object() || json["format"] != kFormat || !json["version"].is_number_integer() ||
       !json["entries"].is_array()) {
@@ -167,7 +161,7 @@ std::string registry_text(const std::vector<RegistryEntry>& entries) {
     described.push_back(std::move(json));
   }
   const Json registry = {{"format", kFormat}, {"version", kRegistryVersion}, {"entries", std::move(described)}};
-  return registry.dump(1, ' ', false, Json::error_handler_t::replace) + "\n";  // a layer's name need not be UTF-8
+  return dump_any_text(registry, 1) + "\n";
 }
 
 bool is_json_object_file(const std::filesystem::path& path) {
@@ -189,7 +183,7 @@ std::vector<Archive> read_registry(const std::filesystem::path& path) {
   try {
     for (const Json& entry : registry["entries"]) archives.push_back(read_entry(entry));
   } catch (const Json::exception& error) {
-    throw damaged(cause_of(error));
+    throw damaged(json_complaint(error));
   } catch (const Error& error) {
     throw damaged(error.what());
   }

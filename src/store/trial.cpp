@@ -35,10 +35,10 @@ Config parameters_with_family(const std::string& family, const Config& config) {
   return parameters;
 }
 
-Config without_family(const Config& parameters) {
+Config without_parameter(const Config& parameters, std::string_view name) {
   Config config;
   for (const Config::Entry& entry : parameters.entries()) {
-    if (entry.first != kFamilyParameter) config.set(entry.first, entry.second);
+    if (entry.first != name) config.set(entry.first, entry.second);
   }
   return config;
 }

@@ -51,10 +51,12 @@ inline constexpr std::string_view kDisturbedNote = "timed while ";
 
 inline bool failed(const Trial& trial) { return trial.status != Status::ok && trial.status != Status::unmeasured; }
 
+Config without_parameter(const Config& parameters, std::string_view name);
+
 // Outside convtune, a trial's family is one more of its parameters, since NNI has no other place for it.
 inline constexpr std::string_view kFamilyParameter = "family";
 Config parameters_with_family(const std::string& family, const Config& config);
-Config without_family(const Config& parameters);
+inline Config without_family(const Config& parameters) { return without_parameter(parameters, kFamilyParameter); }
 
 struct TrialFilter {
   std::string family;  // empty for any

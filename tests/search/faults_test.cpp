@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "problem/parse.hpp"
+#include "search/candidates.hpp"
 #include "search/fake_workers.hpp"
 #include "search/pipeline.hpp"
 #include "search/search_fixture.hpp"
@@ -56,7 +57,7 @@ TEST_F(CompilerFaultTest, ASpentTimeLimitWaitsForTheFirstChoiceHoweverSlowlyItCo
 class ReportsTrials : public SearchObserver {
  public:
   explicit ReportsTrials(const Forked::Report& report) : report_(report) {}
-  void problem_started(size_t /*index*/, i64 /*space_size*/) override {}
+  void problem_started(size_t /*index*/) override {}
   void problem_finished(size_t /*index*/, const SearchResult& /*result*/) override {}
   void trial_stored(const Trial& trial, const SearchProgress& /*progress*/) override { report_(trial.id); }
 

@@ -83,7 +83,7 @@ class GpusTest : public SearchTest {
   }
   ~GpusTest() override { unsetenv(kGpuJournal); }
 
-  void problem_started(size_t index, i64 /*space_size*/) override { heard.push_back(index); }
+  void problem_started(size_t index) override { heard.push_back(index); }
   void problem_finished(size_t index, const SearchResult& /*result*/) override { heard.push_back(index); }
   void trial_stored(const Trial& trial, const SearchProgress& progress) override {
     SearchTest::trial_stored(trial, progress);

@@ -1,5 +1,6 @@
 #include "search/old_leaders.hpp"
 
+#include "search/candidates.hpp"
 #include "search/search_fixture.hpp"
 #include "store/samples.hpp"
 

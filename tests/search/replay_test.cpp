@@ -9,6 +9,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "search/candidates.hpp"
 #include "search/search.hpp"
 #include "search/tier.hpp"
 #include "support/files.hpp"

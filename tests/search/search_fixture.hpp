@@ -34,7 +34,7 @@ class SearchTest : public testing::Test, public SearchObserver {
     options.topk = 8;
   }
 
-  void problem_started(size_t /*index*/, i64 /*space_size*/) override {}
+  void problem_started(size_t /*index*/) override {}
   void problem_finished(size_t /*index*/, const SearchResult& /*result*/) override {}
   void trial_stored(const Trial& trial, const SearchProgress& progress) override {
     EXPECT_TRUE(database.trial(trial.id));

@@ -9,6 +9,7 @@
 
 #include "codegen/compile_pool.hpp"
 #include "profiler/worker.hpp"
+#include "search/candidates.hpp"
 #include "search/fake_workers.hpp"
 #include "search/model_strategy.hpp"
 #include "search/ranking.hpp"

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "problem/workload.hpp"
+#include "search/candidates.hpp"
 #include "search/fake_workers.hpp"
 #include "search/ranking.hpp"
 #include "search/search_fixture.hpp"
