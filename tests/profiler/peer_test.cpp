@@ -2,12 +2,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdlib>
+#include <filesystem>
 
 #include "gpu_test.hpp"
 #include "problem/parse.hpp"
 #include "problem/values.hpp"
 #include "profiler/check_kernels.hpp"
 #include "profiler/float64_loop.hpp"
+#include "profiler/peer_library.hpp"
 #include "profiler/peer_shelf.hpp"
 #include "support/scratch.hpp"
 
@@ -65,6 +68,16 @@ TEST(Peers, AreChosenByOperationAndSayWhyTheyCannotBeLoaded) {
   const PeerTimes cublas = shelf.offer(parse_problem(kProducts.front())).untimed;
   EXPECT_EQ(cublas.name, "cuBLASLt");
   EXPECT_THAT(cublas.absence, AnyOf(HasSubstr("has no function cublasLt"), HasSubstr("without cuBLASLt's headers")));
+}
+
+TEST(Peers, AreLookedForInPythonsPackages) {
+  const ScratchFolder packages;
+  std::filesystem::create_directory(packages / "made_up");
+  const PeerLibrary library{"MadeUp", "libmade_up.so", "made-up", "made_up"};
+  EXPECT_THAT(error_of<Error>([&] { library.open(""); }), HasSubstr("pip install made-up"));
+  setenv("PYTHONPATH", packages.path().c_str(), 1);
+  EXPECT_THAT(error_of<Error>([&] { library.open(""); }), HasSubstr((packages / "made_up/lib").string()));
+  unsetenv("PYTHONPATH");
 }
 
 TEST(Peers, MayLeaveOutTheEpilogueAndWidenTheSums) {
