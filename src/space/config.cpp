@@ -76,13 +76,12 @@ void to_json(Json& json, const Config& config) {
   }
 }
 
-Value value_from_json(const Json& json) {
-  return json.is_string() ? Value(json.get<std::string>()) : Value(json.get<i64>());
-}
-
 void from_json(const Json& json, Config& config) {
   config = {};
-  for (const auto& item : json.items()) config.set(item.key(), value_from_json(item.value()));
+  for (const auto& item : json.items()) {
+    const Json& value = item.value();
+    config.set(item.key(), value.is_string() ? Value(value.get<std::string>()) : Value(value.get<i64>()));
+  }
 }
 
 }  // namespace convtune
