@@ -173,13 +173,14 @@ class Listing {
 
   i64 size() const { return std::ssize(extended_.kept()) + std::ssize(plain_.kept()) + std::ssize(portable_.kept()); }
 
-  void add_to(Space& space) {
+  void add_to(Space& space, const std::string& out_of_range_detail) {
     for (const Shortlist* shortlist : {&extended_, &plain_, &portable_}) {
       space.candidates.insert(space.candidates.end(), shortlist->kept().begin(), shortlist->kept().end());
       if (shortlist->dropped() > 0) rejected_[kPredictedSlow] += shortlist->dropped();
     }
     for (const auto& [reason, count] : rejected_)
-      space.rejections.push_back({std::string(family_.name()), std::string(reason), count});
+      space.rejections.push_back({std::string(family_.name()),
+                                  std::string(reason) + (reason == kOutOfRange ? out_of_range_detail : ""), count});
   }
 
  private:
@@ -259,6 +260,15 @@ class Listing {
   std::map<Reason, i64> rejected_;
 };
 
+// Says which of the user's values are likely to be out of range: those that the built-in space lacks.
+std::string describe_unusual(const Parameter& built_in, const Parameter& wanted) {
+  if (std::ranges::find_first_of(wanted.values, built_in.values) != wanted.values.end()) return "";
+  std::string values;
+  for (const Value& value : built_in.values) values += " " + to_string(value);
+  return fmt::format(", probably {}={}, whose usual values are{}", wanted.name, to_string(wanted.values.front()),
+                     values);
+}
+
 void list_family(const Family& family, const Problem& problem, const Device& device, const SpaceOptions& options,
                  const std::vector<Parameter>& given, Space& space) {
   std::vector<Parameter> parameters = parameters_of(family);
@@ -269,14 +279,18 @@ void list_family(const Family& family, const Problem& problem, const Device& dev
       return;
     }
   }
+  std::string unusual;
   for (Parameter& parameter : parameters) {
-    if (const Parameter* wanted = find_parameter(given, parameter.name)) parameter.values = wanted->values;
+    const Parameter* wanted = find_parameter(given, parameter.name);
+    if (wanted == nullptr) continue;
+    unusual += describe_unusual(parameter, *wanted);
+    parameter.values = wanted->values;
   }
   // A wasteful configuration is better than none: the problem is tiny, or the user asked for it.
   for (const bool admit_waste : {false, true}) {
     Listing listing(family, problem, device, options, given, admit_waste);
     listing.list(parameters, kMostListed - std::ssize(space.candidates));
-    if (admit_waste || listing.size() > 0) return listing.add_to(space);
+    if (admit_waste || listing.size() > 0) return listing.add_to(space, listing.size() > 0 ? "" : unusual);
   }
 }
 

@@ -168,6 +168,8 @@ TEST(Space, ABadPinIsAnErrorThatSuggestsTheCure) {
   EXPECT_THAT(error("mma", "temperature=2"), AllOf(HasSubstr("'temperature'"), Not(HasSubstr("did you mean"))));
   EXPECT_THAT(error("mma", "chunk=deep"), HasSubstr("'chunk' must be a whole number"));
   EXPECT_THAT(error("wgmma", "feed=dma"), AllOf(HasSubstr("'dma'"), HasSubstr("tma")));
+  EXPECT_THAT(list_on_h100(dense_layer(), only("mma", "chunk=2,stage=99")).rejections,
+              testing::Contains(testing::Field(&Rejection::reason, HasSubstr("range, probably stage=99, whose"))));
 }
 
 TEST(Space, EveryCandidateFitsItsDevice) {
