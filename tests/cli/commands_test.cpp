@@ -176,6 +176,29 @@ TEST_F(Measured, TablesShowTimesAndReasons) {
               AllOf(HasSubstr(R"(wrong_result,"""null"", at 0,1")"), Not(HasSubstr("wgmma"))));
 }
 
+TEST_F(Measured, ManyNamesAreCountedExceptInDataForPrograms) {
+  for (int layer = 10; layer < 30; ++layer) database.name_layer(sample_problem(), "block" + std::to_string(layer));
+  for (const char* command : {"best", "trials"}) {
+    EXPECT_THAT(succeed(command).out, AllOf(HasSubstr("block10 and 19 more"), Not(HasSubstr("block29"))));
+  }
+  expect_refusal("best --layer head", "block21 and 8 more.");
+  EXPECT_THAT(succeed("trials --csv").out, HasSubstr("block28 block29,"));
+}
+
+TEST_F(Measured, WhatIsNotStoredIsExplained) {
+  EXPECT_THAT(succeed("trials --family gemv").err, HasSubstr("No stored trial fits"));
+  expect_refusal("best --shape 3,16,8,8,16,3,1,1", "except at a batch of 2.");
+}
+
+TEST_F(Measured, NoOutputReplacesAnotherDatabase) {
+  const std::string stored = read_file(folder / "nni.sqlite");
+  write_file_atomically(folder / "other", stored);
+  for (const std::string command : {"export", "export --format registry", "export --format nni", "report"}) {
+    expect_refusal(command + " -o other", "'other' is a database");
+  }
+  EXPECT_EQ(read_file(folder / "other"), stored);
+}
+
 TEST_F(Measured, InfoIsPlainUnlessAskedAndSaysWhatThatCosts) {
   const auto exported_trial = [&](const std::string& flags) {
     succeed("export " + flags);

@@ -60,6 +60,7 @@ TEST_F(NniCli, WritersAreSentToFrom) {
   expect_refusal("search --offline --from nni.sqlite" + shape, "Give --db a new file");
   expect_refusal("export --format nni --db own.sqlite --layer stem -o nni.sqlite", "not an earlier export");
   expect_refusal("export -o nni.sqlite" + shape, "database itself");
+  expect_refusal("report --db own.sqlite -o nni.sqlite", "is a database");
 }
 
 TEST_F(NniCli, ItsBestTrialIsExportedAsUnmeasured) {
