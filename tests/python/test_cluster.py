@@ -90,6 +90,8 @@ def test_forgetting_to_ask_for_a_gpu_is_noticed(folder):
         (["--merge-options=-W"], 2, "'-W' cannot be used"),
         (["--family=depthwize"], 2, "Did you mean 'depthwise'"),
         (["--strategy=luck"], 2, "luck"),
+        (["--config=stge=2"], 2, "did you mean 'stage'"),
+        (["--strategy=random", "--from=old.sqlite"], 2, "takes no configurations"),
         (["--space=absent.json"], 2, "absent.json"),
         (["--from=absent.sqlite"], 2, "absent.sqlite"),
         (["--db=layers.csv"], 2, "layers.csv"),
