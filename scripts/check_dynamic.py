@@ -17,9 +17,8 @@ from pathlib import Path
 
 import torch
 
-from check_exports import Json, Tensors, error_share, random_tensors
+from check_exports import Json, Tensors, build_command, call, error_share, random_tensors, workspace_bytes
 
-ARGUMENTS = ("a", "b", "bias", "residual", "out")
 ROUNDS = 21
 
 
@@ -32,23 +31,16 @@ class Export:
         self.info: Json = json.loads(subprocess.check_output([*export, "--extended", "-o", "-"]))
         source = folder / f"{self.name}.cu"
         subprocess.run([*export, "--format", "cuda", "-o", source], check=True)
-        subprocess.run(source.read_text().partition("// Build: ")[2].partition("\n")[0].split(), cwd=folder, check=True)
+        subprocess.run(build_command(source.read_text()), cwd=folder, check=True)
         self.library = ctypes.CDLL(str(folder / f"lib{self.name}.so"))
-        workspace_size = self.library[f"{self.name}_workspace_size"]
-        workspace_size.restype = ctypes.c_size_t
-        self.workspace = torch.empty(workspace_size(), dtype=torch.uint8, device="cuda")
+        self.workspace = torch.empty(workspace_bytes(self.library, self.name), dtype=torch.uint8, device="cuda")
 
     def tensors(self, batch: int) -> Tensors:
         return random_tensors(self.info | {"function": self.name}, batch, "cuda")
 
     def call(self, tensors: Tensors, batch: int) -> None:
-        addresses = [tensors[name].data_ptr() if name in tensors else None for name in ARGUMENTS]
-        addresses += [self.workspace.data_ptr(), torch.cuda.current_stream().cuda_stream]
-        pointers = [ctypes.c_void_p(address) for address in addresses]
-        if "buckets" in self.info:
-            status = self.library[f"{self.name}_dynamic"](batch, *pointers)
-        else:
-            status = self.library[self.name](*pointers)
+        dynamic_batch = batch if "buckets" in self.info else None
+        status = call(self.library, self.name, tensors | {"workspace": self.workspace}, dynamic_batch)
         if status != 0:
             sys.exit(f"{self.name} returned CUDA error {status} at a batch of {batch}")
 

@@ -107,16 +107,30 @@ def error_share(problem: Json, tensors: Tensors) -> float:
     return float(((tensors["out"].double() - wanted).abs() / margin).max())
 
 
-def check_function(library: ctypes.CDLL, function: Json, batch: int | None) -> bool:
-    name = function["function"]
-    workspace_size = library[name + "_workspace_size"]
-    workspace_size.restype = ctypes.c_size_t
-    tensors = random_tensors(function, batch, "cuda")
-    tensors["workspace"] = torch.full([workspace_size()], 255, dtype=torch.uint8, device="cuda")
+def workspace_bytes(library: ctypes.CDLL, name: str) -> int:
+    function = library[f"{name}_workspace_size"]
+    function.restype = ctypes.c_size_t
+    return int(function())
+
+
+def call(library: ctypes.CDLL, name: str, tensors: Tensors, batch: int | None) -> int:
+    """NAME_dynamic if there is a batch, or else NAME, on the current stream. Returns its status."""
     order = ("a", "b", "bias", "residual", "out", "workspace")
     pointers = [ctypes.c_void_p(tensors[key].data_ptr() if key in tensors else None) for key in order]
-    stream = ctypes.c_void_p(torch.cuda.current_stream().cuda_stream)
-    status = library[name + "_dynamic"](batch, *pointers, stream) if batch else library[name](*pointers, stream)
+    pointers.append(ctypes.c_void_p(torch.cuda.current_stream().cuda_stream))
+    return int(library[f"{name}_dynamic"](batch, *pointers) if batch else library[name](*pointers))
+
+
+def build_command(source: str) -> list[str]:
+    """From an export's first comment."""
+    return source.partition("// Build: ")[2].partition("\n")[0].split()
+
+
+def check_function(library: ctypes.CDLL, function: Json, batch: int | None) -> bool:
+    name = function["function"]
+    tensors = random_tensors(function, batch, "cuda")
+    tensors["workspace"] = torch.full([workspace_bytes(library, name)], 255, dtype=torch.uint8, device="cuda")
+    status = call(library, name, tensors, batch)
     share = error_share(function["problem"], tensors)
     right = status == 0 and share <= 1
     label = f"{name}_dynamic({batch})" if batch else name
@@ -148,8 +162,7 @@ def check_profiler(export: list[str], folder: Path, batches: list[int]) -> list[
     (spoiled / "kernel.cu").write_text(
         source.replace("partial[i] = activate(value);", "partial[i] = activate(value) + 1;")
     )
-    command = source.partition("// Build: ")[2].partition("\n")[0].split()
-    builds = [subprocess.Popen(command, cwd=place) for place in (right, spoiled)]
+    builds = [subprocess.Popen(build_command(source), cwd=place) for place in (right, spoiled)]
     if [build.wait() for build in builds] != [0, 0]:
         return [False]
     runs = [[], *([str(batch)] for batch in batches if "kernel_dynamic" in source)]

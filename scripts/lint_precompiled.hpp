@@ -1,4 +1,4 @@
-// What scripts/lint parses once for all files. It is no part of the build.
+// What scripts/tidy parses once for all files. It is no part of the build.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <gmock/gmock.h>

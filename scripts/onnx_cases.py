@@ -40,6 +40,7 @@ def joined(numbers: Iterable[int], separator: str = ",") -> str:
 
 
 def padding_flags(attributes: Attributes, sizes: list[int], reaches: list[int], transposed: bool) -> list[str]:
+    """Apart from convtune's ONNX reader on purpose, so that `--pads same` is held to these cases too."""
     rank = len(sizes)
     strides = attributes.get("strides", [1] * rank)
     extra = attributes.get("output_padding", [0] * rank)

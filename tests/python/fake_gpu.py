@@ -97,6 +97,9 @@ class FakeGpu:
     def printed(self, *arguments):
         return json.loads(self.run(*arguments, "--json").stdout)
 
+    def statuses(self, *flags):
+        return [trial["status"] for trial in self.printed("trials", *flags)]
+
     def plant(self, fault, check, index=0):
         """The nth check on that GPU will `fault`, `hang`, or `kill` its process. The file goes when it does."""
         file = self.states[index] / f"{fault}.{check}"

@@ -31,10 +31,6 @@ def hung_on_both(gpu, *command, check):
     return search
 
 
-def statuses(gpu, *flags):
-    return [trial["status"] for trial in gpu.printed("trials", *flags)]
-
-
 def test_a_workload_keeps_both_busy_and_is_printed_in_order(gpu):
     search = hung_on_both(gpu, *ON_BOTH, "--json", check=1)
     assert len(living_members(search.pid)) == 4  # with one compiler for both
@@ -46,7 +42,7 @@ def test_a_workload_keeps_both_busy_and_is_printed_in_order(gpu):
     assert [(winner["layers"], winner["stage"]) for winner in winners] == [([name], "final_round") for name in "ab"]
     assert sorted(gpu.printed("best"), key=lambda winner: winner["layers"]) == winners
     assert re.fullmatch(r"Measuring on GPUs 0, 1 \(NVIDIA H100.*\n1/2 a: 3 trials.*\n2/2 b: 3 trials.*\n", done.stderr)
-    assert statuses(gpu) == ["ok"] * 6
+    assert gpu.statuses() == ["ok"] * 6
     assert gpu.run(*WORKLOAD).stderr.count("already finished") == 2
 
 
@@ -65,7 +61,7 @@ def test_two_problems_take_turns_on_one_gpu_where_they_can(gpu, obstacle):
     gpu.end_hang()
     assert re.fullmatch(r"1/2 a: 3 trials.*\n2/2 b: 3 trials.*\n", gpu.finish(search).stderr)
     assert gpu.count("overlaps") == 0
-    assert statuses(gpu) == ["ok"] * 6
+    assert gpu.statuses() == ["ok"] * 6
 
 
 def test_one_problem_keeps_both_busy(gpu):
@@ -73,28 +69,28 @@ def test_one_problem_keeps_both_busy(gpu):
     for index in (0, 1):
         gpu.end_hang(index)
     gpu.finish(search)
-    assert statuses(gpu) == ["ok"] * 3
+    assert gpu.statuses() == ["ok"] * 3
     assert gpu.count("checks", 0) == 1
 
 
 def test_a_fault_on_one_costs_one_trial(gpu):
     gpu.plant("kill", 2, 1)
     gpu.run(*ON_BOTH)
-    assert statuses(gpu, "--layer=a") == ["ok"] * 3
-    assert statuses(gpu, "--layer=b") == ["ok", "crash", "ok"]
+    assert gpu.statuses("--layer=a") == ["ok"] * 3
+    assert gpu.statuses("--layer=b") == ["ok", "crash", "ok"]
 
 
 def test_a_fault_on_a_problems_second_gpu_costs_one_trial(gpu):
     gpu.plant("kill", 1, 1)
     gpu.run(*SEARCH, *PROBLEM, "--trials=3", "--device=0,1")
-    assert sorted(statuses(gpu)) == ["crash", "ok", "ok"]
+    assert sorted(gpu.statuses()) == ["crash", "ok", "ok"]
 
 
 def test_ctrl_c_stops_both_and_the_same_command_finishes(gpu):
     search = hung_on_both(gpu, *ON_BOTH, "--json", check=2)
     os.killpg(search.pid, signal.SIGINT)
     assert [winner["layers"] for winner in json.loads(gpu.finish(search, 130).stdout)] == [["a"], ["b"]]
-    assert statuses(gpu) == ["ok"] * 2
+    assert gpu.statuses() == ["ok"] * 2
     wait_until(lambda: not living_members(search.pid))
     assert [winner["stage"] for winner in gpu.printed(*ON_BOTH)] == ["final_round"] * 2
 
@@ -120,6 +116,13 @@ def test_old_databases_shards_and_batches_are_shared_too(gpu, problems):
     assert len(gpu.printed("search", *problems, "--family=depthwise", "--trials=2", "--device=0,1")) == 2
     assert gpu.count("checks", 0) > before
     assert gpu.count("checks", 1) > 0
+
+
+def test_problems_without_names_are_told_by_their_numbers(gpu):
+    for batch in (1, 2):
+        gpu.run(*SEARCH, *PROBLEM, f"--batch={batch}", "--trials=1", "--db=old.sqlite")
+    said = gpu.run("search", "--from=old.sqlite", "--family=depthwise", "--plain", "--trials=2", "--device=0,1").stderr
+    assert re.findall(r"^(.*): 1 trials", said, re.MULTILINE) == ["1/2", "2/2"]
 
 
 def test_indices_and_all_are_those_of_the_visible_gpus(gpu):

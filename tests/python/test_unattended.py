@@ -29,10 +29,6 @@ NEXT_IN_LINE = 1  # a byte of the lock file
 BUSY = "another process was using the GPU"
 
 
-def statuses(gpu, *flags):
-    return [trial["status"] for trial in gpu.printed("trials", *flags)]
-
-
 def hung_search(gpu, check):
     hang = gpu.plant("hang", check)
     search = gpu.start(*SEARCH)
@@ -69,7 +65,7 @@ def test_ctrl_c_prints_the_best_so_far_and_how_to_resume(gpu):
     (best,) = gpu.printed("best")
     assert re.search(rf"(?m)^ *{best['trial']} +{1e3 * best['latency']:.2f} ", stopped.stdout)
     assert "same command again" in stopped.stderr
-    assert statuses(gpu) == ["ok", "ok"]
+    assert gpu.statuses() == ["ok", "ok"]
     wait_until(lambda: not living_members(search.pid))
     assert "resumed from the database" in gpu.run(*SEARCH).stderr
     assert len({str(trial["params"]) for trial in gpu.printed("trials")}) == TRIALS
@@ -88,7 +84,7 @@ def test_eight_searches_share_a_gpu_and_a_database(gpu):
     for search in searches:
         assert BUSY not in gpu.finish(search).stderr
     assert gpu.count("overlaps") == 0
-    assert statuses(gpu) == ["ok"] * 8 * TRIALS
+    assert gpu.statuses() == ["ok"] * 8 * TRIALS
     assert sorted(file.name for file in gpu.folder.iterdir()) == ["alone.sqlite", "nni.sqlite"]
     with contextlib.closing(sqlite3.connect(gpu.folder / "nni.sqlite")) as database:
         assert database.execute("PRAGMA journal_mode").fetchall() == [("delete",)]
@@ -104,7 +100,7 @@ def test_a_long_wait_for_a_turn_is_no_timeout_and_only_a_stranger_is_a_disturban
             time.sleep(5.5)  # a candidate's limit is 5 s
             assert gpu.count("checks") == 1
         assert BUSY in gpu.finish(search).stderr
-    assert statuses(gpu) == ["ok"] * TRIALS
+    assert gpu.statuses() == ["ok"] * TRIALS
 
 
 def test_a_process_that_is_said_to_be_idle_is_no_disturbance(gpu):
@@ -136,7 +132,7 @@ def test_a_full_or_read_only_disk_gives_a_clear_error_and_spoils_no_database(gpu
     again = [*SEARCH, "--retune", "--db=disk/nni.sqlite"]
     for preparation, cause in ((leaving(4), "the disk is full"), ("mount -o remount,ro disk", "read-only")):
         assert cause in on_a_small_disk(gpu, f"cp nni.sqlite disk; {preparation}", *again, code=1)
-        assert statuses(gpu, "--db=after/nni.sqlite") == ["ok"] * TRIALS
+        assert gpu.statuses("--db=after/nni.sqlite") == ["ok"] * TRIALS
     assert "read-only" in on_a_small_disk(gpu, "mount -o remount,ro disk", *again, code=2)
     assert "Read-only" in on_a_small_disk(gpu, "mount -o remount,ro disk", "export", "-o", "disk/info.json", code=2)
 
