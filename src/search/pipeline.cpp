@@ -50,7 +50,7 @@ void Pipeline::explore(Strategy& strategy, const Budget& budget) {
   std::deque<size_t> proposed;
   const auto is_late = [&] { return budget.time && Clock::now() - began >= *budget.time; };
   // What compiles soonest is seldom what runs fastest, so even a spent limit waits for the first choice.
-  while (!(is_late() && has_result_ && !awaits_first_choice_)) {
+  while (!is_late() || !has_result_ || awaits_first_choice_) {
     // Measuring is far quicker than compiling, so the strategy first gets the times of all that is compiled.
     const bool caught_up = !workshop_.compilers.has_result(workshop_.client);
     if (caught_up) {

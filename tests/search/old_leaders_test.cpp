@@ -2,6 +2,7 @@
 
 #include "search/candidates.hpp"
 #include "search/search_fixture.hpp"
+#include "search/strategy.hpp"
 #include "store/samples.hpp"
 
 namespace convtune {

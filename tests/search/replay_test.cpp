@@ -11,6 +11,7 @@
 
 #include "search/candidates.hpp"
 #include "search/search.hpp"
+#include "search/strategy.hpp"
 #include "search/tier.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
