@@ -15,6 +15,8 @@ constexpr double kLaunchUs = 1.2;
 
 double dram_bytes_per_cycle(const Device& device) { return device.dram_gbps / device.clock_ghz; }
 
+double sums_bytes(const Product& product, i64 shares) { return 4 * real(shares) * real(product.output.elements()); }
+
 }  // namespace
 
 i64 register_limit(i64 threads, i64 blocks) {
@@ -41,6 +43,12 @@ double dram_cycles(const Product& product, const Device& device) {
   return product.least_traffic_bytes() / dram_bytes_per_cycle(device);
 }
 
+double evicted_sums_cycles(const Product& product, const Device& device, i64 shares) {
+  if (shares == 1) return 0;
+  const double evicted = std::min(1.0, product.least_traffic_bytes() / real(device.l2_bytes));
+  return evicted * sums_bytes(product, shares) / dram_bytes_per_cycle(device);
+}
+
 double mma_sync_rate(const Device& device, DataType dtype) {
   const double peak = device.tflops(dtype) * 1e3 / 2 / device.clock_ghz / device.multiprocessors;
   return device.hardware_arch == 90 ? 0.92 * peak : peak;  // Hopper keeps its full rate for wgmma
@@ -55,7 +63,7 @@ double streaming_us(const Device& device, double bytes) {
 double partial_sums_us(const Product& product, const Device& device, i64 shares) {
   if (shares == 1) return 0;
   // The sums come from L2, which is a little faster than DRAM.
-  return streaming_us(device, 0.8 * 4 * real(shares) * real(product.output.elements())) - kDependentLaunchSavesUs;
+  return streaming_us(device, 0.8 * sums_bytes(product, shares)) - kDependentLaunchSavesUs;
 }
 
 }  // namespace convtune

@@ -34,6 +34,9 @@ double overlapped(std::initializer_list<double> cycles);
 
 double dram_cycles(const Product& product, const Device& device);
 
+// What DRAM spends on `shares` copies of the output as sums, as far as the operands push them out of L2.
+double evicted_sums_cycles(const Product& product, const Device& device, i64 shares);
+
 // Multiply-adds that one multiprocessor does in a cycle through mma.sync, or for f32 without it.
 double mma_sync_rate(const Device& device, DataType dtype);
 

@@ -53,11 +53,11 @@ struct Model {
   };
 
   double loading(const Operand& operand) const {
-    // Each row of a box costs extra, and so does each narrow copy.
-    const double runs = operand.panel == 0 || tile.copied
+    // Each row of a box costs extra, or else each narrow copy does.
+    const double narrowness = tile.copied ? 16 / real(operand.vector * tile.element_bytes) : 1;
+    const double runs = operand.panel == 0 || narrowness > 1
                             ? 1
                             : real(tile.stage_channels) / real(operand.panel) * (operand.panel < 32 ? 1.55 : 1);
-    const double narrowness = tile.copied ? 16 / real(operand.vector * tile.element_bytes) : 1;
     const double feed = tile.copied ? 1.22 : 1 + (operand.windowed ? 4.1 * share_of_zeros() : 0);
     // L2 serves a line faster when many blocks ask for it together.
     const double sharing = (1 + 1.55 / std::sqrt(operand.readers)) * (!operand.multicast ? 1
@@ -130,17 +130,13 @@ struct Model {
     // Multiprocessors get unequal shares of the bandwidth, and in a long persistent kernel the slowest ends last.
     const double length = std::min(1.0, least / 150000);
     const double imbalance = is_persistent() ? 0.954 + 0.08 * length * length : 1.02;
-    const double rereads = 1 + 0.05 * (1 - 1 / real(plan.units_across));
+    // Where blocks share the reduction, each row has few readers, and multicast only ties two blocks' waits together.
+    const bool ties_shares = plan.shares > 1 && tile.multicast != Multicast::none;
+    const i64 readers = ties_shares ? plan.filter_tiles : plan.units_across;
+    const double rereads = (1 + 0.05 * (1 - 1 / real(readers))) * (ties_shares ? 1.03 : 1);
     const double read_share = 1 - written / least;
     const double disorder = 1 + real(plan.lookahead * tile.block_pixels()) / 21600 * read_share * read_share;
-    return (least + partial_lines) * imbalance * rereads * disorder + least * evicted_sums();
-  }
-
-  // The partial sums that the operands push out of L2, over the least traffic.
-  double evicted_sums() const {
-    if (plan.shares == 1) return 0;
-    const double bytes = 4 * real(plan.shares) * real(product.output.elements());
-    return bytes / std::max(product.least_traffic_bytes(), real(device.l2_bytes));
+    return (least + partial_lines) * imbalance * rereads * disorder + evicted_sums_cycles(product, device, plan.shares);
   }
 
   Prediction predict() const {

@@ -142,7 +142,7 @@ Prediction predict(const Tiling& tiling, const Product& product, const Device& d
   const double epilogue = 1.5 * outputs / real(product.store_vector());
   const double busy = real(blocks) * (steps * (overlapped({multiplies, shared, l2}) + 0.05 * shared) + 0.65 * epilogue);
   const double waiting = real(ceil_div(blocks, resident)) * (kMemoryLatency + epilogue + steps * step_latency);
-  const double dram = 1.02 * dram_cycles(product, device);
+  const double dram = 1.02 * dram_cycles(product, device) + evicted_sums_cycles(product, device, tiling.split_k);
   const double all_steps = real(blocks) * steps;
   Prediction prediction{.us = kernel_us(device, overlapped({busy, waiting, dram})),
                         .waves = ceil_div(blocks, resident),
