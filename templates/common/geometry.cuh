@@ -12,6 +12,9 @@ inline constexpr int kTaps = P::taps;
 inline constexpr int kGroupChannels = P::group_channels;
 inline constexpr Index kDepth = Index(kTaps) * kGroupChannels;
 
+// In wgrad, the channels of x in one group.
+inline constexpr u32 kWindowChannels = ceil_div(kGroupFilters, P::output_cells);
+
 // Those of the kPixels that a call has.
 using PixelCount = UpTo<kPixels>;
 
@@ -47,10 +50,10 @@ using OutputLayout = Layout<P::output_group_stride, P::output_row_stride, P::out
 
 __device__ __forceinline__ Index output_offset(int group, Index pixel, int filter) {
   if constexpr (P::wgrad) {
-    constexpr u32 kChannels = ceil_div(kGroupFilters, P::output_cells);
-    const Index column = OutputLayout::cell == kChannels && OutputLayout::channel == 1
-                             ? filter
-                             : filter / kChannels * OutputLayout::cell + filter % kChannels * OutputLayout::channel;
+    const Index column =
+        OutputLayout::cell == kWindowChannels && OutputLayout::channel == 1
+            ? filter
+            : filter / kWindowChannels * OutputLayout::cell + filter % kWindowChannels * OutputLayout::channel;
     return group * OutputLayout::group + pixel * OutputLayout::row + column;
   }
   return group * OutputLayout::group + OutputLayout::pixel(pixel) + filter * OutputLayout::channel;

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "common/box_copy.cuh"
+#include "common/patch_copy.cuh"
 #include "depthwise/window.cuh"
 
 // The layer's own terms: the channels of x and of dy in one group.
-inline constexpr int kXPerGroup = kGroupFilters / P::output_cells;
+inline constexpr int kXPerGroup = kWindowChannels;
 inline constexpr int kDyPerGroup = kPixels;
 
 __host__ __device__ constexpr int dy_channel_of(u32 x_channel) { return x_channel / kXPerGroup * kDyPerGroup; }
@@ -26,7 +26,7 @@ __device__ __forceinline__ void request_tile(const Tensors& tensors, Address sta
   const u32 thread = opaque(threadIdx.x);
   const Place origin = tile_origin<kTileRows, kTileColumns>(tile);
   const Place corner = window_corner(origin), skipped = tap_cell(first_tap);
-  copy_box<InputSizes, P::patch_height, P::patch_width, P::block_channels, P::patch_vector, P::threads>(
+  copy_patch<P::block_channels, P::threads>(
       tensors.weights, {corner.image, corner.z + skipped.z, corner.y + skipped.y, corner.x}, first_channel, thread,
       [&](u32 pixel, u32 channel) { return stage + pixel * kPixelBytes + kElementBytes * channel; });
   copy_box<DySizes, kTileRows, kTileColumns, dy_channel_of(P::block_channels), P::dy_vector, P::threads>(

@@ -9,13 +9,12 @@ class WeightLoader {
   __device__ __forceinline__ explicit WeightLoader(u32 thread) : copy_(thread) {}
 
   __device__ __forceinline__ void aim(const Tensors& tensors, int group, int first_filter) {
-    constexpr u32 kChannels = kGroupFilters / P::output_cells;
     x_ = tensors.weights;
     group_ = group;
 #pragma unroll
     for (int sweep = 0; sweep < Copy::kSweeps; ++sweep) {
       const u32 value = first_filter + copy_.column(sweep);
-      values_[sweep] = {value / kChannels, int(value % kChannels), value < kGroupFilters};
+      values_[sweep] = {value / kWindowChannels, int(value % kWindowChannels), value < kGroupFilters};
     }
   }
 

@@ -16,7 +16,6 @@ class WeightFeed {
   }
 
   __device__ __forceinline__ void load(Address stage, Address full, Slice slice) const {
-    constexpr u32 kChannels = kGroupFilters / P::output_cells;
     const int half = P::multicast_weights ? cluster_rank() * (P::stage_channels / 2) : 0;
     const Place corner = window_corner(position_place(slice.channel + half));
     arrive_expecting(full, kBlockFilters * kRowBytes);
@@ -25,8 +24,8 @@ class WeightFeed {
       // Panels past the end repeat the last one. Their outputs are not stored.
       const u32 value = min(first_value_ + column, kGroupFilters - P::weight_panel);
       load_im2col<P::multicast_weights>(stage + column * kRowBytes + half * P::weight_panel * kElementBytes, map_, full,
-                                        group_ * kChannels + value % kChannels, corner,
-                                        tap_cell(tap_place(value / kChannels)));
+                                        group_ * kWindowChannels + value % kWindowChannels, corner,
+                                        tap_cell(tap_place(value / kWindowChannels)));
     }
   }
 
