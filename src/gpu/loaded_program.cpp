@@ -53,8 +53,7 @@ std::string describe(const TensorMap& map, const std::vector<i64>& dims) {
                                                map.im2col->upper_corner, map.im2col->channels, map.im2col->pixels)
                                  : fmt::format("box {}", map.box);
   return fmt::format("tensor map of {} (dims {}, byte strides {}, element strides {}, {}, swizzle {})",
-                     name_of(map.base.buffer), dims, map.byte_strides, map.element_strides,
-                     extent, map.swizzle_bytes);
+                     name_of(map.base.buffer), dims, map.byte_strides, map.element_strides, extent, map.swizzle_bytes);
 }
 
 // Turns a plan's arguments into the values that a kernel receives.
