@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "store/json_writing.hpp"
+#include "support/json_writing.hpp"
 
 namespace convtune {
 namespace {

@@ -6,7 +6,7 @@
 #include "problem/names.hpp"
 #include "problem/tensors.hpp"
 #include "space/launch_plan.hpp"
-#include "store/json_writing.hpp"
+#include "support/json_writing.hpp"
 
 namespace convtune {
 

@@ -7,7 +7,7 @@
 
 #include "export/fill.hpp"
 #include "problem/names.hpp"
-#include "store/json_writing.hpp"
+#include "support/json_writing.hpp"
 #include "support/resources.hpp"
 #include "support/text.hpp"
 

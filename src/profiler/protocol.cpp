@@ -2,11 +2,13 @@
 
 #include <nlohmann/json.hpp>
 
+#include "support/json_writing.hpp"
+
 namespace convtune {
 namespace {
 
 // A message's first part is JSON, and a request's images follow it as they are.
-std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+std::string text_of(const Json& json) { return dump_any_text(json, -1); }
 
 Json write_peer_time(const std::optional<PeerTime>& time) {
   return time ? Json{{"engine", time->engine}, {"latency_ms", time->latency_ms}} : Json();

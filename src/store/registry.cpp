@@ -6,9 +6,9 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "store/json_writing.hpp"
 #include "support/error.hpp"
 #include "support/files.hpp"
+#include "support/json_writing.hpp"
 
 namespace convtune {
 namespace {
