@@ -79,13 +79,14 @@ install_pip_packages() {
 # Makes the Python environment that the tests and the linters share.
 install_python_tools() {
   local from_pip=scripts/test-requirements.txt
-  ! is_installed $python_tools $from_pip || return 0
   # The conda packages are far smaller, but their PyTorch cannot use a GPU.
-  if has_gpu || ! install_conda_packages $python_tools scripts/test-conda-requirements.txt; then
+  if ! is_installed $python_tools $from_pip &&
+    { has_gpu || ! install_conda_packages $python_tools scripts/test-conda-requirements.txt; }; then
     python3 -c 'import ensurepip' 2>/dev/null || install_missing python3-venv
     python3 -m venv --clear $python_tools
     install_pip_packages $from_pip
   fi
+  install_pip_packages scripts/test-models-requirements.txt
 }
 
 # Puts the toolkit's programs on PATH, where CMake and the tests look for them.
