@@ -32,11 +32,13 @@ convtune_folder(engine -O1 LINKS convtune_gpu)
 convtune_folder(profiler -O1 LINKS convtune_gpu convtune_reference peer_headers
                 EXCEPT "${UNUSED_CUDNN_SOURCES}|${UNUSED_CUBLAS_SOURCES}")
 convtune_folder(store -O1 LINKS convtune_codegen SQLite::SQLite3)
-convtune_folder(search -O1 LINKS convtune_profiler convtune_store)
-convtune_folder(export -O1 LINKS convtune_profiler convtune_store)
-convtune_folder(runtime -O1 LINKS convtune_search)
-convtune_folder(compile -O1 LINKS convtune_runtime convtune_passes convtune_engine)
-convtune_folder(cli -O1 LINKS convtune_compile convtune_export convtune_layers CLI11::CLI11
+convtune_folder(nni -O1 LINKS convtune_store)
+convtune_folder(search -O1 LINKS convtune_profiler convtune_nni)
+convtune_folder(export -O1 LINKS convtune_profiler convtune_nni convtune_import)
+convtune_folder(cluster -O1 LINKS convtune_search convtune_export)
+convtune_folder(compile -O1 LINKS convtune_search convtune_passes convtune_engine)
+convtune_folder(runtime -O1 LINKS convtune_compile)
+convtune_folder(cli -O1 LINKS convtune_runtime convtune_cluster convtune_layers CLI11::CLI11
                               EXCEPT "/main\\.cpp$")
 
 convtune_embed(convtune_support templates configs)
@@ -48,7 +50,7 @@ target_link_libraries(convtune PRIVATE convtune_cli)
 
 set(exports ${PROJECT_SOURCE_DIR}/src/runtime/exports.map)
 add_library(libconvtune SHARED $<TARGET_OBJECTS:convtune_runtime>)
-target_link_libraries(libconvtune PRIVATE convtune_search)
+target_link_libraries(libconvtune PRIVATE convtune_compile)
 target_link_options(libconvtune PRIVATE LINKER:--version-script=${exports},--no-undefined)
 set_target_properties(libconvtune PROPERTIES OUTPUT_NAME convtune PUBLIC_HEADER src/runtime/convtune.h
                                              LINK_DEPENDS ${exports}
@@ -65,7 +67,7 @@ if(BUILD_TESTING)
   enable_testing()
   find_package(GTest REQUIRED)
   include(GoogleTest)
-  foreach(folder support ir reference import problem space codegen profiler store search export runtime cli)
+  foreach(folder support ir reference import problem space codegen profiler store nni search export runtime cli)
     convtune_tests(${folder} convtune_${folder})
   endforeach()
   convtune_tests(compile convtune_compile)

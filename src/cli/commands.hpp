@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "cli/selection.hpp"
-#include "cli/shards.hpp"
 #include "cli/space_flags.hpp"
 #include "cli/tensor_files.hpp"
+#include "cluster/shards.hpp"
 #include "profiler/measurement.hpp"
 #include "search/search.hpp"
 #include "store/trial.hpp"

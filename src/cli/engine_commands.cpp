@@ -7,13 +7,13 @@
 #include <numeric>
 #include <utility>
 
-#include "cli/output_file.hpp"
 #include "cli/table.hpp"
 #include "cli/terminal.hpp"
 #include "engine/engine_memory.hpp"
 #include "engine/timing.hpp"
 #include "export/library.hpp"
 #include "export/model_library.hpp"
+#include "export/outputs.hpp"
 #include "gpu/devices.hpp"
 #include "gpu/turns.hpp"
 #include "gpu/watch.hpp"
@@ -185,7 +185,7 @@ std::vector<std::filesystem::path> export_engine(const ExportCommand& command) {
   if (command.format != kLibraryFormat) throw BadInput("an engine is exported as a library. Give --format library.");
   const std::string name = command.name.value_or("model");
   const std::filesystem::path folder = command.output.value_or(name);
-  Outputs outputs(command.selection, command.output, {command.engine});
+  Outputs outputs = outputs_for(command.selection, command.output, {command.engine});
   const std::vector<std::filesystem::path> earlier = earlier_model_library(folder);
   outputs.mark_as_earlier_output(folder / kLibraryManifest);
   const std::vector<OutputFile> files = render_model_library(plan, name);

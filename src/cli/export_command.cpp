@@ -8,14 +8,14 @@
 #include "cli/engine_commands.hpp"
 #include "cli/exporting.hpp"
 #include "cli/json_output.hpp"
-#include "cli/layer_names.hpp"
 #include "cli/leaders.hpp"
 #include "cli/nni_commands.hpp"
-#include "cli/output_file.hpp"
 #include "cli/table.hpp"
 #include "cli/terminal.hpp"
 #include "export/formats.hpp"
+#include "export/layer_names.hpp"
 #include "export/names.hpp"
+#include "export/outputs.hpp"
 #include "store/hints.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
@@ -63,7 +63,7 @@ class Exporter {
       : command_(command),
         format_(find_format(command.format)),
         filter_(filter_for(command, format_)),
-        outputs_(command.selection, command.output),
+        outputs_(outputs_for(command.selection, command.output)),
         database_(command.selection.database, Database::Access::read),
         buckets_(database_, filter_) {}
 

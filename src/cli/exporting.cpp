@@ -6,13 +6,14 @@
 #include <map>
 
 #include "cli/batches.hpp"
-#include "cli/layer_names.hpp"
-#include "cli/output_file.hpp"
 #include "cli/terminal.hpp"
+#include "export/layer_names.hpp"
 #include "export/library.hpp"
+#include "export/outputs.hpp"
 #include "import/onnx.hpp"
 #include "layers/model_workload.hpp"
-#include "store/nni_experiment.hpp"
+#include "nni/experiment.hpp"
+#include "nni/tables.hpp"
 #include "store/registry.hpp"
 #include "support/draft_folder.hpp"
 
@@ -129,7 +130,7 @@ std::vector<Bucket> buckets_to_export(const ExportCommand& command, BucketSets& 
 
 std::vector<std::filesystem::path> export_registry(const ExportCommand& command, const Database& database) {
   const std::filesystem::path path = command.output.value_or("registry.json");
-  Outputs outputs(command.selection, command.output);
+  Outputs outputs = outputs_for(command.selection, command.output);
   if (is_registry_of(database, path)) outputs.mark_as_earlier_output(path);
   outputs.check(path);
   if (command.name) throw BadInput("a registry's kernels have no names yet. Give --name when you export from it.");
@@ -148,7 +149,7 @@ std::vector<std::filesystem::path> export_library(const ExportCommand& command, 
   Library library{.name = command.name.value_or("kernels"), .layers = {}, .kernels = {}, .nodes = {}};
   const std::filesystem::path folder = command.output.value_or(library.name);
   const Selection& selection = command.selection;
-  Outputs outputs(selection, command.output);
+  Outputs outputs = outputs_for(selection, command.output);
   const std::vector<std::filesystem::path> earlier = earlier_library(folder);
   outputs.mark_as_earlier_output(folder / kLibraryManifest);
   const std::vector<Subject> subjects = joined_by_id(subjects_to_export(command, database, command.filter));
@@ -176,7 +177,7 @@ std::vector<std::filesystem::path> export_nni_tables(const ExportCommand& comman
     throw BadInput("--format nni writes the trials of one problem. Leave out --all, --name and --batches.");
   }
   const std::filesystem::path path = command.output.value_or("experiment.sqlite");
-  Outputs outputs(command.selection, command.output);
+  Outputs outputs = outputs_for(command.selection, command.output);
   const bool is_earlier_export = is_nni_export(path);
   if (is_earlier_export) outputs.mark_as_earlier_output(path);
   outputs.check(path);
@@ -187,7 +188,7 @@ std::vector<std::filesystem::path> export_nni_tables(const ExportCommand& comman
   const std::vector<Subject> subjects = prefer_one_gpu(database, select_subjects(database, command.selection));
   const Subject subject = only_subject(dense_products_among(subjects, kNniFormat), "");
   const Trial winner = winners_of(database, {subject}, command.filter).front().trial;
-  outputs.write(path, database.as_nni_file(subject, command.filter));
+  outputs.write(path, as_nni_file(database, subject, command.filter));
   print_notice(printable(fmt::format("Wrote {}: the trials of {} on {}{}", path.string(), to_flags(subject.problem),
                                      subject.device.name,
                                      winner.latency_ms && !winner.stale ? "" : ", of which none has a metric")));

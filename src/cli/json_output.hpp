@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "cli/selection.hpp"
+#include "nni/experiment.hpp"
 #include "problem/workload.hpp"
 #include "search/bench.hpp"
 #include "space/space.hpp"
-#include "store/nni_experiment.hpp"
 
 namespace convtune {
 

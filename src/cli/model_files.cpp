@@ -91,7 +91,7 @@ std::vector<std::optional<std::string>> ModelInputs::paths() const {
 
 Outputs ModelInputs::guard(Selection selection, const std::string& model) const {
   selection.workload = model;  // which also protects its external data
-  return {selection, std::nullopt, paths()};
+  return outputs_for(selection, std::nullopt, paths());
 }
 
 std::optional<i64> parse_model_batch(const std::optional<std::string>& text) {

@@ -7,7 +7,8 @@
 #include <utility>
 #include <vector>
 
-#include "cli/output_file.hpp"
+#include "cli/selection.hpp"
+#include "export/outputs.hpp"
 #include "import/npy.hpp"
 #include "ir/graph.hpp"
 #include "ir/input_shapes.hpp"

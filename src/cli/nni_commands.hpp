@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "cli/commands.hpp"
-#include "store/nni_experiment.hpp"
+#include "nni/experiment.hpp"
 
 namespace convtune {
 

@@ -5,9 +5,9 @@
 
 #include "cli/exporting.hpp"
 #include "cli/nni_commands.hpp"
-#include "cli/output_file.hpp"
 #include "cli/terminal.hpp"
 #include "export/names.hpp"
+#include "export/outputs.hpp"
 #include "search/old_leaders.hpp"
 #include "store/hints.hpp"
 
@@ -79,7 +79,7 @@ std::vector<std::filesystem::path> export_nni_trial(const ExportCommand& command
   }
 
   const std::vector<OutputFile> files = format.render(kernel, command.output.value_or(format.default_file(kernel)));
-  Outputs(command.selection, command.output).write(files);
+  outputs_for(command.selection, command.output).write(files);
   const std::vector<std::filesystem::path> written = paths_of(files);
   print_notice(printable(fmt::format(
       "Wrote {}: {}, with the configuration of NNI's trial {}, for {}, unmeasured and unverified. NNI's {} was another "

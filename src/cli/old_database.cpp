@@ -4,8 +4,8 @@
 
 #include <map>
 
-#include "cli/layer_names.hpp"
 #include "cli/terminal.hpp"
+#include "export/layer_names.hpp"
 #include "search/old_leaders.hpp"
 #include "store/hints.hpp"
 #include "store/sqlite.hpp"

@@ -2,10 +2,10 @@
 
 #include "cli/commands.hpp"
 #include "cli/json_output.hpp"
-#include "cli/layer_names.hpp"
 #include "cli/nni_commands.hpp"
-#include "cli/output_file.hpp"
 #include "cli/terminal.hpp"
+#include "export/layer_names.hpp"
+#include "export/outputs.hpp"
 #include "export/report.hpp"
 
 namespace convtune {
@@ -24,7 +24,7 @@ std::string page_of(const Selection& selection, const TrialFilter& filter) {
 
 void ReportCommand::run() const {
   check_filter(filter);
-  const Outputs outputs(selection, output);
+  const Outputs outputs = outputs_for(selection, output);
   const std::string path = output.value_or("report.html");
   outputs.check(path);
   if (json && path == kStandardOutput) throw BadInput("--json and -o - both want stdout. Give -o a file.");

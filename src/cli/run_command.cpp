@@ -6,16 +6,17 @@
 #include "cli/commands.hpp"
 #include "cli/json_output.hpp"
 #include "cli/model_files.hpp"
-#include "cli/output_file.hpp"
 #include "cli/table.hpp"
 #include "cli/terminal.hpp"
+#include "compile/selection.hpp"
 #include "export/formats.hpp"
+#include "export/outputs.hpp"
 #include "gpu/devices.hpp"
 #include "gpu/loaded_program.hpp"
 #include "import/npy_header.hpp"
 #include "problem/tensors.hpp"
 #include "profiler/measurement.hpp"
-#include "runtime/selection.hpp"
+#include "runtime/runnable.hpp"
 #include "search/candidates.hpp"
 #include "support/error.hpp"
 
@@ -58,8 +59,8 @@ Selection with_shapes_of_files(const RunCommand& command) {
 Inputs read_product_inputs(const RunCommand& command, const ProductProblem& problem, const std::string& output) {
   TensorFiles files = command.files;
   files.input = single_value("--input", command.inputs);
-  check_array_output({command.selection, output, {files.input, files.weight, files.bias, files.residual}}, output,
-                     command.json);
+  check_array_output(outputs_for(command.selection, output, {files.input, files.weight, files.bias, files.residual}),
+                     output, command.json);
   return read_inputs(problem, files);
 }
 
@@ -68,7 +69,7 @@ Inputs read_loop_inputs(const RunCommand& command, const LoopStatement& statemen
     throw BadInput("a map or a reduction has no --weight, --bias or --residual. Give each file as --input NAME=FILE.");
   }
   const ModelInputs files(command.inputs, "problem");
-  check_array_output({command.selection, output, files.paths()}, output, command.json);
+  check_array_output(outputs_for(command.selection, output, files.paths()), output, command.json);
   std::vector<std::pair<std::string, DataType>> wanted;
   wanted.reserve(statement.inputs.size());
   for (const LoopStatement::Input& input : statement.inputs) wanted.emplace_back(input.name, statement.dtype);
@@ -149,7 +150,7 @@ void RunCommand::run() const {
     throw BadInput("--reference runs a whole model. Give one, as in `convtune run model.onnx --reference`.");
   check_filter(filter);
   const std::string output = single_value("--output", outputs).value_or(kDefaultArrayFile);
-  const Outputs guard(selection, output);
+  const Outputs guard = outputs_for(selection, output);
   check_array_output(guard, output, json);
   std::optional<Database> database;
   if (std::error_code absent; fs::exists(selection.database, absent)) {

@@ -10,8 +10,8 @@
 #include <span>
 
 #include "cli/batches.hpp"
-#include "cli/layer_names.hpp"
 #include "cli/terminal.hpp"
+#include "export/layer_names.hpp"
 #include "gpu/devices.hpp"
 #include "import/workload.hpp"
 #include "layers/model_workload.hpp"
@@ -173,6 +173,23 @@ std::vector<Subject> subjects_of(const std::vector<Layer>& layers, const std::ve
 }
 
 }  // namespace
+
+std::vector<Subject> without_former_layers(const Database& database, const std::vector<Subject>& subjects) {
+  std::vector<Subject> renamed = subjects;
+  drop_former_names(database, renamed);
+  std::vector<Subject> current;
+  for (size_t i = 0; i < subjects.size(); ++i) {
+    if (subjects[i].layers.empty() || !renamed[i].layers.empty()) {
+      current.push_back(std::move(renamed[i]));
+      continue;
+    }
+    print_notice(fmt::format("Left out {} on {}: a later search gave that name to another problem.",
+                             describe(subjects[i].problem, layer_names(subjects[i])), subjects[i].device.name));
+  }
+  if (!current.empty()) return current;
+  throw BadInput(
+      "no result is left. Tune the layer as it is now, or choose an earlier one with --workload or problem flags.");
+}
 
 std::vector<Device> gpus_here() {
   try {

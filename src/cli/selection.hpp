@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "export/outputs.hpp"
 #include "problem/parse.hpp"
 #include "problem/workload.hpp"
 #include "store/database.hpp"
@@ -22,6 +23,12 @@ struct Selection {
   std::vector<i64> batches{};  // the buckets of a dynamic batch, from the smallest
 };
 
+// The guard on the files that a command writes. `named` is the value of -o.
+inline Outputs outputs_for(const Selection& selection, const std::optional<std::string>& named,
+                           const std::vector<std::optional<std::string>>& other_inputs = {}) {
+  return {selection.database, selection.workload, named, other_inputs};
+}
+
 // The problems that the flags state, or none. A shape takes its name from --layer; a workload is narrowed by it.
 std::vector<Layer> stated_layers(const Selection& selection);
 
@@ -30,6 +37,10 @@ BadInput no_problem_error();
 // The stored subjects that fit, in the workload's order and under its names if there is one. Stated layers that are
 // not stored get a notice. --layer alone takes the problem that the name means now. Throws BadInput if nothing fits.
 std::vector<Subject> select_subjects(const Database& database, const Selection& selection);
+
+// Leaves out, with a notice, the subjects whose names all mean other problems now. Throws BadInput if that is all of
+// them.
+std::vector<Subject> without_former_layers(const Database& database, const std::vector<Subject>& subjects);
 
 // Whether the flags say what to compute, so that no stored name has to.
 inline bool states_problems(const Selection& selection) {

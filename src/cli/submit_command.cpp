@@ -5,8 +5,8 @@
 #include "cli/commands.hpp"
 #include "cli/json_output.hpp"
 #include "cli/old_database.hpp"
-#include "cli/shard_folder.hpp"
 #include "cli/terminal.hpp"
+#include "cluster/shard_folder.hpp"
 #include "search/strategy.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
@@ -100,6 +100,20 @@ void print_dry_run(const Submission& submission) {
   }
 }
 
+// Problem flags are already applied, and a node needs neither the original file nor Python to read it.
+std::string workload_copy(const std::vector<Layer>& layers) {
+  std::vector<WorkloadRow> rows;
+  rows.reserve(layers.size());
+  for (const Layer& layer : layers) rows.push_back({layer.problem, {layer.name}, layer.count});
+  return json_text(rows);
+}
+
+std::string queue_job(const Arguments& command) {
+  const SbatchReply job = submit_job(command);
+  if (!job.warning.empty()) print_notice(job.warning);
+  return job.number;
+}
+
 // Both jobs are queued, or neither.
 void queue_jobs(Submission& submission, const ShardFolder& folder, const Outputs& outputs,
                 const Arguments& merge_options) {
@@ -111,9 +125,9 @@ void queue_jobs(Submission& submission, const ShardFolder& folder, const Outputs
   folder.write(outputs);
   std::optional<std::string>& array = submission.array.job;
   try {
-    if (!submission.shards.empty()) array = submit_job(submission.array.command);
+    if (!submission.shards.empty()) array = queue_job(submission.array.command);
     submission.merge.command = merge_command(merge_options, folder, array);
-    submission.merge.job = submit_job(submission.merge.command);
+    submission.merge.job = queue_job(submission.merge.command);
   } catch (const Error& error) {
     const bool is_idle = !array || cancel_job(*array);
     if (std::error_code ignored; is_new && is_idle) std::filesystem::remove_all(folder.path(), ignored);
@@ -136,8 +150,9 @@ void SubmitCommand::run() const {
   check_search_flags(search, layers.front().problem);
   require_equal_buckets(layers, search.selection);
   const std::filesystem::path database = merged_database(search.selection.database);
-  const ShardFolder folder(database, layers, useful_shards(shards, at_each_batch(layers, search.selection)),
-                           flags_of_shards(*this), search.space.space_file);
+  const ShardFolder folder(database, workload_copy(layers),
+                           useful_shards(shards, at_each_batch(layers, search.selection)), flags_of_shards(*this),
+                           search.space.space_file);
 
   Submission submission{
       .folder = folder.path(),
@@ -153,7 +168,7 @@ void SubmitCommand::run() const {
     submission.merge.command =
         merge_command(of_merge, folder, has_array ? std::optional<std::string>("ARRAY_JOB") : std::nullopt);
   } else {
-    queue_jobs(submission, folder, Outputs(search.selection, std::nullopt, {search.from, search.space.space_file}),
+    queue_jobs(submission, folder, outputs_for(search.selection, std::nullopt, {search.from, search.space.space_file}),
                of_merge);
   }
 

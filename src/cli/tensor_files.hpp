@@ -4,9 +4,10 @@
 #include <optional>
 #include <string>
 
-#include "cli/output_file.hpp"
+#include "export/outputs.hpp"
 #include "import/npy.hpp"
 #include "plan/launch_plan.hpp"
+#include "problem/product_problem.hpp"
 
 namespace convtune {
 

@@ -52,17 +52,6 @@ std::string styled(std::string_view text, Style style, std::FILE* stream) {
   return fmt::format("\033[{}m{}\033[0m", static_cast<int>(style), text);
 }
 
-std::string printable(std::string_view text) {
-  std::string result(text);
-  std::replace_if(
-      result.begin(), result.end(), [](unsigned char c) { return c < ' ' || c == '\177'; }, ' ');
-  // Terminals also obey U+0080 to U+009F, whose second bytes are those numbers.
-  for (size_t at = result.find('\xC2'); at != std::string::npos; at = result.find('\xC2', at + 1)) {
-    if ((static_cast<unsigned char>(result[at + 1]) & 0xE0) == 0x80) result.replace(at, 2, " ");
-  }
-  return result;
-}
-
 void print_notice(std::string_view text) { print_lines("", text); }
 
 void print_error(std::string_view text) { print_lines(styled("error: ", Style::red, stderr), text); }

@@ -4,15 +4,14 @@
 #include <string>
 #include <string_view>
 
+#include "support/text.hpp"
+
 namespace convtune {
 
 enum class Style { bold = 1, red = 31, green = 32 };
 
 // The text as it is, unless `stream` is a terminal that can draw and NO_COLOR is unset or empty.
 std::string styled(std::string_view text, Style style, std::FILE* stream);
-
-// With control characters blanked, for text that came from a file.
-std::string printable(std::string_view text);
 
 // A line on stderr, in place of any progress bar.
 void print_notice(std::string_view text);

@@ -8,14 +8,26 @@
 namespace convtune {
 namespace {
 
-// Size::at, as C++ of the variable `batch`.
-std::string expression(const Size& size) {
-  if (size.per_batch == 0) return fmt::to_string(size.at(0));
-  std::string text = size.per_batch == 1 ? "batch" : fmt::format("batch * {}", size.per_batch);
-  if (size.divisor != 1) text = fmt::format("({} + {}) / {}", text, size.divisor - 1, size.divisor);
-  if (size.multiplier != 1) text += fmt::format(" * {}", size.multiplier);
-  if (size.constant != 0) text += fmt::format(" + {}", size.constant);
-  return size.limit == 0 ? text : fmt::format("at_most({}, {})", text, size.limit);
+// As C++, in which each named size is a variable.
+std::string expression(const Dim& size) {
+  if (const std::optional<i64> number = size.as_number()) return fmt::to_string(*number);
+  if (size.kind() == Dim::Kind::name) return size.name();
+  const auto factor = [](const Dim& part) {
+    return part.kind() == Dim::Kind::sum ? "(" + expression(part) + ")" : expression(part);
+  };
+  const std::string left = expression(size.left());
+  const Dim& right = size.right();
+  const std::string operand = right.kind() > Dim::Kind::name ? "(" + expression(right) + ")" : expression(right);
+  switch (size.kind()) {
+    case Dim::Kind::sum:
+      return fmt::format("{} + {}", left, operand);
+    case Dim::Kind::product:
+      return fmt::format("{} * {}", factor(size.left()), operand);
+    case Dim::Kind::ceil_div:
+      return right == 1 ? factor(size.left()) : fmt::format("({} + {}) / {}", left, expression(right + -1), operand);
+    default:
+      return fmt::format("at_most({}, {})", left, operand);
+  }
 }
 
 std::string expression(const Pointer& pointer) {
@@ -26,7 +38,7 @@ template <class Sizes>
 std::string expressions(const Sizes& sizes) {
   std::vector<std::string> texts;
   texts.reserve(sizes.size());
-  for (const Size& size : sizes) texts.push_back(expression(size));
+  for (const Dim& size : sizes) texts.push_back(expression(size));
   return fmt::format("{}", fmt::join(texts, ", "));
 }
 

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "nni/experiment.hpp"
 #include "store/database.hpp"
-#include "store/nni_experiment.hpp"
 
 namespace convtune {
 

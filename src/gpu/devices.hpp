@@ -15,6 +15,11 @@ struct Gpus {
   std::vector<int> shareable{};  // those on which several processes can take turns; only a worker tells
 };
 
+struct IndexedGpu {
+  int index = 0;
+  Device device;
+};
+
 // The GPUs of this machine. It starts the driver, which takes a few tenths of a second, but makes no context.
 // Throws GpuUnusable if a driver is installed but fails.
 Gpus find_gpus();

@@ -23,11 +23,6 @@ Buffer buffer_named(std::string_view name) {
   throw BadInput("a launch plan names the unknown buffer '" + std::string(name) + "'");
 }
 
-i64 Size::at(i64 batch) const {
-  const i64 size = ceil_div(per_batch * batch, divisor) * multiplier + constant;
-  return limit > 0 ? std::min(size, limit) : size;
-}
-
 std::set<Buffer> buffers_used(const Launch& launch) {
   std::set<Buffer> buffers;
   for (const Argument& argument : launch.arguments) {
@@ -64,31 +59,12 @@ i64 LaunchPlan::most_shared_bytes() const {
   return most;
 }
 
-// A size that does not depend on the batch is a bare number.
-static void to_json(Json& json, const Size& size) {
-  if (size == Size{size.constant}) {
-    json = size.constant;
-    return;
-  }
-  json = {{"per_batch", size.per_batch},
-          {"divisor", size.divisor},
-          {"multiplier", size.multiplier},
-          {"constant", size.constant},
-          {"limit", size.limit}};
-}
-
-static void from_json(const Json& json, Size& size) {
-  size = json.is_number() ? Size{json.get<i64>()}
-                          : Size{json.at("constant"), json.at("per_batch"), json.at("divisor"), json.at("multiplier"),
-                                 json.at("limit")};
-}
-
 static void to_json(Json& json, const Pointer& pointer) {
   json = {{"buffer", name_of(pointer.buffer)}, {"offset", pointer.offset}};
 }
 
 static void from_json(const Json& json, Pointer& pointer) {
-  pointer = {buffer_named(json.at("buffer").get<std::string>()), json.at("offset").get<Size>()};
+  pointer = {buffer_named(json.at("buffer").get<std::string>()), json.at("offset").get<Dim>()};
 }
 
 static void to_json(Json& json, const TensorMap& map) {
@@ -139,7 +115,7 @@ static void from_json(const Json& json, Argument& argument) {
   } else if (json.contains("tensor_map")) {
     argument.value = json.at("tensor_map").get<TensorMap>();
   } else {
-    argument.value = Scalar{json.at("int").get<Size>()};
+    argument.value = Scalar{json.at("int").get<Dim>()};
   }
 }
 

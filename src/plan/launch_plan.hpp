@@ -8,22 +8,11 @@
 #include <variant>
 #include <vector>
 
+#include "ir/dim.hpp"
 #include "support/integers.hpp"
 #include "support/json.hpp"
 
 namespace convtune {
-
-// A size that may depend on the batch: ceil(per_batch * batch / divisor) * multiplier + constant, capped by `limit`.
-struct Size {
-  i64 constant = 0;
-  i64 per_batch = 0;
-  i64 divisor = 1;
-  i64 multiplier = 1;
-  i64 limit = 0;  // 0 for none
-
-  i64 at(i64 batch) const;
-  bool operator==(const Size&) const = default;
-};
 
 // The pointers of a call, by number. Those of a convolution or a GEMM have names, in the order of its exported call.
 // Any other problem numbers its tensors with `tensor_buffer`, and shares only the workspace with those.
@@ -40,7 +29,7 @@ Buffer buffer_named(std::string_view name);  // throws BadInput
 
 struct Pointer {
   Buffer buffer = Buffer::a;
-  Size offset{};  // bytes
+  Dim offset{};  // bytes
 
   bool operator==(const Pointer&) const = default;
 };
@@ -59,7 +48,7 @@ struct TensorMap {
 
   Pointer base{};
   i64 element_bytes = 2;  // copied as unsigned integers of this size
-  std::vector<Size> dims{};
+  std::vector<Dim> dims{};
   std::vector<i64> byte_strides{};     // of every axis but the first
   std::vector<i64> element_strides{};  // of every axis
   std::vector<i64> box{};              // empty for im2col
@@ -72,7 +61,7 @@ struct TensorMap {
 
 // Passed as a 32-bit int.
 struct Scalar {
-  Size value{};
+  Dim value{};
 
   bool operator==(const Scalar&) const = default;
 };
@@ -93,7 +82,7 @@ inline constexpr size_t kMostArguments = 64;  // of one launch
 
 struct Launch {
   std::string suffix;  // the kernel's symbol is the program's name followed by this; empty for the core kernel
-  std::array<Size, 3> grid = {Size{1}, Size{1}, Size{1}};
+  std::array<Dim, 3> grid = {1, 1, 1};
   std::array<i64, 3> block = {1, 1, 1};
   i64 cluster = 1;  // blocks along x; the kernel declares it, so a launch needs no attribute
   i64 shared_bytes = 0;
@@ -108,7 +97,7 @@ struct Launch {
 struct LaunchPlan {
   i64 batch = 1;  // the batch that was tuned, at which sizes are evaluated
   std::vector<Launch> launches;
-  Size workspace_bytes{};
+  Dim workspace_bytes{};
 
   // One kernel that its grid, its block and the tensors' pointers suffice to launch.
   bool is_plain() const;

@@ -33,13 +33,7 @@ void require_symbol_part(std::string_view what, std::string_view text) {
   }
 }
 
-void check_size(std::string_view what, const Size& size, i64 batch, i64 least, i64 most) {
-  require_within("a size's constant", size.constant, -kMostAreaBytes, kMostAreaBytes);
-  require_within("a size's share of the batch", size.per_batch, 0, kMostAreaBytes / batch);
-  require_within("a size's divisor", size.divisor, 1, kMostAreaBytes);
-  require_within("a size's multiplier", size.multiplier, 0,
-                 kMostAreaBytes / std::max<i64>(1, ceil_div(size.per_batch * batch, size.divisor)));
-  require_within("a size's limit", size.limit, 0, kMostAreaBytes);
+void check_size(std::string_view what, const Dim& size, i64 batch, i64 least, i64 most) {
   require_within(what, size.at(batch), least, most);
 }
 
@@ -47,7 +41,7 @@ void check_size(std::string_view what, const Size& size, i64 batch, i64 least, i
 void check_tensor_map(const TensorMap& map, i64 batch) {
   const i64 rank = std::ssize(map.dims);
   require_within("a tensor map's rank", rank, map.im2col ? 3 : 1, 5);
-  for (const Size& size : map.dims) check_size("a tensor map's size", size, batch, 1, i64{1} << 32);
+  for (const Dim& size : map.dims) check_size("a tensor map's size", size, batch, 1, i64{1} << 32);
   require_all_within("byte_strides", map.byte_strides, rank - 1, 0, i64{1} << 40);
   require_all_within("element_strides", map.element_strides, rank, 1, 8);
   if (map.im2col) {

@@ -6,10 +6,11 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 
+#include "compile/selection.hpp"
+#include "runtime/auxiliary.hpp"
 #include "runtime/convtune.h"
 #include "runtime/problem_text.hpp"
 #include "runtime/runnable.hpp"
-#include "runtime/selection.hpp"
 #include "support/c_calls.hpp"
 #include "support/error.hpp"
 

@@ -98,4 +98,14 @@ Program auxiliary_program(std::string_view name, const ProductProblem& problem, 
   return render_recipe({.kernels = {kernel}, .batch = problem.batch}, problem.dtype, device);
 }
 
+Selected select_auxiliary(std::string_view name, const ProductProblem& problem, const IndexedGpu& gpu) {
+  const Program program = auxiliary_program(name, problem, gpu.device);
+  Selected kernel =
+      compiled({.params = "", .origin = std::string(name), .plain = program.plan.is_plain()}, program, gpu.device);
+  const Definition definition = auxiliary_definition(name);
+  const std::string defect = defect_of(kernel, first_use_check(auxiliary_layer(definition, problem), gpu, definition));
+  if (!defect.empty()) throw Error(fmt::format("{} for {} {}", name, to_flags(problem), defect));
+  return kernel;
+}
+
 }  // namespace convtune

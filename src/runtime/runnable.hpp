@@ -5,15 +5,10 @@
 #include <set>
 #include <string>
 
+#include "gpu/devices.hpp"
 #include "gpu/loaded_program.hpp"
-#include "space/device.hpp"
 
 namespace convtune {
-
-struct IndexedGpu {
-  int index = 0;
-  Device device;
-};
 
 // A negative index means the GPU of the thread's context, or else the first. Throws GpuUnusable.
 IndexedGpu gpu_at(int index);

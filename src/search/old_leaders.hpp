@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
+#include "nni/experiment.hpp"
 #include "space/space.hpp"
 #include "store/database.hpp"
-#include "store/nni_experiment.hpp"
 
 namespace convtune {
 

@@ -24,9 +24,9 @@ bool needs_wide_index(const Product& product) {
   const double overhanging_rows = product.height().outputs > 1 ? kOverhang : 0;
   double most = ((rows + overhanging_rows) * extent(product.width()) + kOverhang) * cell;
   for (const Tensor* tensor : {&product.input, &product.weights, &product.output}) {
-    const bool tiled_by_rows = tensor->order.front() == Dim::group;
-    const i64 pitch = std::max(
-        {tiled_by_rows ? tensor->stride(Dim::row) : 0, tensor->stride(Dim::cell), tensor->stride(Dim::channel)});
+    const bool tiled_by_rows = tensor->order.front() == TensorAxis::group;
+    const i64 pitch = std::max({tiled_by_rows ? tensor->stride(TensorAxis::row) : 0, tensor->stride(TensorAxis::cell),
+                                tensor->stride(TensorAxis::channel)});
     most = std::max(most, real(tensor->bytes() / tensor->element_bytes) + kOverhang * real(pitch));
   }
   const double residual = (real(product.output.rows * product.output.cells) + kOverhang) * real(product.pitch.residual);
@@ -65,11 +65,11 @@ void add_sweep(Kernel& kernel, const Sweep& sweep, std::string_view size, char a
 }
 
 void add_layout(Kernel& kernel, std::string_view name, const Tensor& tensor) {
-  kernel.add_constants({{fmt::format("{}_group_stride", name), tensor.stride(Dim::group)},
-                        {fmt::format("{}_row_stride", name), tensor.stride(Dim::row)},
+  kernel.add_constants({{fmt::format("{}_group_stride", name), tensor.stride(TensorAxis::group)},
+                        {fmt::format("{}_row_stride", name), tensor.stride(TensorAxis::row)},
                         {fmt::format("{}_cells", name), tensor.cells},
-                        {fmt::format("{}_cell_stride", name), tensor.stride(Dim::cell)},
-                        {fmt::format("{}_channel_stride", name), tensor.stride(Dim::channel)}});
+                        {fmt::format("{}_cell_stride", name), tensor.stride(TensorAxis::cell)},
+                        {fmt::format("{}_channel_stride", name), tensor.stride(TensorAxis::channel)}});
 }
 
 void add_epilogue(Kernel& kernel, const Product& product) {

@@ -48,9 +48,10 @@ Product with_fast_layouts(Product product) {
   for (Tensor* tensor : {&product.input, &product.weights, &product.output}) {
     if (tensor->order == kChannelsFirst) {
       tensor->order = kChannelsLast;
-    } else if (tensor->inner() == Dim::cell || (tensor->inner() == Dim::row && tensor->element_bytes != 2)) {
+    } else if (tensor->inner() == TensorAxis::cell ||
+               (tensor->inner() == TensorAxis::row && tensor->element_bytes != 2)) {
       tensor->order = kByRows;
-    } else if (tensor->inner() == Dim::row && tensor->rows > 1) {
+    } else if (tensor->inner() == TensorAxis::row && tensor->rows > 1) {
       align_runs(*tensor);
     }
   }
@@ -60,12 +61,12 @@ Product with_fast_layouts(Product product) {
 
 Repack copy_between(const Tensor& from, const Tensor& to, bool batched = false) {
   Repack copy{.from = from.at, .to = to.at, .element_bytes = from.element_bytes};
-  for (const Dim dim : to.order) {
+  for (const TensorAxis dim : to.order) {
     if (from.size(dim) < to.stored_size(dim)) {
       copy.reads.push_back({std::vector<i64>(to.order.size()), 0, from.size(dim)});
       copy.reads.back().steps[copy.axes.size()] = 1;
     }
-    copy.axes.push_back({to.stored_size(dim), from.stride(dim), to.stride(dim), batched && dim == Dim::row});
+    copy.axes.push_back({to.stored_size(dim), from.stride(dim), to.stride(dim), batched && dim == TensorAxis::row});
   }
   return copy;
 }

@@ -32,9 +32,9 @@ Repack weight_copy(const Product& given, const Product& core) {
   const Tensor& from = given.weights;
   const Tensor& to = core.weights;
   Repack copy{.from = from.at, .to = to.at, .element_bytes = from.element_bytes, .axes = std::vector<Repack::Axis>(6)};
-  i64 tap_stride = from.stride(Dim::cell);
-  i64 phase_stride = from.rows * to.stride(Dim::row);
-  i64 cell_stride = to.stride(Dim::cell);
+  i64 tap_stride = from.stride(TensorAxis::cell);
+  i64 phase_stride = from.rows * to.stride(TensorAxis::row);
+  i64 cell_stride = to.stride(TensorAxis::cell);
   for (std::size_t axis = given.axes.size(); axis-- > 0;) {
     const Sweep& sweep = given.axes.at(axis);
     const i64 cells = core.axes.at(axis).filter;
@@ -48,9 +48,9 @@ Repack weight_copy(const Product& given, const Product& core) {
     phase_stride *= sweep.stride;
     cell_stride *= cells;
   }
-  copy.axes.push_back({from.groups, from.stride(Dim::group), to.stride(Dim::group)});
-  copy.axes.push_back({from.rows, from.stride(Dim::row), to.stride(Dim::row)});
-  copy.axes.push_back({to.channels, from.stride(Dim::channel), 1});
+  copy.axes.push_back({from.groups, from.stride(TensorAxis::group), to.stride(TensorAxis::group)});
+  copy.axes.push_back({from.rows, from.stride(TensorAxis::row), to.stride(TensorAxis::row)});
+  copy.axes.push_back({to.channels, from.stride(TensorAxis::channel), 1});
   if (to.channels > from.channels) copy.reads.push_back({{0, 0, 0, 0, 0, 0, 0, 0, 1}, 0, from.channels});
   return copy;
 }
@@ -60,8 +60,8 @@ Repack output_copy(const Product& given, const Product& core) {
   const Tensor& to = given.output;
   Repack copy{.from = from.at, .to = to.at, .element_bytes = from.element_bytes, .axes = std::vector<Repack::Axis>(6)};
   i64 phase_stride = to.channels;
-  i64 position_stride = from.stride(Dim::cell);
-  i64 cell_stride = to.stride(Dim::cell);
+  i64 position_stride = from.stride(TensorAxis::cell);
+  i64 cell_stride = to.stride(TensorAxis::cell);
   for (std::size_t axis = given.axes.size(); axis-- > 0;) {
     const Sweep& sweep = given.axes.at(axis);
     copy.axes[phase_axis(axis)] = {sweep.stride, phase_stride, cell_stride};
@@ -71,8 +71,8 @@ Repack output_copy(const Product& given, const Product& core) {
     position_stride *= sweep.positions();
     cell_stride *= sweep.outputs;
   }
-  for (const Dim dim : {Dim::row, Dim::group, Dim::channel}) {
-    copy.axes.push_back({to.size(dim), from.stride(dim), to.stride(dim), core.dynamic_batch && dim == Dim::row});
+  for (const TensorAxis dim : {TensorAxis::row, TensorAxis::group, TensorAxis::channel}) {
+    copy.axes.push_back({to.size(dim), from.stride(dim), to.stride(dim), core.dynamic_batch && dim == TensorAxis::row});
   }
   return copy;
 }

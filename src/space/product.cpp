@@ -91,13 +91,13 @@ bool Product::is_pointwise() const {
 }
 
 bool Product::has_cells_last() const {
-  return input.inner() == Dim::cell || weights.inner() == Dim::cell || output.inner() == Dim::cell;
+  return input.inner() == TensorAxis::cell || weights.inner() == TensorAxis::cell || output.inner() == TensorAxis::cell;
 }
 
 i64 Product::store_vector() const {
   // A weight gradient's taps and channels are one run.
   return wgrad && output.order == kByRows ? std::gcd(group_filters(), 16 / output.element_bytes)
-                                          : output.vector_along(Dim::channel);
+                                          : output.vector_along(TensorAxis::channel);
 }
 
 double Product::flops() const { return 2 * real(groups()) * real(pixels()) * real(group_filters()) * real(depth()); }

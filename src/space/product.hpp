@@ -56,7 +56,7 @@ struct Product {
   bool is_padded() const;
   bool is_pointwise() const;
   // A GEMM's groups follow one another in memory and share their terms. A layer's lie side by side in each pixel.
-  bool is_stacked() const { return input.order.front() == Dim::group; }
+  bool is_stacked() const { return input.order.front() == TensorAxis::group; }
   bool has_cells_last() const;  // as in NCHW
   bool is_channels_last() const { return input.order == kChannelsLast && output.order == kChannelsLast; }
 
@@ -82,10 +82,14 @@ struct Product {
   i64 terms() const { return is_stacked() ? group_filters() : groups() * group_filters(); }
 
   // Whether the operand's tiles are [depth][pixels] or [depth][filters], because memory runs that way.
-  bool input_transposed() const { return wgrad || input.inner() == Dim::row; }
-  bool weights_transposed() const { return wgrad || weights.inner() == Dim::row; }
-  i64 input_vector() const { return input.vector_along(input.inner() == Dim::row ? Dim::row : Dim::channel); }
-  i64 weight_vector() const { return weights.vector_along(weights.inner() == Dim::row ? Dim::row : Dim::channel); }
+  bool input_transposed() const { return wgrad || input.inner() == TensorAxis::row; }
+  bool weights_transposed() const { return wgrad || weights.inner() == TensorAxis::row; }
+  i64 input_vector() const {
+    return input.vector_along(input.inner() == TensorAxis::row ? TensorAxis::row : TensorAxis::channel);
+  }
+  i64 weight_vector() const {
+    return weights.vector_along(weights.inner() == TensorAxis::row ? TensorAxis::row : TensorAxis::channel);
+  }
   i64 store_vector() const;
 
   bool has_input_pitch() const { return pitch.a != 0; }

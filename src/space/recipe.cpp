@@ -18,12 +18,11 @@ constexpr double kShortKernelUs = 8;
 
 // Restates sizes in terms of the user's batch, of which each image became `images` images.
 void rescale_batch(Launch& launch, i64 images) {
-  for (Size& size : launch.grid) size.per_batch *= images;
+  const auto rescale = [&](Dim& size) { size = size.with(kBatchName, Dim::batch() * images); };
+  std::ranges::for_each(launch.grid, rescale);
   for (Argument& argument : launch.arguments) {
-    if (auto* map = std::get_if<TensorMap>(&argument.value)) {
-      for (Size& size : map->dims) size.per_batch *= images;
-    }
-    if (auto* scalar = std::get_if<Scalar>(&argument.value)) scalar->value.per_batch *= images;
+    if (auto* map = std::get_if<TensorMap>(&argument.value)) std::ranges::for_each(map->dims, rescale);
+    if (auto* scalar = std::get_if<Scalar>(&argument.value)) rescale(scalar->value);
   }
 }
 
@@ -43,8 +42,8 @@ Kernel adding_kernel(const Product& product, const Device& device, i64 shares, c
   add_output(kernel, product);
   kernel.launch.suffix = "_add_partial_sums";
   kernel.launch.block = {columns, adders, 1};
-  kernel.launch.grid[0] = product.dynamic_batch ? Size{.per_batch = vectors / product.batch(), .divisor = columns}
-                                                : Size{ceil_div(vectors, columns)};
+  kernel.launch.grid[0] =
+      ceil_div(product.dynamic_batch ? Dim::batch() * (vectors / product.batch()) : vectors, columns);
   kernel.launch.shared_bytes = adders > 1 ? 4 * vector * columns * adders : 0;
   return kernel;
 }
@@ -131,7 +130,7 @@ Recipe lower_product(const ProductFamily& family, const ProductProblem& problem,
                           {"backwards", backwards},
                           {"shared_bytes", kernel.launch.shared_bytes},
                           {"input_image_bytes", given.input.bytes() / product.batch()}});  // of the caller's tensor
-    if (dynamic) kernel.add_argument(std::string(kBatchArgument), "int", Scalar{{.per_batch = 1}});
+    if (dynamic) kernel.add_argument(std::string(kBatchArgument), "int", Scalar{Dim::batch()});
     rescale_batch(kernel.launch, product.batch() / recipe.batch);
     const bool first = &kernel == &recipe.kernels.front();
     plan_prefetch(kernel, first && !steps.before.empty() ? without_terms(given) : product, device, recipe.batch,

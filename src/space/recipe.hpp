@@ -17,7 +17,7 @@ inline constexpr std::string_view kBackwardsParameter = "backwards";
 struct Recipe {
   std::vector<Kernel> kernels;
   i64 batch = 1;  // at which their sizes are evaluated
-  Size workspace_bytes{};
+  Dim workspace_bytes{};
 };
 
 // Throws BadInput if the problem or the device cannot take the candidate.

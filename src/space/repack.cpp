@@ -57,14 +57,16 @@ std::string spelled(const RepackPlan& plan) {
 }
 
 // Enough blocks at any batch. Those that no copy needs do nothing.
-Size grid_of(const std::vector<RepackPlan>& plans, i64 batch) {
-  Size grid{.divisor = batch};
+Dim grid_of(const std::vector<RepackPlan>& plans, i64 batch) {
+  i64 batched = 0;
+  i64 others = 0;
+  i64 most = 0;
   for (const RepackPlan& plan : plans) {
-    grid.per_batch += plan.batched ? plan.blocks : 0;
-    grid.constant += plan.batched ? plan.spare_blocks() : plan.blocks;
-    grid.limit += plan.blocks;
+    batched += plan.batched ? plan.blocks : 0;
+    others += plan.batched ? plan.spare_blocks() : plan.blocks;
+    most += plan.blocks;
   }
-  return grid.per_batch == 0 ? Size{grid.limit} : grid;
+  return min(ceil_div(Dim::batch() * batched, batch) + others, most);
 }
 
 // Instructions for each element, which are nearly all index arithmetic.

@@ -146,8 +146,8 @@ class Database {
   std::optional<Program> kept_program(i64 trial) const;
   std::vector<Benchmark> benchmarks(i64 trial) const;  // oldest first
   Archive archive(const Subject& subject, Extent extent) const;
-  // The bytes of a database with NNI's own tables, of the trials that the filter admits. It must have a winner.
-  std::string as_nni_file(const Subject& subject, const TrialFilter& filter) const;
+  // For reading the schema's views.
+  const Connection& connection() const { return *connection_; }
 
  private:
   i64 find_or_add_subject(const Problem& problem, const std::string& gpu);

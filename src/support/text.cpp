@@ -110,4 +110,15 @@ std::optional<std::string> closest_word(std::string_view word, const std::vector
   return closest;
 }
 
+std::string printable(std::string_view text) {
+  std::string result(text);
+  std::replace_if(
+      result.begin(), result.end(), [](unsigned char c) { return c < ' ' || c == '\177'; }, ' ');
+  // Terminals also obey U+0080 to U+009F, whose second bytes are those numbers.
+  for (size_t at = result.find('\xC2'); at != std::string::npos; at = result.find('\xC2', at + 1)) {
+    if ((static_cast<unsigned char>(result[at + 1]) & 0xE0) == 0x80) result.replace(at, 2, " ");
+  }
+  return result;
+}
+
 }  // namespace convtune

@@ -35,4 +35,7 @@ std::string shell_word(std::string_view text);
 // The choice that `word` is most likely a misspelling of, or nothing if none is near. Letter case is ignored.
 std::optional<std::string> closest_word(std::string_view word, const std::vector<std::string>& choices);
 
+// With control characters blanked, for text that came from a file.
+std::string printable(std::string_view text);
+
 }  // namespace convtune

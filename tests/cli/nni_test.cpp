@@ -1,6 +1,6 @@
 // Databases that NNI wrote, and those that it could have.
 #include "cli/program.hpp"
-#include "store/nni_samples.hpp"
+#include "nni/samples.hpp"
 #include "store/versions.hpp"
 
 namespace convtune {

@@ -1,5 +1,5 @@
 // Which files a command may replace.
-#include "cli/output_file.hpp"
+#include "export/outputs.hpp"
 #include "cli/stored.hpp"
 
 namespace convtune {
@@ -45,8 +45,7 @@ TEST_F(Stored, AModelsExternalWeightsAreAnInput) {
   // A graph with one initializer, of which only the location is stated.
   save("models/net.onnx", "\x08\x08\x3a\x17\x2a\x15\x6a\x13\x0a\x08location\x12\x07net.bin");
   save("models/net.bin", "weights");
-  const Outputs outputs({.problem = {}, .workload = folder / "models/net.onnx", .layer = {}, .target = {}},
-                        folder / "models/net.bin");
+  const Outputs outputs("nni.sqlite", folder / "models/net.onnx", folder / "models/net.bin");
   EXPECT_THAT(error_of([&] { outputs.check(folder / "models/net.bin"); }), testing::HasSubstr("is an input"));
 }
 

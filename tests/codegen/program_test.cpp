@@ -170,9 +170,9 @@ TEST(Program, TheHashFollowsTheSourceAndThePlan) {
   EXPECT_EQ(program_hash(mma_with("")), program_hash(program));
   std::vector<Program> changed(4, program);
   changed[0].source += ' ';
-  changed[1].plan.launches[0].grid[0].limit = 1;
+  changed[1].plan.launches[0].grid[0] = 1000;
   changed[2].plan.launches[0].dependent = true;
-  changed[3].plan.workspace_bytes.constant = 16;
+  changed[3].plan.workspace_bytes = 16;
   std::set<std::string> hashes = {program_hash(program)};
   for (const Program& other : changed) EXPECT_TRUE(hashes.insert(program_hash(other)).second);
 }

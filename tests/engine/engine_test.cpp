@@ -101,7 +101,7 @@ TEST_F(EngineOnTheGpu, AsksTheDriverWhetherClustersFit) {
   ModelPlan plan = model().plan;
   ++plan.multiprocessors;
   const std::string source = "extern \"C\" __global__ void __cluster_dims__(2, 1, 1) convtune_kernel(int) {}";
-  const Launch launch{.suffix = "", .grid = {Size{2}, Size{1}, Size{1}}, .cluster = 2, .arguments = {{"n", Scalar{}}}};
+  const Launch launch{.suffix = "", .grid = {Dim{2}, Dim{1}, Dim{1}}, .cluster = 2, .arguments = {{"n", Scalar{}}}};
   plan.kernels.push_back({"", "", "", source, compile(source, compile_target(device())).image, {1, {launch}}, {}, 0});
   EXPECT_THAT(Engine(plan).warning(), HasSubstr("may be slower"));
 }

@@ -98,7 +98,7 @@ TEST(ExportedProfiler, PassesARightKernelAtAnyBatchAndFailsEachFault) {
   kernel.problem = parse_problem({.gemm = "400,5,7", .dtype = "f32"});
   kernel.program.source = kHostGemm;
   kernel.program.plan.batch = 400;
-  kernel.program.plan.launches[0].arguments.push_back({"batch", Scalar{{.per_batch = 1}}});
+  kernel.program.plan.launches[0].arguments.push_back({"batch", Scalar{Dim::batch()}});
   kernel.buckets = {{kernel.trial, kernel.program}};
   const ScratchFolder folder;
   const std::string source = kProfilerFormat.render(kernel, "profiler.cu").at(0).text;

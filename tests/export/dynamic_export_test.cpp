@@ -9,13 +9,13 @@ namespace {
 
 Program bucket_program(i64 batch) {
   Launch launch;
-  launch.grid[0] = Size{batch};
+  launch.grid[0] = Dim{batch};
   launch.arguments = {{"input", Pointer{Buffer::a}},
                       {"residual", Pointer{Buffer::residual}},
                       {"output", Pointer{Buffer::out}},
                       {"scratch", Pointer{Buffer::workspace}},
-                      {"batch", Scalar{{.per_batch = 1}}}};
-  return {"void convtune_kernel() {}\n", {batch, {launch}, Size{100 * batch}}, 90};
+                      {"batch", Scalar{Dim::batch()}}};
+  return {"void convtune_kernel() {}\n", {batch, {launch}, Dim{100 * batch}}, 90};
 }
 
 // An image has 6 bytes in `a` and 20 in `out`, so only every eighth is aligned. It prints batch/bucket for the launches

@@ -27,33 +27,32 @@ Json info_of(const ExportedKernel& kernel) { return Json::parse(kInfoFormat.rend
 LaunchPlan two_step_plan() {
   const TensorMap input{.base = {Buffer::a},
                         .element_bytes = 1,
-                        .dims = {Size{64}, Size{9}, Size{8}, Size{500000}, Size{.per_batch = 1}},
+                        .dims = {Dim{64}, Dim{9}, Dim{8}, Dim{500000}, Dim::batch()},
                         .byte_strides = {128, 1152, 9216, 4608000000},
                         .element_strides = {1, 2, 3, 4, 1},
                         .im2col = TensorMap::Im2col{{-1, -2, -3}, {0, 1, 2}, 32, 96},
                         .swizzle_bytes = 64};
-  const TensorMap weights{.base = {Buffer::b, Size{16}},
+  const TensorMap weights{.base = {Buffer::b, Dim{16}},
                           .element_bytes = 4,
-                          .dims = {Size{32}, Size{48}},
+                          .dims = {Dim{32}, Dim{48}},
                           .byte_strides = {128},
                           .element_strides = {1, 1},
                           .box = {8, 16},
                           .l2_promotion_bytes = 0};
   Launch core;
-  core.grid = {Size{.per_batch = 100, .limit = 132}, Size{.constant = 1, .per_batch = 7, .divisor = 4, .multiplier = 2},
-               Size{3}};
+  core.grid = {min(Dim::batch() * 100, 132), ceil_div(Dim::batch() * 7, 4) * 2 + 1, Dim{3}};
   core.block = {128, 3, 1};
   core.shared_bytes = 70000;
   core.dynamic_shared = core.dependent = true;
-  core.arguments = {{"input", input}, {"weights", weights}, {"batch", Scalar{{.per_batch = 1}}}};
+  core.arguments = {{"input", input}, {"weights", weights}, {"batch", Scalar{Dim::batch()}}};
   Launch reduce;
   reduce.suffix = "_reduce";
   reduce.shared_bytes = 512;
-  reduce.arguments = {{"workspace", Pointer{Buffer::workspace, {.per_batch = 16}}},
+  reduce.arguments = {{"workspace", Pointer{Buffer::workspace, Dim::batch() * 16}},
                       {"residual", Pointer{Buffer::residual, {i64{1} << 32}}},
                       {"count", Scalar{{-2}}},
                       {"out", Pointer{Buffer::out}}};
-  return {5, {core, reduce}, {.constant = 16, .per_batch = i64{1} << 30}};
+  return {5, {core, reduce}, Dim::batch() * (i64{1} << 30) + 16};
 }
 
 TEST(Launcher, AsksCudaForExactlyWhatThePlanSays) {

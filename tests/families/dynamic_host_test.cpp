@@ -45,7 +45,7 @@ TEST(DynamicPlans, GiveNoBlockMoreTilesThanItsRingsWerePlannedFor) {
   const Candidate candidate = best_with(problem, device, "wgmma",
                                         "dynamic_batch=1,feed=tma,m_side=filters,schedule=single,m_tiles=1,n=64,"
                                         "split_k=1,multicast=none,resident_blocks=1,block_tiles=4");
-  const Size grid = render_program(problem, device, candidate).plan.launches.at(0).grid[0];
+  const Dim grid = render_program(problem, device, candidate).plan.launches.at(0).grid[0];
   EXPECT_EQ(std::vector({grid.at(3), grid.at(4), grid.at(5)}), (std::vector<i64>{1, 2, 2}));
 }
 

@@ -110,7 +110,8 @@ TEST_F(FamiliesTest, TensorsPastTwoToThe31ElementsAreCorrect) {
   Specimens specimens = leaders_of_huge_problems(device());
   const i64 free_bytes = free_memory_bytes();
   std::erase_if(specimens, [&](const Specimen& one) {
-    return 3 * one.problem.tensor_bytes() / 2 + one.program().plan.workspace_bytes.constant * 2 > free_bytes;
+    return 3 * one.problem.tensor_bytes() / 2 + one.program().plan.workspace_bytes.at(one.problem.batch()) * 2 >
+           free_bytes;
   });
   if (specimens.empty()) GTEST_SKIP() << "too little GPU memory";
   expect_correct(specimens, 1);

@@ -13,6 +13,12 @@
 namespace convtune {
 namespace {
 
+// The blocks for each tile of pixels, from a grid of min(pixel tiles * blocks, limit).
+i64 tiles_across(Dim grid) {
+  if (grid.kind() == Dim::Kind::min) grid = Dim(grid.left());
+  return grid.kind() == Dim::Kind::product ? grid.right().at(1) : 1;
+}
+
 void note(Traits& traits, const char* trait, bool present) {
   if (present) traits.insert(trait);
 }
@@ -68,13 +74,13 @@ void note_kernel(Traits& traits, const Kernel& kernel, const Candidate& candidat
     if (found == nullptr) return i64{-1};
     return parse_integer(found->spelling).value_or(found->spelling == "true" ? 1 : 0);
   };
-  const Size& grid = kernel.launch.grid[0];
+  const Dim& grid = kernel.launch.grid[0];
   const bool several_tiles =
-      candidate.family == "stem" ? grid.at(batch) < grid.per_batch * batch : constant("one_tile_each") == 0;
+      candidate.family == "stem" ? grid.at(batch) < grid.left().at(batch) : constant("one_tile_each") == 0;
   const i64 block_tiles = candidate.config.number_or("block_tiles", 0);
   note(traits, block_tiles == 0 ? "persistent" : "block_tiles", several_tiles);
   note(traits, "ping-pong over several tiles", several_tiles && constant("pingpong") == 1);
-  note(traits, "raster", constant("raster") > 0 && constant("raster") < grid.multiplier / kernel.launch.cluster);
+  note(traits, "raster", constant("raster") > 0 && constant("raster") < tiles_across(grid) / kernel.launch.cluster);
   note(traits, "split_k", constant("split_k") > 1);
   note(traits, constant("shares") > 1 ? "shares" : "one share", constant("shares") > 0);
   note(traits, "lookahead", constant("lookahead") > 0);

@@ -164,7 +164,8 @@ TEST(ModelCheck, NamesWhatIsOutOfRange) {
          plan.kernels[1].plan.workspace_bytes = {65};
          plan.steps[2].buffers[Buffer::workspace].offset = 64;
        }},
-      {"kernel 1: a size's divisor is 0", [&](ModelPlan& plan) { launch(plan).grid[0].divisor = 0; }},
+      {"kernel 1: a size's divisor is not positive",
+       [&](ModelPlan& plan) { launch(plan).grid[0] = ceil_div(Dim::batch(), 0); }},
       {"kernel 1: a launch's suffix", [&](ModelPlan& plan) { launch(plan).suffix = "(); evil"; }},
       {"kernel 1: an argument's name", [&](ModelPlan& plan) { launch(plan).arguments[0].name = "a = 0; int b"; }},
       {"box has 0 values", [&](ModelPlan& plan) { std::get<TensorMap>(launch(plan).arguments[4].value).box = {}; }},

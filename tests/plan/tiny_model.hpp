@@ -12,9 +12,10 @@ inline constexpr const char* kFrozenEngine = CONVTUNE_SOURCE_DIR "/tests/plan/ve
 
 inline ModelPlan::Kernel tiny_adder(bool with_maps) {
   const auto tensor = [](size_t index) { return Pointer{tensor_buffer(index)}; };
-  Launch launch{.suffix = with_maps ? "_maps" : "",
-                .block = {32, 1, 1},
-                .arguments = {{"a", tensor(0)}, {"b", tensor(1)}, {"sum", tensor(2)}, {"count", Scalar{{0, 8}}}}};
+  Launch launch{
+      .suffix = with_maps ? "_maps" : "",
+      .block = {32, 1, 1},
+      .arguments = {{"a", tensor(0)}, {"b", tensor(1)}, {"sum", tensor(2)}, {"count", Scalar{Dim::batch() * 8}}}};
   if (with_maps) {  // which the kernel ignores
     TensorMap tiled{tensor(0), 4, {{8}, {2}}, {32}, {1, 1}, {8, 2}};
     TensorMap im2col{tensor(1), 4, {{8}, {2}, {1}}, {32, 64}, {1, 1, 1}, {}, TensorMap::Im2col{{0}, {0}, 8, 2}, 32, 0};

@@ -46,15 +46,15 @@ class CheckerTest : public GpuTest {
         dependent && fault.waits ? R"(asm volatile("griddepcontrol.wait;" ::: "memory");)" : "", fault.before_store,
         fault.after_store);
     Launch& launch = program.plan.launches.emplace_back();
-    launch.grid[0] = Size{15};
+    launch.grid[0] = Dim{15};
     launch.block[0] = 128;
     launch.dependent = dependent;
     for (const Buffer buffer : {Buffer::a, Buffer::b, Buffer::bias, Buffer::out, Buffer::workspace}) {
       launch.arguments.push_back({"", Pointer{buffer}});
     }
-    launch.arguments.push_back({fault.dynamic ? std::string(kBatchArgument) : "", Scalar{{.per_batch = 1}}});
+    launch.arguments.push_back({fault.dynamic ? std::string(kBatchArgument) : "", Scalar{Dim::batch()}});
     program.plan.batch = problem().batch;
-    program.plan.workspace_bytes = Size{64};
+    program.plan.workspace_bytes = Dim{64};
     return build_executable(program, device());
   }
 

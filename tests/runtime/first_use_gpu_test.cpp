@@ -5,12 +5,14 @@
 #include <future>
 #include <vector>
 
+#include "compile/selection.hpp"
 #include "gpu/contexts.hpp"
 #include "gpu/driver.hpp"
 #include "gpu_test.hpp"
+#include "runtime/auxiliary.hpp"
 #include "runtime/convtune.h"
 #include "runtime/problem_text.hpp"
-#include "runtime/selection.hpp"
+#include "runtime/runnable.hpp"
 #include "support/scratch.hpp"
 #include "support/text.hpp"
 

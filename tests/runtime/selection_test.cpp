@@ -1,13 +1,13 @@
-#include "runtime/selection.hpp"
+#include "compile/selection.hpp"
 
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>
 
+#include "compile/guess.hpp"
 #include "profiler/check_kernels.hpp"
 #include "profiler/program_checker.hpp"
 #include "runtime/auxiliary.hpp"
-#include "runtime/guess.hpp"
 #include "runtime/problem_text.hpp"
 #include "store/samples.hpp"
 #include "support/scratch.hpp"

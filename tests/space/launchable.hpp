@@ -14,7 +14,7 @@ inline bool driver_encodes(const TensorMap& map, i64 batch) {
   const auto all_between = [](const std::vector<i64>& values, i64 least, i64 most) {
     return std::all_of(values.begin(), values.end(), [&](i64 value) { return value >= least && value <= most; });
   };
-  for (const Size& dim : map.dims) {
+  for (const Dim& dim : map.dims) {
     if (dim.at(batch) < 1 || dim.at(batch) > i64{1} << 32) return false;
   }
   for (const i64 stride : map.byte_strides) {

@@ -41,10 +41,10 @@ Pointer pointer(const Kernel& kernel, const std::string& name) {
 std::vector<i64> sizes_at(const Recipe& recipe, i64 batch) {
   const Launch& launch = core_of(recipe).launch;
   std::vector<i64> sizes;
-  for (const Size& blocks : launch.grid) sizes.push_back(blocks.at(batch));
+  for (const Dim& blocks : launch.grid) sizes.push_back(blocks.at(batch));
   for (const Argument& argument : launch.arguments) {
     if (const auto* map = std::get_if<TensorMap>(&argument.value)) {
-      for (const Size& dim : map->dims) sizes.push_back(dim.at(batch));
+      for (const Dim& dim : map->dims) sizes.push_back(dim.at(batch));
     }
   }
   return sizes;
@@ -116,7 +116,7 @@ TEST(Lowering, FoldedPatchesNeedNoCopy) {
     EXPECT_EQ(core.flops(), problem.flops());
     const Recipe recipe = recipe_of(problem, "mma", "fold_patches=1,pad_channels=0,split_k=1");
     EXPECT_THAT(suffixes(recipe), ElementsAre(""));
-    EXPECT_EQ(recipe.workspace_bytes, Size{});
+    EXPECT_EQ(recipe.workspace_bytes, Dim{});
   }
 }
 

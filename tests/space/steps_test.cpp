@@ -95,13 +95,14 @@ class Interpreter {
   };
 
   View view(const Pointer& pointer, i64 element_bytes) {
-    EXPECT_EQ(pointer.offset.constant % 16, 0);
-    return {memory_.at(pointer.buffer), pointer.offset.constant, element_bytes};
+    EXPECT_EQ(pointer.offset.at(1) % 16, 0);
+    return {memory_.at(pointer.buffer), pointer.offset.at(1), element_bytes};
   }
 
   static auto index_of(const Tensor& tensor) {
-    return [groups = tensor.stride(Dim::group), rows = tensor.stride(Dim::row), cells = tensor.stride(Dim::cell),
-            channels = tensor.stride(Dim::channel)](i64 group, i64 row, i64 cell, i64 channel) {
+    return [groups = tensor.stride(TensorAxis::group), rows = tensor.stride(TensorAxis::row),
+            cells = tensor.stride(TensorAxis::cell),
+            channels = tensor.stride(TensorAxis::channel)](i64 group, i64 row, i64 cell, i64 channel) {
       return group * groups + row * rows + cell * cells + channel * channels;
     };
   }

@@ -28,24 +28,12 @@ LaunchPlan plan_of(const ProductProblem& problem, const std::string& family, con
   return plan;
 }
 
-TEST(Size, RoundsUpThenMultipliesAddsAndCaps) {
-  EXPECT_EQ(Size{7}.at(1000), 7);
-  const Size tiles{.constant = 5, .per_batch = 49, .divisor = 64, .multiplier = 3};
-  EXPECT_EQ(tiles.at(1), 8);
-  EXPECT_EQ(tiles.at(64), 49 * 3 + 5);
-  EXPECT_EQ(tiles.at(65), 50 * 3 + 5);
-  const Size capped{.constant = 2, .per_batch = 10, .limit = 132};
-  EXPECT_EQ(capped.at(12), 122);
-  EXPECT_EQ(capped.at(14), 132);
-  EXPECT_EQ((Size{.per_batch = i64{1} << 30}.at(1024)), i64{1} << 40);
-}
-
 TEST(LaunchPlan, IsPlainOnlyIfGridBlockAndPointersSuffice) {
   LaunchPlan plain;
   plain.launches.emplace_back().arguments = {{"input", Pointer{Buffer::a}}};
   EXPECT_TRUE(plain.is_plain());
   std::vector<LaunchPlan> extended(6, plain);
-  extended[0].workspace_bytes.per_batch = 4;
+  extended[0].workspace_bytes = Dim::batch() * 4;
   extended[1].launches.emplace_back();
   extended[2].launches[0].dynamic_shared = true;
   extended[3].launches[0].dependent = true;
@@ -70,8 +58,8 @@ TEST(LaunchPlan, FieldsThatRealPlansLeaveAtTheirDefaultsSurviveJsonToo) {
   LaunchPlan plan;
   Launch& launch = plan.launches.emplace_back();
   launch.dynamic_shared = true;
-  launch.grid[2] = {1, 2, 3, 4, 5};
-  launch.arguments = {{"batch", Scalar{{.per_batch = 1}}},
+  launch.grid[2] = min(ceil_div(Dim::batch() * 2, 3) * 4 + 1, 5);
+  launch.arguments = {{"batch", Scalar{Dim::batch()}},
                       {"map", TensorMap{.base = {Buffer::residual}, .element_bytes = 4, .l2_promotion_bytes = 0}}};
   EXPECT_TRUE(through_json(plan) == plan) << Json(plan).dump();
 

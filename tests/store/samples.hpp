@@ -19,7 +19,7 @@ inline TrialProgram sample_trial(i64 tile, std::optional<double> ms, const std::
                                  bool plain = true) {
   TrialProgram sample;
   Launch launch;
-  launch.grid[0] = Size{tile};
+  launch.grid[0] = Dim{tile};
   launch.block = {32, 2, 1};
   launch.dependent = !plain;
   launch.arguments = {{"input", Pointer{Buffer::a}}, {"weights", Pointer{Buffer::b}}, {"output", Pointer{Buffer::out}}};

@@ -148,7 +148,7 @@ class DepthwiseWgradFamily final : public ProductFamily {
                           {"tiles", tiling.tiles()},
                           {"shares", shares}});
     add_tensors(kernel, product, shares);
-    kernel.launch.grid[0] = {.constant = blocks};
+    kernel.launch.grid[0] = blocks;
     kernel.launch.block[0] = footprint.threads;
     kernel.launch.shared_bytes = footprint.shared_bytes;
     kernel.resident_blocks = std::min(resident_blocks(device, footprint), ceil_div(blocks, device.multiprocessors));

@@ -26,7 +26,7 @@ struct Step {
     while (transposed && weight_vector * product.pixels() > kMostSums) weight_vector /= 2;
     filters = transposed ? weight_vector : kStepRows;
     depth = transposed ? kStepRows : weight_vector;
-    input_vector = std::gcd(product.input.vector_along(Dim::channel), std::gcd(product.depth(), depth));
+    input_vector = std::gcd(product.input.vector_along(TensorAxis::channel), std::gcd(product.depth(), depth));
     const i64 input_loads = product.pixels() * depth / input_vector;
     const auto words = [&](i64 vector) { return ceil_div(vector * product.element_bytes(), 4); };
     loads = kStepRows + input_loads;
@@ -132,7 +132,7 @@ class GemvFamily final : public ProductFamily {
     if (!tiling.in_range()) return {.refusal = kOutOfRange};
     if (tiling.block_filters() > tiling.threads) return {.refusal = "a block has more filters than threads"};
     if (tiling.split_k > tiling.steps()) return {.refusal = kSplitTooFine};
-    if (tiling.split_k > 1 && product.output.inner() != Dim::channel) {
+    if (tiling.split_k > 1 && product.output.inner() != TensorAxis::channel) {
       return {.refusal = "splits the reduction of an output whose channels are not last"};
     }
     if (tiling.tiles() > kMostBlocks) return {.refusal = kTooManyBlocks};
@@ -167,8 +167,8 @@ class GemvFamily final : public ProductFamily {
     kernel.resident_blocks = resident_blocks(device, tiling.footprint());
     kernel.launch.shared_bytes = tiling.footprint().shared_bytes;
     kernel.launch.block[0] = tiling.threads;
-    kernel.launch.grid[0] = Size{tiling.tiles()};
-    kernel.launch.grid[1] = Size{tiling.shares()};
+    kernel.launch.grid[0] = Dim{tiling.tiles()};
+    kernel.launch.grid[1] = Dim{tiling.shares()};
     return {kernel, tiling.shares()};
   }
 };

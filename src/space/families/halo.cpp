@@ -35,7 +35,7 @@ struct Patch {
 };
 
 PixelSource pixel_source(const Tile& tile, const Patch& patch, const Product& product) {
-  return {.tiles = {.per_batch = patch.image_tiles * product.frames().outputs},
+  return {.image_parts = patch.image_tiles * product.frames().outputs,
           .taps_per_load = product.frame_taps(),
           .load_bytes = patch.height * patch.width * tile.row_bytes(),
           .stage_bytes = patch.read_pixels * tile.row_bytes(),

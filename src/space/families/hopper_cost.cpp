@@ -131,7 +131,7 @@ struct Model {
                          !product.wgrad};
     const Operand weights{
         taps() * real(tile.block_filters()) / real(plan.resident_weights ? plan.tiles_per_block() : 1),
-        std::clamp(at_once / across, 1.0, real(source.tiles.at(product.batch()))),
+        std::clamp(at_once / across, 1.0, real(ceil_div(product.batch() * source.image_parts, source.tile_parts))),
         product.weights_transposed() ? tile.weight_panel(product) : 0,
         product.weight_vector(),
         tile.multicast == Multicast::weights,

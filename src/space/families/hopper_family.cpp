@@ -167,11 +167,9 @@ Kernel WarpSpecialisedFamily::kernel_of(const Tile& tile, const PixelSource& sou
 
   // The rings are planned for so many tiles, which may be fewer than `block_tiles`. No smaller batch may bring more.
   const i64 most_tiles = plan.block_tiles > 0 ? plan.tiles_per_block() : 1;
-  kernel.launch.grid[0] = {
-      .per_batch = source.tiles.per_batch,
-      .divisor = source.tiles.divisor * (tile.multicast == Multicast::weights ? 2 : 1) * most_tiles,
-      .multiplier = plan.units / plan.units_down * tile.cluster(),
-      .limit = plan.block_tiles > 0 ? 0 : plan.clusters * tile.cluster()};
+  const i64 cluster_tiles = (tile.multicast == Multicast::weights ? 2 : 1) * most_tiles;
+  const Dim blocks = ceil_div(source.tiles(), cluster_tiles) * (plan.units / plan.units_down * tile.cluster());
+  kernel.launch.grid[0] = plan.block_tiles > 0 ? blocks : min(blocks, plan.clusters * tile.cluster());
   kernel.launch.block[0] = 128 * tile.consumers() + plan.producer_threads;
   kernel.launch.cluster = tile.cluster();
   kernel.launch.shared_bytes = plan.shared_bytes;

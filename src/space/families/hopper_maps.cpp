@@ -6,7 +6,7 @@ namespace convtune::hopper {
 namespace {
 
 struct MapAxis {
-  Size size;
+  Dim size;
   i64 stride = 1;  // in elements
   i64 box = 1;
 };
@@ -25,17 +25,19 @@ TensorMap map_of(const Tensor& tensor, const std::vector<MapAxis>& axes) {
   return map;
 }
 
-MapAxis whole(const Tensor& tensor, Dim dim, i64 box = 1) { return {{tensor.size(dim)}, tensor.stride(dim), box}; }
+MapAxis whole(const Tensor& tensor, TensorAxis dim, i64 box = 1) {
+  return {{tensor.size(dim)}, tensor.stride(dim), box};
+}
 
 // A matrix has one tap, but its map has the axis all the same.
 TensorMap matrix_map(const Tensor& tensor, const MapAxis& inner, const MapAxis& outer) {
-  return map_of(tensor, {inner, outer, {{1}, outer.stride}, whole(tensor, Dim::group)});
+  return map_of(tensor, {inner, outer, {{1}, outer.stride}, whole(tensor, TensorAxis::group)});
 }
 
 // dy or a pointwise layer's x, as [all pixels][channels].
 TensorMap gradient_map(const Tensor& tensor, i64 panel, i64 pixels) {
-  return matrix_map(tensor, whole(tensor, Dim::channel, panel),
-                    {{tensor.rows * tensor.cells}, tensor.stride(Dim::cell), pixels});
+  return matrix_map(tensor, whole(tensor, TensorAxis::channel, panel),
+                    {{tensor.rows * tensor.cells}, tensor.stride(TensorAxis::cell), pixels});
 }
 
 i64 share_of(i64 rows, bool multicast) { return multicast ? rows / 2 : rows; }
@@ -64,12 +66,12 @@ TensorMap pixel_map(const Tile& tile, const Product& product, i64 box_parts) {
   const Tensor& input = product.input;
   const bool multicast = tile.multicast == Multicast::pixels;
   const i64 depth = share_of(tile.stage_channels, multicast);
-  const Size pixels{.per_batch = product.image_pixels()};
+  const Dim pixels = Dim::batch() * product.image_pixels();
   if (product.wgrad) return gradient_map(input, tile.pixel_panel(), depth);
   if (product.input_transposed())
-    return matrix_map(input, {pixels, 1, tile.pixel_panel()}, whole(input, Dim::channel, depth));
-  return matrix_map(input, whole(input, Dim::channel, tile.stage_channels),
-                    {pixels, input.stride(Dim::cell), share_of(tile.block_pixels() / box_parts, multicast)});
+    return matrix_map(input, {pixels, 1, tile.pixel_panel()}, whole(input, TensorAxis::channel, depth));
+  return matrix_map(input, whole(input, TensorAxis::channel, tile.stage_channels),
+                    {pixels, input.stride(TensorAxis::cell), share_of(tile.block_pixels() / box_parts, multicast)});
 }
 
 TensorMap weight_map(const Tile& tile, const Plan& plan, const Product& product) {
@@ -78,12 +80,13 @@ TensorMap weight_map(const Tile& tile, const Plan& plan, const Product& product)
   const i64 depth = share_of(tile.stage_channels, multicast);
   if (product.wgrad) return gradient_map(weights, tile.weight_panel(product), depth);
   if (product.weights_transposed()) {
-    return map_of(weights, {whole(weights, Dim::row, tile.weight_panel(product)), whole(weights, Dim::channel, depth),
-                            whole(weights, Dim::cell), whole(weights, Dim::group)});
+    return map_of(weights, {whole(weights, TensorAxis::row, tile.weight_panel(product)),
+                            whole(weights, TensorAxis::channel, depth), whole(weights, TensorAxis::cell),
+                            whole(weights, TensorAxis::group)});
   }
-  return map_of(weights, {whole(weights, Dim::channel, tile.stage_channels),
-                          whole(weights, Dim::row, share_of(tile.block_filters(), multicast)),
-                          whole(weights, Dim::cell, plan.taps_per_step), whole(weights, Dim::group)});
+  return map_of(weights, {whole(weights, TensorAxis::channel, tile.stage_channels),
+                          whole(weights, TensorAxis::row, share_of(tile.block_filters(), multicast)),
+                          whole(weights, TensorAxis::cell, plan.taps_per_step), whole(weights, TensorAxis::group)});
 }
 
 bool im2col_can_address(const Product& product) {
@@ -109,33 +112,33 @@ TensorMap im2col_map(const Product& product, i64 channels, i64 positions) {
 TensorMap patch_map(const Product& product, i64 channels, i64 columns, i64 rows) {
   const Tensor& tensor = product.windowed();
   std::vector<MapAxis> axes = {{{product.channels()}, 1, channels}};
-  i64 stride = tensor.stride(Dim::cell);
+  i64 stride = tensor.stride(TensorAxis::cell);
   for (const Sweep& axis : window_axes(product)) {
     axes.push_back({{axis.size}, stride});
     stride *= axis.size;
   }
   axes[1].box = columns;
   axes[2].box = rows;
-  axes.push_back({{.per_batch = tensor.rows / product.batch()}, stride});
+  axes.push_back({Dim::batch() * (tensor.rows / product.batch()), stride});
   return map_of(tensor, axes);
 }
 
 TensorMap run_map(const Product& product, i64 panel_filters, i64 pixels) {
   const Tensor& output = product.output;
-  return matrix_map(
-      output, {{product.group_filters()}, 1, box_filters(product, panel_filters)},
-      {{.per_batch = product.image_pixels()}, output.stride(product.wgrad ? Dim::row : Dim::cell), pixels});
+  return matrix_map(output, {{product.group_filters()}, 1, box_filters(product, panel_filters)},
+                    {Dim::batch() * product.image_pixels(),
+                     output.stride(product.wgrad ? TensorAxis::row : TensorAxis::cell), pixels});
 }
 
 TensorMap rectangle_map(const Product& product, i64 panel_filters, i64 columns, i64 rows) {
   const Tensor& output = product.output;
-  const i64 pitch = output.stride(Dim::cell);
+  const i64 pitch = output.stride(TensorAxis::cell);
   const i64 width = product.width().outputs;
   const i64 height = product.height().outputs;
   return map_of(output, {{{output.groups * output.channels}, 1, box_filters(product, panel_filters)},
                          {{width}, pitch, columns},
                          {{height}, pitch * width, rows},
-                         {{.per_batch = product.frames().outputs}, pitch * width * height}});
+                         {Dim::batch() * product.frames().outputs, pitch * width * height}});
 }
 
 }  // namespace convtune::hopper

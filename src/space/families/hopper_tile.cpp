@@ -147,7 +147,8 @@ Reason plan_grid(Plan& plan, const Tile& tile, const PixelSource& source, const 
   const i64 stack = product.is_stacked() ? product.groups() : 1;
   plan.filter_tiles = ceil_div(product.group_filters(), tile.block_filters()) * product.groups() / stack;
   plan.units_across = plan.filter_tiles / (tile.multicast == Multicast::pixels ? 2 : 1);
-  plan.units_down = ceil_div(source.tiles.at(product.batch()), tile.multicast == Multicast::weights ? 2 : 1);
+  plan.units_down = ceil_div(product.batch() * source.image_parts,
+                             source.tile_parts * (tile.multicast == Multicast::weights ? 2 : 1));
   plan.units = plan.units_down * plan.units_across * stack;
   if (plan.units > kMostBlocks / 8 / product.phases()) return kTooManyBlocks;
   plan.units *= product.phases();

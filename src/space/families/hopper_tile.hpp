@@ -49,11 +49,13 @@ struct Tile {
 
 // How a family covers the output with tiles, and what it loads for each.
 struct PixelSource {
-  Size tiles;  // of the batch alone: per_batch and divisor
+  i64 image_parts = 0, tile_parts = 1;  // an image has so many pixels or rectangles, and a tile takes so many
   i64 taps_per_load = 1;
   i64 load_bytes = 0;
   i64 stage_bytes = 0;     // what wgmma may read of a stage, which can be more
   i64 copy_registers = 0;  // what the producer keeps for a tile when it uses cp.async
+
+  Dim tiles() const { return ceil_div(Dim::batch() * image_parts, tile_parts); }
 };
 
 // Everything that is derived: the grid, the registers and the layout of shared memory.

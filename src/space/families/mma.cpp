@@ -74,7 +74,7 @@ struct Tiling {
     const i64 columns = product_.dtype == DataType::f32 ? 2 * column_tiles : column_tiles;
     const i64 fragments = 4 * (row_tiles + columns) * (stages() > 1 ? 2 : 1);
     const i64 lanes_per_row =
-        product_.input.inner() == Dim::cell ? 1 : std::gcd<i64>(8, stage_depth() / input_vector());
+        product_.input.inner() == TensorAxis::cell ? 1 : std::gcd<i64>(8, stage_depth() / input_vector());
     const i64 windows = product_.input_transposed() ? 12 : 2 * ceil_div(block_pixels() * lanes_per_row, threads());
     return sum_registers() + fragments + windows + held_registers() + (product_.phases() > 1 ? 44 : 32);
   }
@@ -94,7 +94,7 @@ Reason refusal(const Tiling& tiling, const Product& product, const Device& devic
   if (tiling.use_async == 1 && !device.has_async_copy()) return "cp.async needs sm_80";
   if (is_float8(product.dtype) && nvrtc_version() < kCudaForFloat8Mma) return kNoFloat8Mma;
   if (tiling.split_k > tiling.steps()) return kSplitTooFine;
-  if (tiling.split_k > 1 && (product.phases() > 1 || product.output.inner() == Dim::cell)) return kCannotSplit;
+  if (tiling.split_k > 1 && (product.phases() > 1 || product.output.inner() == TensorAxis::cell)) return kCannotSplit;
   if (tiling.shared_bytes() > device.shared_per_block) return kTooMuchShared;
   if (tiling.sum_registers() >= register_limit(tiling.threads(), 1) || tiling.copies_per_thread() > 512) {
     return kTooManyRegisters;
@@ -231,9 +231,8 @@ class MmaFamily final : public ProductFamily {
                           {"half_sums", product.half_sums},
                           {"split_k", tiling.split_k}});
     add_tensors(kernel, product, tiling.split_k);
-    kernel.launch.grid[0] = {.per_batch = product.image_pixels(),
-                             .divisor = tiling.block_pixels(),
-                             .multiplier = tiling.filter_tiles() * product.phases()};
+    kernel.launch.grid[0] = ceil_div(Dim::batch() * product.image_pixels(), tiling.block_pixels()) *
+                            (tiling.filter_tiles() * product.phases());
     kernel.launch.grid[1] = {tiling.split_k};
     kernel.launch.block = {32, tiling.row_warps, tiling.column_warps};
     kernel.launch.shared_bytes = tiling.shared_bytes();

@@ -82,7 +82,7 @@ Kernel PatchBlock::kernel(const Product& product, const Device& device, const Fo
                         {"patch_width", patch_width},
                         {"patch_vector", patch_vector(product, product.channels(), channels)}});
   add_tensors(kernel, product);
-  kernel.launch.grid[0] = {.per_batch = image_blocks};
+  kernel.launch.grid[0] = Dim::batch() * image_blocks;
   kernel.launch.block[0] = footprint.threads;
   kernel.launch.shared_bytes = footprint.shared_bytes;
   kernel.resident_blocks = resident_blocks(device, footprint);

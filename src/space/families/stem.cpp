@@ -142,7 +142,7 @@ class StemFamily final : public ProductFamily {
                           {"zeros_offset", tiling.zeros_offset}});
     add_tensors(kernel, product);
     if (tiling.tma_store) hopper::add_map(kernel, "output_map", hopper::rectangle_map(product, 64, tiling.n, 1));
-    kernel.launch.grid[0] = {.per_batch = tiling.image_tiles, .limit = tiling.most_blocks(device)};
+    kernel.launch.grid[0] = min(Dim::batch() * tiling.image_tiles, tiling.most_blocks(device));
     kernel.launch.grid[1] = {tiling.filter_tiles};
     kernel.launch.block[0] = kThreads;
     kernel.launch.shared_bytes = tiling.shared_bytes;

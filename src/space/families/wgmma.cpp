@@ -28,7 +28,8 @@ i64 copy_registers(const Tile& tile, const Product& product) {
 
 PixelSource pixel_source(const Tile& tile, const Product& product) {
   const i64 bytes = tile.block_pixels() * tile.row_bytes();
-  return {.tiles = {.per_batch = product.image_pixels(), .divisor = tile.block_pixels()},
+  return {.image_parts = product.image_pixels(),
+          .tile_parts = tile.block_pixels(),
           .load_bytes = bytes,
           .stage_bytes = bytes,
           .copy_registers = copy_registers(tile, product)};

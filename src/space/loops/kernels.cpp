@@ -309,7 +309,7 @@ Recipe build_kernels(const Survey& survey, const Schedule& schedule, const Devic
       kernel.add_argument(fmt::format("partials{}", i), "char", Pointer{Buffer::workspace, recipe.workspace_bytes});
     }
     const i64 bytes = 4 * reducer_words(reductions[i]) * schedule.split * elements_of(survey.nest.parallel);
-    recipe.workspace_bytes.constant += round_up(bytes, kPartialAlignment);
+    recipe.workspace_bytes = recipe.workspace_bytes + round_up(bytes, kPartialAlignment);
   }
   return recipe;
 }

@@ -15,7 +15,7 @@ bool all_within(const std::vector<i64>& values, i64 least, i64 most) {
 }  // namespace
 
 BoundMap::BoundMap(const TensorMap& map, unsigned char* base, i64 batch) : map_(map), base_(base) {
-  for (const Size& size : map.dims) sizes_.push_back(size.at(batch));
+  for (const Dim& size : map.dims) sizes_.push_back(size.at(batch));
   require_aligned(std::bit_cast<u64>(base), 16);
   for (const i64 stride : map.byte_strides) require_aligned(stride, 16);
   require(rank() <= 5 && all_within(sizes_, 1, i64{1} << 32), "a tensor map has up to five axes, and none is empty");

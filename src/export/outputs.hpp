@@ -7,14 +7,13 @@
 #include <string_view>
 #include <vector>
 
-#include "cli/selection.hpp"
 #include "export/formats.hpp"
 
 namespace convtune {
 
 // How every command writes files:
 //
-//   const Outputs outputs(selection, output, {files.input, files.weight});
+//   const Outputs outputs(database, workload, output, {files.input, files.weight});
 //   outputs.check(*output);  // optional: refuses before the slow work
 //   outputs.write(*output, bytes);
 //
@@ -25,8 +24,8 @@ namespace convtune {
 // - neither the file that the user named, nor one that convtune wrote.
 class Outputs {
  public:
-  // `named` is the value of -o. The selection's database and workload are inputs already.
-  Outputs(const Selection& selection, const std::optional<std::string>& named,
+  // `named` is the value of -o. The database and the workload are inputs too.
+  Outputs(std::string database, const std::optional<std::string>& workload, const std::optional<std::string>& named,
           const std::vector<std::optional<std::string>>& other_inputs = {});
 
   // For a command that takes -o several times.

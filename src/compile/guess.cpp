@@ -1,4 +1,4 @@
-#include "runtime/guess.hpp"
+#include "compile/guess.hpp"
 
 #include <cmath>
 #include <map>

@@ -1,4 +1,4 @@
-#include "store/nni_json.hpp"
+#include "nni/columns.hpp"
 
 #include <algorithm>
 #include <array>

@@ -5,8 +5,8 @@
 
 #include "codegen/compiler.hpp"
 #include "codegen/program.hpp"
+#include "gpu/devices.hpp"
 #include "profiler/check/source.hpp"
-#include "runtime/runnable.hpp"
 
 namespace convtune {
 

@@ -1,4 +1,4 @@
-#include "runtime/results.hpp"
+#include "compile/results.hpp"
 
 namespace convtune {
 

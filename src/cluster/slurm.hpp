@@ -16,8 +16,13 @@ void check_sbatch_options(const Arguments& options);
 // Without the options that ask for GPUs or for whole nodes.
 Arguments without_gpus(const Arguments& options);
 
-// Runs an sbatch command that has --parsable, and returns the job's number. Throws BadInput if sbatch refuses.
-std::string submit_job(const Arguments& command);
+struct SbatchReply {
+  std::string number;
+  std::string warning;  // what else sbatch said
+};
+
+// Runs an sbatch command that has --parsable. Throws BadInput if sbatch refuses.
+SbatchReply submit_job(const Arguments& command);
 
 // Whether that worked.
 bool cancel_job(const std::string& job);

@@ -1,4 +1,4 @@
-#include "cli/output_file.hpp"
+#include "export/outputs.hpp"
 
 #include <fmt/core.h>
 
@@ -49,12 +49,12 @@ void publish_in(const fs::path& folder, DraftFolder::Entry entry, const std::vec
 
 }  // namespace
 
-Outputs::Outputs(const Selection& selection, const std::optional<std::string>& named,
-                 const std::vector<std::optional<std::string>>& other_inputs)
-    : database_(selection.database) {
+Outputs::Outputs(std::string database, const std::optional<std::string>& workload,
+                 const std::optional<std::string>& named, const std::vector<std::optional<std::string>>& other_inputs)
+    : database_(std::move(database)) {
   if (named) mark_as_named(*named);
-  if (selection.workload) inputs_.emplace_back(*selection.workload);
-  if (selection.workload && is_onnx_model(*selection.workload)) model_ = *selection.workload;
+  if (workload) inputs_.emplace_back(*workload);
+  if (workload && is_onnx_model(*workload)) model_ = *workload;
   for (const std::optional<std::string>& input : other_inputs) {
     if (input) inputs_.emplace_back(*input);
   }

@@ -1,9 +1,10 @@
-#include "store/nni_experiment.hpp"
+#include "nni/experiment.hpp"
 
 #include <gmock/gmock.h>
 
-#include "store/nni_json.hpp"
-#include "store/nni_samples.hpp"
+#include "nni/columns.hpp"
+#include "nni/samples.hpp"
+#include "nni/tables.hpp"
 #include "store/samples.hpp"
 #include "support/files.hpp"
 #include "support/scratch.hpp"
@@ -158,7 +159,7 @@ TEST_F(Nni, AnExportHoldsOneSubjectAndItsSmallestMetricIsTheWinnerUnderTheFilter
   search.final_round({fastest, retimed(finalist, 1.0)});
 
   const auto exported = [&](const TrialFilter& filter) {
-    write_file_atomically(folder / "out", database.as_nni_file(database.subjects().at(0), filter));
+    write_file_atomically(folder / "out", as_nni_file(database, database.subjects().at(0), filter));
     return folder / "out";
   };
   EXPECT_THAT(ranked_jobs(exported({})), ElementsAre("1", "3", "4"));

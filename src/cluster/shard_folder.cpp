@@ -1,10 +1,8 @@
-#include "cli/shard_folder.hpp"
+#include "cluster/shard_folder.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include "cli/json_output.hpp"
-#include "cli/terminal.hpp"
 #include "search/workers.hpp"
 #include "support/error.hpp"
 #include "support/files.hpp"
@@ -48,14 +46,6 @@ if ((${{#finished[@]}} < shards)); then
 fi
 )";
 
-// Problem flags are already applied, and a node needs neither the original file nor Python to read it.
-std::string workload_copy(const std::vector<Layer>& layers) {
-  std::vector<WorkloadRow> rows;
-  rows.reserve(layers.size());
-  for (const Layer& layer : layers) rows.push_back({layer.problem, {layer.name}, layer.count});
-  return json_text(rows);
-}
-
 bool is_on_disk(const OutputFile& file) {
   std::error_code absent;
   return std::filesystem::is_regular_file(file.path, absent) && read_file(file.path) == file.text;
@@ -81,7 +71,7 @@ std::string shell_line(const Arguments& command) {
   return fmt::to_string(fmt::join(quoted, " "));
 }
 
-ShardFolder::ShardFolder(const std::filesystem::path& database, const std::vector<Layer>& layers, int shards,
+ShardFolder::ShardFolder(const std::filesystem::path& database, std::string workload_json, int shards,
                          const Arguments& search_flags, const std::optional<std::string>& space_file)
     : path_(database.string() + ".shards"), shards_(shards) {
   // After a backslash, sbatch no longer puts the shard's number in the name of a log.
@@ -92,7 +82,7 @@ ShardFolder::ShardFolder(const std::filesystem::path& database, const std::vecto
   const std::string start =
       fmt::format(kScriptStart, fmt::arg("program", shell_word(std::filesystem::canonical(own_executable()).string())),
                   fmt::arg("folder", shell_word(path_.string())), fmt::arg("shards", shards));
-  workload_ = {path_ / "workload.json", workload_copy(layers)};
+  workload_ = {path_ / "workload.json", std::move(workload_json)};
   search_ = {path_ / "search.sh",
              start + fmt::format(kSearchScript, fmt::arg("here", shell_word(std::filesystem::current_path().string())),
                                  fmt::arg("flags", search_flags.empty() ? "" : " \\\n  " + shell_line(search_flags)))};

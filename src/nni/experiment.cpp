@@ -1,5 +1,5 @@
 // NNI keeps no table of trials: their events are replayed in the order of writing, as NNI itself does.
-#include "store/nni_experiment.hpp"
+#include "nni/experiment.hpp"
 
 #include <fmt/core.h>
 
@@ -7,8 +7,8 @@
 #include <array>
 #include <map>
 
+#include "nni/columns.hpp"
 #include "space/parameters.hpp"
-#include "store/nni_json.hpp"
 #include "store/schema.hpp"
 #include "support/text.hpp"
 

@@ -1,14 +1,10 @@
-#include "cli/layer_names.hpp"
-
-#include <fmt/core.h>
+#include "export/layer_names.hpp"
 
 #include <algorithm>
 #include <map>
 #include <set>
 #include <utility>
 
-#include "cli/selection.hpp"
-#include "cli/terminal.hpp"
 #include "export/buckets.hpp"
 
 namespace convtune {
@@ -30,23 +26,6 @@ void drop_former_names(const Database& database, std::vector<Subject>& subjects)
              std::ranges::none_of(keys, [&](const std::string& key) { return meant->second.contains(key); });
     });
   }
-}
-
-std::vector<Subject> without_former_layers(const Database& database, const std::vector<Subject>& subjects) {
-  std::vector<Subject> renamed = subjects;
-  drop_former_names(database, renamed);
-  std::vector<Subject> current;
-  for (size_t i = 0; i < subjects.size(); ++i) {
-    if (subjects[i].layers.empty() || !renamed[i].layers.empty()) {
-      current.push_back(std::move(renamed[i]));
-      continue;
-    }
-    print_notice(fmt::format("Left out {} on {}: a later search gave that name to another problem.",
-                             describe(subjects[i].problem, layer_names(subjects[i])), subjects[i].device.name));
-  }
-  if (!current.empty()) return current;
-  throw BadInput(
-      "no result is left. Tune the layer as it is now, or choose an earlier one with --workload or problem flags.");
 }
 
 std::vector<Subject> joined_by_id(const std::vector<Subject>& subjects) {

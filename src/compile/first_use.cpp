@@ -1,4 +1,4 @@
-#include "runtime/first_use.hpp"
+#include "compile/first_use.hpp"
 
 #include <fmt/core.h>
 

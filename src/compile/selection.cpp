@@ -1,4 +1,4 @@
-#include "runtime/selection.hpp"
+#include "compile/selection.hpp"
 
 #include <fmt/core.h>
 
@@ -7,8 +7,7 @@
 #include <utility>
 
 #include "codegen/cubin_cache.hpp"
-#include "runtime/auxiliary.hpp"
-#include "runtime/guess.hpp"
+#include "compile/guess.hpp"
 #include "support/error.hpp"
 
 namespace convtune {
@@ -44,23 +43,6 @@ std::vector<Guess> guesses_for(const Results* results, const Problem& problem, c
   if (!filter.family.empty()) options.families = {filter.family};
   options.plain_only = filter.plain_only;
   return rank_guesses(problem, device, tuned, options);
-}
-
-Selected compiled(Choice choice, Program program, const Device& device) {
-  Compilation compilation = compile_cached(program.source, compile_target(device, program.arch), CubinCache::of_user());
-  return {std::move(choice), std::move(program), std::move(compilation)};
-}
-
-// Empty if it may be used. Without a check, it need only have compiled.
-std::string defect_of(const Selected& kernel, const ProgramCheck& check) {
-  if (!kernel.compilation.ok()) {
-    const CudaVersion needed = oldest_cuda_for(kernel.program);
-    return fmt::format(
-        "does not compile with {} ({})", compiler_version(),
-        needed > nvrtc_version() ? "it needs CUDA " + to_string(needed) : kernel.compilation.first_error());
-  }
-  const std::string reason = check ? check(kernel.program, kernel.compilation) : "";
-  return reason.empty() ? "" : fmt::format("failed its check ({})", reason);
 }
 
 // Tries kernels for one problem, and keeps count of those that fail.
@@ -150,6 +132,22 @@ size_t chosen_index(const Chooser& chooser, const std::vector<TrialProgram>& win
 
 }  // namespace
 
+Selected compiled(Choice choice, Program program, const Device& device) {
+  Compilation compilation = compile_cached(program.source, compile_target(device, program.arch), CubinCache::of_user());
+  return {std::move(choice), std::move(program), std::move(compilation)};
+}
+
+std::string defect_of(const Selected& kernel, const ProgramCheck& check) {
+  if (!kernel.compilation.ok()) {
+    const CudaVersion needed = oldest_cuda_for(kernel.program);
+    return fmt::format(
+        "does not compile with {} ({})", compiler_version(),
+        needed > nvrtc_version() ? "it needs CUDA " + to_string(needed) : kernel.compilation.first_error());
+  }
+  const std::string reason = check ? check(kernel.program, kernel.compilation) : "";
+  return reason.empty() ? "" : fmt::format("failed its check ({})", reason);
+}
+
 Selected select_kernel(const Results* results, const Problem& problem, const Device& device, const ProgramCheck& check,
                        const Chooser& chooser, const TrialFilter& filter) {
   const std::vector<TrialProgram> winners =
@@ -175,16 +173,6 @@ Selected select_kernel(const Results* results, const Problem& problem, const Dev
   const std::string lost = shipped_but_unbuildable(problem, device, filter.plain_only);
   if (!lost.empty()) guess.choice.origin += "; " + lost;
   return guess;
-}
-
-Selected select_auxiliary(std::string_view name, const ProductProblem& problem, const IndexedGpu& gpu) {
-  const Program program = auxiliary_program(name, problem, gpu.device);
-  Selected kernel =
-      compiled({.params = "", .origin = std::string(name), .plain = program.plan.is_plain()}, program, gpu.device);
-  const Definition definition = auxiliary_definition(name);
-  const std::string defect = defect_of(kernel, first_use_check(auxiliary_layer(definition, problem), gpu, definition));
-  if (!defect.empty()) throw Error(fmt::format("{} for {} {}", name, to_flags(problem), defect));
-  return kernel;
 }
 
 }  // namespace convtune

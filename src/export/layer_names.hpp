@@ -13,10 +13,6 @@ namespace convtune {
 // Takes from each subject the names that now mean another problem.
 void drop_former_names(const Database& database, std::vector<Subject>& subjects);
 
-// The same, and leaves out, with a notice, the subjects that have lost all their names. Throws BadInput if
-// that is all of them.
-std::vector<Subject> without_former_layers(const Database& database, const std::vector<Subject>& subjects);
-
 // A workload gives a subject once for each of its layers. This leaves it once, with all their names.
 std::vector<Subject> joined_by_id(const std::vector<Subject>& subjects);
 

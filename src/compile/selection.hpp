@@ -2,12 +2,11 @@
 
 #include <functional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "codegen/compiler.hpp"
-#include "runtime/first_use.hpp"
-#include "runtime/results.hpp"
+#include "compile/first_use.hpp"
+#include "compile/results.hpp"
 
 namespace convtune {
 
@@ -27,6 +26,11 @@ struct Selected {
   Compilation compilation;
 };
 
+Selected compiled(Choice choice, Program program, const Device& device);
+
+// Why the kernel must not be used, or empty. Without a check, it need only have compiled.
+std::string defect_of(const Selected& kernel, const ProgramCheck& check);
+
 // Gives the index of its choice.
 using Chooser = std::function<i64(const std::vector<Choice>&)>;
 
@@ -35,8 +39,5 @@ using Chooser = std::function<i64(const std::vector<Choice>&)>;
 // templates still render goes unchecked. `results` may be null. Throws Error if no kernel is left.
 Selected select_kernel(const Results* results, const Problem& problem, const Device& device, const ProgramCheck& check,
                        const Chooser& chooser = {}, const TrialFilter& filter = {});
-
-// The auxiliary kernel of that name, checked. Throws Error if it fails.
-Selected select_auxiliary(std::string_view name, const ProductProblem& problem, const IndexedGpu& gpu);
 
 }  // namespace convtune

@@ -1,4 +1,4 @@
-#include "cli/shards.hpp"
+#include "cluster/shards.hpp"
 
 #include <fmt/core.h>
 

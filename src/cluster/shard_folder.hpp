@@ -5,10 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "cli/output_file.hpp"
-#include "cli/slurm.hpp"
+#include "cluster/slurm.hpp"
 #include "export/formats.hpp"
-#include "problem/workload.hpp"
+#include "export/outputs.hpp"
 
 namespace convtune {
 
@@ -17,7 +16,7 @@ namespace convtune {
 class ShardFolder {
  public:
   // Writes no file. Throws BadInput if Slurm could not write a log there.
-  ShardFolder(const std::filesystem::path& database, const std::vector<Layer>& layers, int shards,
+  ShardFolder(const std::filesystem::path& database, std::string workload_json, int shards,
               const Arguments& search_flags, const std::optional<std::string>& space_file);
 
   const std::filesystem::path& path() const { return path_; }

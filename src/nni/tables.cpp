@@ -1,11 +1,12 @@
 // One subject's share of NNI's views, as the tables that NNI itself makes.
+#include "nni/tables.hpp"
+
 #include <fmt/core.h>
 
 #include <nlohmann/json.hpp>
 #include <set>
 
-#include "store/database.hpp"
-#include "store/nni_experiment.hpp"
+#include "nni/experiment.hpp"
 #include "store/schema.hpp"
 
 namespace convtune {
@@ -67,17 +68,17 @@ void add_profile(const Connection& from, const Subject& subject, i64 trials, con
 
 }  // namespace
 
-std::string Database::as_nni_file(const Subject& subject, const TrialFilter& filter) const {
-  const i64 best = winner(subject.id, filter).value().id;
+std::string as_nni_file(const Database& database, const Subject& subject, const TrialFilter& filter) {
+  const i64 best = database.winner(subject.id, filter).value().id;
   std::set<i64> admitted;
-  for (const Trial& trial : trials(subject.id)) {
+  for (const Trial& trial : database.trials(subject.id)) {
     if (filter.admits(trial)) admitted.insert(trial.id);
   }
   const Connection file;
   file.execute_script(kNniTables);
-  copy_events(*connection_, admitted, file);
-  copy_metrics(*connection_, admitted, best, file);
-  add_profile(*connection_, subject, std::ssize(admitted), file);
+  copy_events(database.connection(), admitted, file);
+  copy_metrics(database.connection(), admitted, best, file);
+  add_profile(database.connection(), subject, std::ssize(admitted), file);
   return file.bytes();
 }
 

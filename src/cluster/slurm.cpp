@@ -1,4 +1,4 @@
-#include "cli/slurm.hpp"
+#include "cluster/slurm.hpp"
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
@@ -7,7 +7,6 @@
 #include <array>
 #include <set>
 
-#include "cli/terminal.hpp"
 #include "support/command.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
@@ -66,10 +65,9 @@ Arguments without_gpus(const Arguments& options) {
   return kept;
 }
 
-std::string submit_job(const Arguments& command) {
+SbatchReply submit_job(const Arguments& command) {
   const ProgramResult result = run_slurm_client(command);
   if (result.code != 0) throw BadInput("the job was refused: " + complaint_of(result));
-  if (!result.err.empty()) print_notice(complaint_of(result));
   // The last line is JOB or JOB;CLUSTER. A site's wrapper may print others first.
   const std::vector<std::string> lines = words(result.out, "\n");
   const std::optional<i64> job = lines.empty() ? std::nullopt : parse_integer(split(lines.back(), ';').front());
@@ -77,7 +75,7 @@ std::string submit_job(const Arguments& command) {
     throw Error(fmt::format("sbatch printed '{}' in place of a job's number. See with squeue whether it was queued.",
                             printable(trimmed(result.out))));
   }
-  return std::to_string(*job);
+  return {std::to_string(*job), result.err.empty() ? "" : complaint_of(result)};
 }
 
 bool cancel_job(const std::string& job) {

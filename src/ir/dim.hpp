@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/integers.hpp"
+#include "support/json.hpp"
+
+namespace convtune {
+
+// The value that a call gives to a size, such as {"batch", 8}.
+struct NamedSize {
+  std::string_view name;
+  i64 value = 0;
+};
+
+inline constexpr std::string_view kBatchName = "batch";
+
+// An integer expression of named sizes. For example, a grid with a block for every 64 pixels, up to 132 blocks, is
+//
+//   min(ceil_div(Dim::batch() * 49, 64), 132)
+//
+// Operations on numbers alone give a number. Those that overflow throw BadInput, as does `at`.
+class Dim {
+ public:
+  enum class Kind : std::uint8_t { number, name, sum, product, ceil_div, min };
+
+  Dim(i64 number = 0) : number_(number) {}  // NOLINT(google-explicit-constructor)
+  // The name must be a C identifier, since exported code spells it.
+  static Dim named(std::string_view name);
+  static Dim batch() { return named(kBatchName); }
+  // One of the last four kinds.
+  static Dim of(Kind kind, const Dim& left, const Dim& right);
+
+  Kind kind() const;
+  std::optional<i64> as_number() const { return node_ ? std::nullopt : std::optional(number_); }
+  const std::string& name() const;
+  const Dim& left() const;
+  const Dim& right() const;
+
+  // Throws BadInput if a size is not given.
+  i64 at(std::span<const NamedSize> sizes) const;
+  i64 at(i64 batch) const;
+  // With `value` in place of a name.
+  Dim with(std::string_view name, const Dim& value) const;
+
+  bool operator==(const Dim& other) const;
+
+ private:
+  struct Node;
+
+  i64 number_;
+  std::shared_ptr<const Node> node_;  // null for a number
+};
+
+inline Dim operator+(const Dim& a, const Dim& b) { return Dim::of(Dim::Kind::sum, a, b); }
+inline Dim operator*(const Dim& a, const Dim& b) { return Dim::of(Dim::Kind::product, a, b); }
+inline Dim ceil_div(const Dim& a, const Dim& b) { return Dim::of(Dim::Kind::ceil_div, a, b); }
+inline Dim min(const Dim& a, const Dim& b) { return Dim::of(Dim::Kind::min, a, b); }
+
+// docs/formats.md describes the forms. Reading throws BadInput, or Json's own exceptions.
+void to_json(Json& json, const Dim& dim);
+void from_json(const Json& json, Dim& dim);
+
+}  // namespace convtune
