@@ -5,7 +5,7 @@ set(engine_sources
     ir/dim.cpp ir/types.cpp
     plan/engine_file.cpp plan/launch_plan.cpp plan/model_check.cpp plan/model_json.cpp plan/safetensors.cpp
     gpu/contexts.cpp gpu/driver.cpp gpu/loaded_program.cpp gpu/owners.cpp
-    engine/engine.cpp engine/engine_api.cpp)
+    engine/engine.cpp engine/engine_api.cpp engine/graph_cache.cpp)
 list(TRANSFORM engine_sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
 
 add_library(libconvtune_engine SHARED ${engine_sources})

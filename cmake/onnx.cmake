@@ -2,7 +2,7 @@
 # where it is absent. Its archive is not position-independent, so no shared library can link onnx_schema.
 find_path(ONNX_SCHEMA_DIR onnx.proto PATH_SUFFIXES onnx REQUIRED)
 find_path(PROTOBUF_INCLUDE_DIR google/protobuf/message_lite.h REQUIRED)
-find_library(PROTOBUF_LITE_ARCHIVE libprotobuf-lite.a REQUIRED)
+find_library(PROTOBUF_ARCHIVE libprotobuf.a REQUIRED)
 find_program(PROTOC protoc REQUIRED)
 
 set(generated ${PROJECT_BINARY_DIR}/generated)
@@ -13,7 +13,7 @@ foreach(schema ${ONNX_SCHEMA_DIR}/onnx.proto ${PROJECT_SOURCE_DIR}/src/import/on
   cmake_path(GET schema PARENT_PATH folder)
   add_custom_command(
     OUTPUT ${generated}/${name}.pb.cc ${generated}/${name}.pb.h
-    COMMAND ${PROTOC} --proto_path=${folder} --cpp_out=lite:${generated} ${schema}
+    COMMAND ${PROTOC} --proto_path=${folder} --cpp_out=speed:${generated} ${schema} # lite classes cannot read JSON
     DEPENDS ${schema}
     VERBATIM)
   target_sources(onnx_schema PRIVATE ${generated}/${name}.pb.cc)
@@ -22,5 +22,6 @@ endforeach()
 add_custom_target(onnx_headers DEPENDS ${onnx_headers}) # for clang-tidy, which builds nothing else
 set_target_properties(onnx_schema PROPERTIES UNITY_BUILD OFF)
 target_compile_options(onnx_schema PRIVATE -O1 -w)
+target_compile_definitions(onnx_schema PRIVATE NDEBUG) # or it logs each name that is not UTF-8
 target_include_directories(onnx_schema SYSTEM PUBLIC ${generated} ${PROTOBUF_INCLUDE_DIR})
-target_link_libraries(onnx_schema PUBLIC ${PROTOBUF_LITE_ARCHIVE} Threads::Threads)
+target_link_libraries(onnx_schema PUBLIC ${PROTOBUF_ARCHIVE} Threads::Threads)

@@ -155,12 +155,22 @@ void add_space(Flags& flags, SpaceFlags& space, OneOrSeveral& device) {
   add_gpu(flags, space, device);
 }
 
+void add_idle_processes(Flags& flags, SearchOptions& options) {
+  flags.number("--idle-processes", options.idle_processes, 0, kMostJobs,
+               "So many processes hold the GPU without using it, as a notebook does, and need no warning (default 0)");
+}
+
 void add_effort(Flags& flags, SearchOptions& options) {
+  flags.text("--strategy", "NAME", options.strategy,
+             fmt::format("{} (default {})", fmt::join(strategy_names(), ", "), options.strategy));
+  flags.number("--trials", options.trials, 1, kLargestCount, "The most trials, for the whole command");
   flags.read(
       "--time-limit", "SECONDS", [&options](const std::string& text) { options.time_limit_s = parse_seconds(text); },
       "The most time for tuning all problems; each still gets a winner");
   flags.flag("--no-shipped", options.no_shipped, "Ignore the tuned configurations that convtune comes with");
   flags.number("--jobs", options.jobs, 1, kMostJobs, "Compiler processes (default: one for each core)");
+  flags.number("--seed", options.seed, 0, kLargestCount,
+               "Seeds the test data, and the strategies random and evolution (default 0)");
 }
 
 void add_tuning(Flags& flags, SearchCommand& command) {
@@ -172,21 +182,15 @@ void add_tuning(Flags& flags, SearchCommand& command) {
   flags.start_group("Timing");
   add_regime(
       flags, [&options]() -> Regime& { return options.regime; }, "Time");
-  flags.number("--idle-processes", options.idle_processes, 0, kMostJobs,
-               "So many processes hold the GPU without using it, as a notebook does, and need no warning (default 0)");
+  add_idle_processes(flags, options);
   flags.start_group("Effort");
-  flags.text("--strategy", "NAME", options.strategy,
-             fmt::format("{} (default {})", fmt::join(strategy_names(), ", "), options.strategy));
   flags.number("--topk", options.topk, 1, kLargestCount,
                fmt::format("How many of the best predictions to start from (default {}; offline, {})", kMeasuringTopk,
                            kOfflineTopk));
-  flags.number("--trials", options.trials, 1, kLargestCount, "The most trials, for the whole command");
   flags.text("--from", "FILE", command.from,
              "First try the leading configurations of this database, which NNI may have written; without a problem, "
              "for each that it holds");
   add_effort(flags, options);
-  flags.number("--seed", options.seed, 0, kLargestCount,
-               "Seeds the test data, and the strategies random and evolution (default 0)");
 }
 
 void add_command(CLI::App& app, CompileCommand& command) {
@@ -200,10 +204,12 @@ void add_command(CLI::App& app, CompileCommand& command) {
   flags.text("--batch", "N", command.batch, "Fills an open batch (default 1), or replaces a fixed one");
   flags.text("--dtype", "TYPE", command.dtype,
              "Of inner tensors: f16, bf16, tf32 or f32 (default: the model's own, with tf32 products for f32)");
+  flags.text("--no-tf32", "KINDS", command.no_tf32, "Multiply f32 exactly in these products: conv, gemm, or conv,gemm");
   flags.texts("--input", "FILE", command.inputs,
               "A .npy sample to check on, in place of random data; NAME=FILE if there are several inputs");
   flags.text("--db", "FILE", command.database, fmt::format("The database of trials (default {})", command.database));
   add_gpu(flags, command.space, command.options.gpus);
+  add_idle_processes(flags, command.options);
   flags.start_group("Effort");
   flags.flag("--no-tune", command.no_tune, "Take stored winners and checked guesses, and time nothing");
   flags.flag("--retune", command.options.retune, "Measure again what the database already holds");
@@ -212,6 +218,14 @@ void add_command(CLI::App& app, CompileCommand& command) {
       "How many of each kernel's best predictions to start from (default: up to 10, by its share of the time)");
   add_effort(flags, command.options);
   flags.exclude("--no-tune", "--retune");
+}
+
+void add_command(CLI::App& app, RefitCommand& command) {
+  Flags flags(app, "refit", "Give an engine the weights of another export of its model",
+              "model.engine --weights other.onnx -o other.engine", command);
+  flags.text("engine", "FILE", command.engine, "The engine")->required();
+  flags.text("--weights", "FILE", command.weights, "The same network with other weights, as an ONNX model")->required();
+  flags.text("-o,--output", "FILE", command.output, "The new engine")->required();
 }
 
 void add_command(CLI::App& app, SearchCommand& command) {
@@ -374,8 +388,9 @@ void run_command_line(int argc, const char* const* argv) {
   app.footer(
       "Example:\n  convtune search --shape 128,3,224,224,64,7,2,3\n  convtune best\n  convtune export -o info.json");
   app.require_subcommand(0, 1);
-  std::tuple<CompileCommand, SearchCommand, BestCommand, ExportCommand, ReportCommand, MergeCommand, SubmitCommand,
-             RunCommand, BenchCommand, InspectCommand, WorkloadCommand, SpaceCommand, TrialsCommand, DevicesCommand>
+  std::tuple<CompileCommand, RefitCommand, SearchCommand, BestCommand, ExportCommand, ReportCommand, MergeCommand,
+             SubmitCommand, RunCommand, BenchCommand, InspectCommand, WorkloadCommand, SpaceCommand, TrialsCommand,
+             DevicesCommand>
       commands;
   std::apply([&](auto&... command) { (add_command(app, command), ...); }, commands);
   std::get<SubmitCommand>(commands).sbatch_options = take_sbatch_options(argc, argv);

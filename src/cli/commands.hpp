@@ -101,12 +101,19 @@ struct MergeCommand {
 
 struct CompileCommand {
   std::string model;
-  std::optional<std::string> output, shapes, batch, dtype;
+  std::optional<std::string> output, shapes, batch, dtype, no_tf32;
   std::vector<std::string> inputs;
   std::string database = Selection().database;
   SpaceFlags space;  // only those that choose the GPU
   SearchOptions options;
   bool no_tune = false;
+  bool json = false;
+
+  void run() const;
+};
+
+struct RefitCommand {
+  std::string engine, weights, output;
   bool json = false;
 
   void run() const;

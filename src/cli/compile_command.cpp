@@ -69,8 +69,10 @@ class CompileReporter : public CompileObserver {
 // The command that builds the engine again, on whichever GPU is there.
 std::string command_text(const CompileCommand& command, const std::string& output) {
   std::string text = "convtune compile " + shell_word(command.model);
-  for (const auto& [flag, value] :
-       {std::pair("--shapes", command.shapes), {"--batch", command.batch}, {"--dtype", command.dtype}}) {
+  for (const auto& [flag, value] : {std::pair("--shapes", command.shapes),
+                                    {"--batch", command.batch},
+                                    {"--dtype", command.dtype},
+                                    {"--no-tf32", command.no_tf32}}) {
     if (value) text += fmt::format(" {} {}", flag, shell_word(*value));
   }
   for (const std::string& input : command.inputs) text += " --input " + shell_word(input);
@@ -135,6 +137,11 @@ void CompileCommand::run() const {
                                  .database = database,
                                  .search = options,
                                  .sample = given.sample_for(imported.graph)};
+  for (const std::string& kind : words(no_tf32.value_or(""), ",")) {
+    if (kind != "conv" && kind != "gemm")
+      throw BadInput(fmt::format("--no-tf32 takes conv, gemm or both, not '{}'.", kind));
+    (kind == "conv" ? compile_options.exact_convolutions : compile_options.exact_matmuls) = true;
+  }
   compile_options.search.offline = space.offline;
   compile_options.search.target = space.target_or_default();
   compile_options.search.arch = space.arch_number();

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "plan/memory_plan.hpp"
+#include "refit/recipe.hpp"
 #include "support/parallel.hpp"
 
 namespace convtune {
@@ -31,6 +32,14 @@ std::vector<ModelPlan::Weight> pack_weights(const LoweredModel& model) {
                       weight_of(model, storages[index])};
   });
   return weights;
+}
+
+std::string recipe_of(const Graph& imported, const LoweredModel& model) {
+  std::vector<ValueId> weights;
+  for (const Storage& storage : model.placement.storages) {
+    if (storage.area == Binding::Area::weight) weights.push_back(storage.index);
+  }
+  return recipe_text(imported, model.traced.graph, weights);
 }
 
 CompiledModel assemble(const LoweredModel& model, std::vector<ModelPlan::Kernel> kernels,

@@ -44,12 +44,16 @@ BuildTarget find_target(const SearchOptions& options, CompileObserver& observer)
   return target;
 }
 
-Precision precision_for(std::optional<DataType> dtype, const Device& device) {
+Precision precision_for(const CompileOptions& options, const Device& device) {
+  const std::optional<DataType> dtype = options.dtype;
   if (dtype && *dtype > DataType::f32) {
     throw BadInput(fmt::format("a model cannot be compiled as {}; use f16, bf16, tf32 or f32", to_string(*dtype)));
   }
+  const bool is_exact = dtype == DataType::f32 || (options.exact_convolutions && options.exact_matmuls);
   return {.inner = dtype == DataType::tf32 ? DataType::f32 : dtype,
-          .tf32_products = dtype == DataType::tf32 || (dtype != DataType::f32 && device.arch >= 80)};
+          .tf32_products = !is_exact && (dtype == DataType::tf32 || device.arch >= 80),
+          .exact_convolutions = options.exact_convolutions,
+          .exact_matmuls = options.exact_matmuls};
 }
 
 // Steps with equal problems share a kernel.
@@ -166,7 +170,7 @@ DataType usual_type(const Graph& graph, const Precision& precision) {
 
 CompiledModel compile_model(const Graph& graph, const CompileOptions& options, CompileObserver& observer) {
   const BuildTarget target = find_target(options.search, observer);
-  Precision precision = precision_for(options.dtype, target.device);
+  Precision precision = precision_for(options, target.device);
   const auto lowered = [&] {
     LoweredModel model = lower_model(graph, precision);
     for (const LoweredModel::Step& step : model.steps) {
@@ -201,6 +205,7 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
   add_backwards_kernels(model, target, kernels, kernel_of_step);
   CompiledModel compiled = assemble(model, std::move(kernels), kernel_of_step, weights.get());
   ModelPlan& plan = compiled.plan;
+  plan.recipe = recipe_of(graph, model);
   plan.dtype = usual_type(graph, precision);
   plan.gpu = target.device.name;
   plan.arch = target.device.arch;

@@ -15,7 +15,8 @@ struct CompileOptions {
   // Of inner tensors: f16, bf16, f32, or tf32 for f32 with tf32 products. By default the model's own types, with tf32
   // products where the GPU has them.
   std::optional<DataType> dtype{};
-  bool tune = true;  // otherwise it takes stored winners and checked guesses
+  bool exact_convolutions = false, exact_matmuls = false;  // these never multiply f32 as tf32
+  bool tune = true;                                        // otherwise it takes stored winners and checked guesses
   std::filesystem::path database{};
   SearchOptions search{};  // its GPUs, target and workers also serve without tuning
   // For each input, the data to check on. Random data stands in for any that is missing.

@@ -48,6 +48,9 @@ convtune_engine_status convtune_engine_load(const char* path, int device, convtu
 /* The same from the file's bytes, which are not needed afterwards. */
 convtune_engine_status convtune_engine_load_bytes(const void* bytes, size_t size, int device, convtune_engine** engine);
 
+/* The same from the bytes of convtune_recipe_bare_engine (convtune.h). Its weights are zero until each is set. */
+convtune_engine_status convtune_engine_load_bare(const void* bytes, size_t size, int device, convtune_engine** engine);
+
 /* Frees its GPU memory, so no graph that captured a run may be launched again. NULL is ignored. */
 void convtune_engine_release(convtune_engine* engine);
 
@@ -76,6 +79,18 @@ size_t convtune_engine_workspace_size(const convtune_engine* engine);
 convtune_engine_status convtune_engine_run(const convtune_engine* engine, const void* const* inputs,
                                            const int64_t* const* shapes, void* const* outputs, void* workspace,
                                            void* stream);
+
+/* The same in far less time on the host, for callers whose pointers repeat. The engine keeps CUDA graphs for up to 16
+ * sets of pointers, and makes one when a set comes for the second time; that call allocates, and takes milliseconds.
+ * While `stream` is being captured, this is convtune_engine_run. */
+convtune_engine_status convtune_engine_replay(const convtune_engine* engine, const void* const* inputs,
+                                              const int64_t* const* shapes, void* const* outputs, void* workspace,
+                                              void* stream);
+
+/* Overwrites a weight with the host memory that convtune_recipe_pack (convtune.h) filled, after the work that is on
+ * `stream`, and waits for that. Captured graphs stay valid. No run may be in flight on another stream. */
+convtune_engine_status convtune_engine_set_weight(const convtune_engine* engine, int weight, const void* bytes,
+                                                  size_t size, void* stream);
 
 /* Waits for all the work on `stream`, for programs that call nothing else of CUDA. */
 convtune_engine_status convtune_engine_wait(const convtune_engine* engine, void* stream);

@@ -6,6 +6,7 @@
 #include <array>
 #include <bit>
 
+#include "engine/graph_cache.hpp"
 #include "gpu/driver.hpp"
 #include "gpu/loaded_program.hpp"
 #include "gpu/owners.hpp"
@@ -62,13 +63,16 @@ struct Engine::Loaded {
     for (size_t index = 0; index < plan.weights.size(); ++index) {
       const std::string& bytes = plan.weights[index].tensor.bytes;
       if (!bytes.empty()) stream.upload(bytes.data(), {weights.address() + layout.offsets[index], std::ssize(bytes)});
+      weight_sizes.push_back(bytes.size());
     }
     kernels.reserve(plan.kernels.size());
     for (const ModelPlan::Kernel& kernel : plan.kernels) kernels.emplace_back(kernel.image, kernel.plan);
   }
 
   std::vector<LoadedProgram> kernels;
+  mutable GraphCache graphs;
   WeightLayout layout;
+  std::vector<size_t> weight_sizes;
   DeviceMemory weights;  // never empty, and freed before the kernels: freeing memory waits for runs in flight
 };
 
@@ -170,6 +174,29 @@ void Engine::run_steps(size_t first, size_t end, const EngineCall& call, CUstrea
       throw Error(fmt::format("step '{}': {}", step.name, error.what()));
     }
   }
+}
+
+void Engine::replay(const EngineCall& call, CUstream stream) const {
+  const ContextScope scope(context_.get());
+  CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
+  driver().cuStreamIsCapturing(stream, &capture);
+  if (capture == CU_STREAM_CAPTURE_STATUS_NONE && steps() > 1) {
+    GraphCache::Pointers pointers(call.inputs.begin(), call.inputs.end());
+    pointers.insert(pointers.end(), call.outputs.begin(), call.outputs.end());
+    pointers.push_back(call.workspace);
+    if (loaded_->graphs.launch(pointers, stream, [&](CUstream own) { run(call, own); })) return;
+  }
+  run(call, stream);
+}
+
+void Engine::set_weight(size_t index, std::string_view bytes, CUstream stream) const {
+  if (index >= loaded_->weight_sizes.size() || bytes.size() != loaded_->weight_sizes[index]) {
+    throw BadInput(fmt::format("this engine has no weight {} of {} bytes", index, bytes.size()));
+  }
+  const ContextScope scope(context_.get());
+  const CUdeviceptr address = loaded_->weights.address() + loaded_->layout.offsets[index];
+  if (!bytes.empty()) driver().cuMemcpyHtoDAsync(address, bytes.data(), bytes.size(), stream);
+  driver().cuStreamSynchronize(stream);
 }
 
 void Engine::wait(CUstream stream) const {

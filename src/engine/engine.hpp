@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "gpu/contexts.hpp"
@@ -42,6 +43,13 @@ class Engine {
   // if a pointer is null or misaligned, or if an output or the workspace overlaps anything else.
   void run(const EngineCall& call, CUstream stream) const { run_steps(0, steps(), call, stream); }
   void run_steps(size_t first, size_t end, const EngineCall& call, CUstream stream) const;
+
+  // As `run`, in far less time on the host: once a set of pointers has come twice, it launches a CUDA graph.
+  void replay(const EngineCall& call, CUstream stream) const;
+
+  // Gives a weight other values, after the work that is on the stream, and waits for that. Its address stays the same.
+  // Throws BadInput if there is no such weight, or it has another size.
+  void set_weight(size_t index, std::string_view bytes, CUstream stream) const;
 
   // Where a step's buffer lies in that call, for looking at it between steps.
   CUdeviceptr address_of(const Binding& binding, const EngineCall& call) const;

@@ -47,6 +47,17 @@ std::span<Address> pointer_list(Address* pointers, size_t count, const char* nam
   return {count > 0 ? given(pointers, name) : pointers, count};
 }
 
+EngineCall call_for(const Engine& engine, const void* const* inputs, const int64_t* const* shapes, void* const* outputs,
+                    void* workspace) {
+  check_shapes(engine.inputs(), shapes);
+  return {pointer_list(inputs, engine.inputs().size(), "inputs"),
+          pointer_list(outputs, engine.outputs().size(), "outputs"), workspace};
+}
+
+std::string_view bytes_at(const void* bytes, size_t size) {
+  return {static_cast<const char*>(given(bytes, "bytes")), size};
+}
+
 }  // namespace
 }  // namespace convtune
 
@@ -76,8 +87,15 @@ convtune_engine_status convtune_engine_load_bytes(const void* bytes, size_t size
                                                   convtune_engine** engine) {
   return status_of<convtune_engine_status>([&] {
     *given(engine, "engine") = nullptr;
-    const std::string_view file(static_cast<const char*>(given(bytes, "bytes")), size);
-    *engine = new convtune_engine(convtune::parse_engine_file(file), device);
+    *engine = new convtune_engine(convtune::parse_engine_file(convtune::bytes_at(bytes, size)), device);
+  });
+}
+
+convtune_engine_status convtune_engine_load_bare(const void* bytes, size_t size, int device, convtune_engine** engine) {
+  return status_of<convtune_engine_status>([&] {
+    *given(engine, "engine") = nullptr;
+    const std::string_view file = convtune::bytes_at(bytes, size);
+    *engine = new convtune_engine(convtune::parse_engine_file(file, convtune::EngineWeights::left_out), device);
   });
 }
 
@@ -114,10 +132,23 @@ convtune_engine_status convtune_engine_run(const convtune_engine* engine, const 
                                            void* stream) {
   return status_of<convtune_engine_status>([&] {
     const convtune::Engine& model = given(engine, "engine")->engine;
-    convtune::check_shapes(model.inputs(), shapes);
-    model.run({convtune::pointer_list(inputs, model.inputs().size(), "inputs"),
-               convtune::pointer_list(outputs, model.outputs().size(), "outputs"), workspace},
-              static_cast<CUstream>(stream));
+    model.run(convtune::call_for(model, inputs, shapes, outputs, workspace), static_cast<CUstream>(stream));
+  });
+}
+
+convtune_engine_status convtune_engine_replay(const convtune_engine* engine, const void* const* inputs,
+                                              const int64_t* const* shapes, void* const* outputs, void* workspace,
+                                              void* stream) {
+  return status_of<convtune_engine_status>([&] {
+    const convtune::Engine& model = given(engine, "engine")->engine;
+    model.replay(convtune::call_for(model, inputs, shapes, outputs, workspace), static_cast<CUstream>(stream));
+  });
+}
+
+convtune_engine_status convtune_engine_set_weight(const convtune_engine* engine, int weight, const void* bytes,
+                                                  size_t size, void* stream) {
+  return status_of<convtune_engine_status>([&] {
+    given(engine, "engine")->engine.set_weight(weight, convtune::bytes_at(bytes, size), static_cast<CUstream>(stream));
   });
 }
 

@@ -75,6 +75,7 @@ struct Driver {
   CONVTUNE_DRIVER_FUNCTION(cuStreamCreate);
   CONVTUNE_DRIVER_FUNCTION(cuStreamDestroy);
   CONVTUNE_DRIVER_FUNCTION(cuStreamSynchronize);
+  CONVTUNE_DRIVER_FUNCTION(cuStreamIsCapturing);
   CONVTUNE_DRIVER_FUNCTION(cuStreamBeginCapture);
   CONVTUNE_DRIVER_FUNCTION(cuStreamEndCapture);
   CONVTUNE_DRIVER_FUNCTION(cuGraphInstantiateWithFlags);

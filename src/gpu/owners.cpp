@@ -119,7 +119,7 @@ CudaGraph::CudaGraph(const Stream& stream, const std::function<void()>& enqueue)
     : graph_(make_owned(driver().cuGraphInstantiateWithFlags, driver().cuGraphExecDestroy,
                         capture(stream, enqueue).get(), 0ULL)) {}
 
-void CudaGraph::launch(const Stream& stream) const { driver().cuGraphLaunch(graph_.get(), stream.get()); }
+void CudaGraph::launch(CUstream stream) const { driver().cuGraphLaunch(graph_.get(), stream); }
 
 Module::Module(const std::string& image)
     : module_(make_owned(driver().cuModuleLoadData, driver().cuModuleUnload, image.c_str())) {}

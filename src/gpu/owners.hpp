@@ -86,7 +86,8 @@ class CudaGraph {
  public:
   CudaGraph(const Stream& stream, const std::function<void()>& enqueue);
 
-  void launch(const Stream& stream) const;
+  void launch(CUstream stream) const;
+  void launch(const Stream& stream) const { launch(stream.get()); }
 
  private:
   Owned<CUgraphExec> graph_;

@@ -141,6 +141,8 @@ HostTensor to_tensor(const NpyFile& file, DataType dtype) {
   const StoredType type = stored_type(header.descr);
   const size_t count = file.values.size() / type.bytes;
   const size_t width = size_of(dtype);
+  const bool has_type = type.kind == 'f' && type.bytes == width && (dtype == DataType::f16 || dtype == DataType::f32);
+  if (has_type && !type.big_endian && !header.fortran_order) return {header.shape, dtype, file.values};
   HostTensor tensor{header.shape, dtype, std::string(count * width, '\0')};
   for (size_t i = 0; i < count; ++i) {
     const char* place = &file.values[(header.fortran_order ? fortran_index(i, header.shape) : i) * type.bytes];

@@ -90,6 +90,10 @@ ValueId Graph::add(Node node) {
   node.origin = origin_;
   node.is_constant = node.as<node::Input>() == nullptr && node.as<node::Call>() == nullptr &&
                      std::ranges::all_of(node.inputs, [&](ValueId input) { return nodes_.at(input).is_constant; });
+  const auto* constant = node.as<node::Constant>();
+  node.follows_parameter =
+      (constant != nullptr && constant->is_parameter) ||
+      std::ranges::any_of(node.inputs, [&](ValueId input) { return nodes_.at(input).follows_parameter; });
   nodes_.push_back(std::move(node));
   return nodes_.size() - 1;
 }
@@ -98,14 +102,14 @@ ValueId Graph::add_input(std::string name, TensorType type) {
   return inputs_.emplace_back(add({.op = node::Input{}, .type = std::move(type), .name = std::move(name)}));
 }
 
-ValueId Graph::add_constant(HostTensor tensor) {
+ValueId Graph::add_constant(HostTensor tensor, bool is_parameter) {
   check_shape(tensor.shape);
   const TensorType type = tensor.type();
   if (std::ssize(tensor.bytes) != type.bytes()) {
     throw BadInput(
         fmt::format("a constant of {} has {} bytes, not {}", to_string(type), tensor.bytes.size(), type.bytes()));
   }
-  return add({.op = node::Constant{std::make_shared<const HostTensor>(std::move(tensor))}, .type = type});
+  return add({.op = node::Constant{std::make_shared<const HostTensor>(std::move(tensor)), is_parameter}, .type = type});
 }
 
 ValueId Graph::add_compute(TensorType type, const Expr& value, Shape reduced) {
@@ -196,7 +200,8 @@ Expr Graph::at(ValueId id, Exprs index) const {
   if (inside.as_integer() == 0 || node.type.elements() == 0) return zero_of(node.type.dtype);
   // A constant that is the same everywhere becomes a number in the expression.
   std::optional<Expr> uniform;
-  if (const auto* constant = node.as<node::Constant>(); constant != nullptr && node.type.elements() == 1) {
+  if (const auto* constant = node.as<node::Constant>();
+      constant != nullptr && !constant->is_parameter && node.type.elements() == 1) {
     uniform = is_real(node.type.dtype) ? Expr(real_at(*constant->tensor, 0)) : Expr(integer_at(*constant->tensor, 0));
   } else if (const auto* compute = node.as<node::Compute>()) {
     if (compute->value.as_real() || compute->value.as_integer()) uniform = compute->value;

@@ -22,6 +22,7 @@ struct Input {};
 
 struct Constant {
   std::shared_ptr<const HostTensor> tensor;
+  bool is_parameter = false;  // it may be given other values later, so no kernel has its values compiled in
 };
 
 // The element at axes_of(shape) is `value`, which loads from other nodes. A reshape, a slice or a gather only moves
@@ -63,6 +64,7 @@ struct Node {
   // It depends on no input of the graph. Such nodes are computed only when their values are needed, and so stay as the
   // recipe from the model's weights to those that kernels read.
   bool is_constant = false;
+  bool follows_parameter = false;  // it is a parameter, or depends on one
 
   template <class Kind>
   const Kind* as() const {
@@ -97,7 +99,7 @@ class Graph {
   void set_name(ValueId id, std::string name) { nodes_.at(id).name = std::move(name); }
 
   ValueId add_input(std::string name, TensorType type);
-  ValueId add_constant(HostTensor tensor);
+  ValueId add_constant(HostTensor tensor, bool is_parameter = false);
   // The value is converted to the type.
   ValueId add_compute(TensorType type, const Expr& value, Shape reduced = {});
   ValueId add_concat(std::vector<ValueId> pieces, size_t axis);

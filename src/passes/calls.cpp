@@ -50,7 +50,10 @@ class CallBuilder {
  public:
   CallBuilder(const Graph& old, const FusedProduct& fused, const Precision& precision, Rebuilder& rebuilder)
       : old_(old), fused_(fused), rebuilder_(rebuilder) {
-    problem_.dtype = operand_type_ == DataType::f32 && precision.tf32_products ? DataType::tf32 : operand_type_;
+    const bool is_exact =
+        product_.as<node::MatMul>() != nullptr ? precision.exact_matmuls : precision.exact_convolutions;
+    problem_.dtype =
+        operand_type_ == DataType::f32 && precision.tf32_products && !is_exact ? DataType::tf32 : operand_type_;
     problem_.out_dtype = old.dtype(fused.result());
     problem_.epilogue = fused.epilogue;
     product_.as<node::MatMul>() != nullptr ? describe_matmul() : describe_convolution();

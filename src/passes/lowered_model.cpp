@@ -3,15 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
-#include <cstring>
 #include <set>
 #include <tuple>
 
 #include "ir/walk.hpp"
 #include "passes/attention.hpp"
 #include "passes/views.hpp"
-#include "reference/interpreter.hpp"
+#include "reference/packing.hpp"
 #include "support/error.hpp"
 
 namespace convtune {
@@ -183,20 +181,7 @@ LoweredModel lower_model(const Graph& imported, const Precision& precision) {
 }
 
 HostTensor weight_of(const LoweredModel& model, const Storage& storage) {
-  const Graph& graph = model.traced.graph;
-  const Node& node = graph[storage.index];
-  const std::shared_ptr<const HostTensor> exact = ConstantFolder(graph).value(storage.index);
-  if (exact->dtype == DataType::f32 && node.type.dtype == DataType::f16) {
-    constexpr float kRoundsToInfinity = 65520;
-    for (size_t at = 0; at < exact->bytes.size(); at += sizeof(float)) {
-      float value = 0;
-      std::memcpy(&value, &exact->bytes[at], sizeof value);
-      if (std::abs(value) < kRoundsToInfinity || !std::isfinite(value)) continue;
-      throw BadInput(fmt::format("node '{}' has the weight {}, which f16 cannot hold; use --dtype bf16 or f32",
-                                 node.origin, value));
-    }
-  }
-  return converted(*exact, node.type.dtype);
+  return packed_value(model.traced.graph, storage.index);
 }
 
 }  // namespace convtune

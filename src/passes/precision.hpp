@@ -12,6 +12,7 @@ struct Precision {
   std::optional<DataType> inner{};
   bool tf32_products = false;  // f32 operands are multiplied as tf32
   std::set<ValueId> wide{};    // nodes of the imported graph that stay in f32, since a narrower type would harm them
+  bool exact_convolutions = false, exact_matmuls = false;  // exceptions to tf32_products
 };
 
 // The type in which each node of an imported graph is stored, if it is stored at all. Inputs keep theirs, and

@@ -25,6 +25,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
 constexpr const char* kVersionKey = "convtune_engine";
+constexpr const char* kRecipeTensor = "recipe";
 constexpr std::string_view kChecksumKey = R"("checksum":")";
 constexpr size_t kChecksumDigits = 32;
 constexpr std::string_view kNotAnEngine = "it is not an engine file. `convtune compile` makes one from an ONNX model.";
@@ -115,7 +116,7 @@ std::string take_header(ByteSource& source) {
   return first + source.take(length - 1);
 }
 
-ModelPlan take_plan(ByteSource& source) {
+ModelPlan take_plan(ByteSource& source, EngineWeights weights) {
   const std::string text = take_header(source);
   const SafetensorsHeader header = parse_safetensors_header(text, check_version);
   size_t tensor_bytes = 0;
@@ -131,21 +132,26 @@ ModelPlan take_plan(ByteSource& source) {
   if (checksum.digits() != metadata_at(header.metadata, "checksum")) throw BadInput("its checksum does not match");
 
   ModelPlan plan = parse_plan_text(metadata_at(header.metadata, "plan"));
-  for_each_tensor(plan, [&](const std::string& name, std::string& bytes, const std::optional<TensorType>&) {
+  for_each_tensor(plan, [&](const std::string& name, std::string& bytes, const std::optional<TensorType>& type) {
     const auto found = contents.find(name);
+    if (found == contents.end() && type && weights == EngineWeights::left_out) {
+      bytes.assign(static_cast<size_t>(type->bytes()), '\0');
+      return;
+    }
     if (found == contents.end()) throw BadInput("a tensor that its plan names is missing");
     bytes = std::move(found->second);
   });
+  plan.recipe = std::move(contents[kRecipeTensor]);
   check_model(plan);
   return plan;
 }
 
-ModelPlan read_plan(ByteSource source) {
+ModelPlan read_plan(ByteSource source, EngineWeights weights) {
   const auto damaged = [](std::string_view reason) {
     return BadInput(fmt::format("the engine is damaged: {}. Copy it again, or compile the model again.", reason));
   };
   try {
-    return take_plan(source);
+    return take_plan(source, weights);
   } catch (const OtherFile&) {
     throw;
   } catch (const BadInput& error) {
@@ -157,12 +163,15 @@ ModelPlan read_plan(ByteSource source) {
 
 }  // namespace
 
-std::string engine_file_bytes(const ModelPlan& plan) {
+std::string engine_file_bytes(const ModelPlan& plan, EngineWeights weights) {
   check_model(plan);
   std::vector<std::pair<SafetensorsHeader::Tensor, std::string_view>> tensors;
-  for_each_tensor(plan, [&](const std::string& name, const std::string& bytes, const std::optional<TensorType>& type) {
+  const auto add = [&](const std::string& name, const std::string& bytes, const std::optional<TensorType>& type) {
+    if (type && weights == EngineWeights::left_out) return;
     tensors.push_back({{name, type.value_or(TensorType{DataType::u8, {std::ssize(bytes)}})}, bytes});
-  });
+  };
+  for_each_tensor(plan, add);
+  if (!plan.recipe.empty()) add(kRecipeTensor, plan.recipe, std::nullopt);
   // With the widest elements first, every tensor is aligned.
   std::ranges::stable_sort(tensors, std::greater(),
                            [](const auto& tensor) { return size_of(tensor.first.type.dtype); });
@@ -213,16 +222,16 @@ ModelPlan read_engine_file(const std::filesystem::path& path) {
     if (!file.read(bytes.data(), std::ssize(bytes))) throw BadInput("it cannot be read to its end");
     return bytes;
   };
-  return at_place("'" + path.string() + "'", [&] { return read_plan({size, next}); });
+  return at_place("'" + path.string() + "'", [&] { return read_plan({size, next}, EngineWeights::included); });
 }
 
-ModelPlan parse_engine_file(std::string_view bytes) {
+ModelPlan parse_engine_file(std::string_view bytes, EngineWeights weights) {
   const auto next = [&](size_t count) {
     std::string taken(bytes.substr(0, count));
     bytes.remove_prefix(count);
     return taken;
   };
-  return read_plan({bytes.size(), next});
+  return read_plan({bytes.size(), next}, weights);
 }
 
 }  // namespace convtune

@@ -97,6 +97,27 @@ convtune_status convtune_record_comparison(const char* database, long long trial
 convtune_status convtune_find_comparison(convtune_store* store, long long trial, const char* peer, double* latency_ms,
                                          double* peer_latency_ms);
 
+/* How an engine's weights follow from its model's tensors. With convtune_engine_set_weight (convtune_engine.h), it
+ * gives a loaded engine other weights. None of these functions needs a GPU. */
+typedef struct convtune_recipe convtune_recipe;
+
+/* From the bytes of an engine file or of a bare engine, which are not needed afterwards. */
+convtune_status convtune_recipe_open(const void* engine, size_t size, convtune_recipe** recipe);
+
+/* NULL is ignored. */
+void convtune_recipe_close(convtune_recipe* recipe);
+
+/* A JSON list with an object for each of the engine's weights: its `bytes`, and the `sources` that it is made of, each
+ * with the `name`, `dtype` and `shape` of one of the model's tensors. It lasts as long as the recipe. */
+const char* convtune_recipe_weights(const convtune_recipe* recipe);
+
+/* Computes a weight into `packed`. `sources` has a pointer for each of its sources, to dense values in host memory. */
+convtune_status convtune_recipe_pack(const convtune_recipe* recipe, int weight, const void* const* sources,
+                                     void* packed);
+
+/* The engine file without its weights, for convtune_engine_load_bare. It lasts as long as the recipe. */
+const void* convtune_recipe_bare_engine(const convtune_recipe* recipe, size_t* size);
+
 #ifdef __cplusplus
 }
 #endif

@@ -124,7 +124,7 @@ TEST(EngineFile, NamesANewerVersionWhateverElseChanged) {
   Forgery newer(engine_file_bytes(tiny_model()));
   newer.header["__metadata__"]["convtune_engine"] = "7";
   newer.header["weights/1/ramp"]["dtype"] = "F4";
-  EXPECT_THAT(refusal_of(newer.file()), testing::ContainsRegex("version 7.*up to version 1. Update convtune"));
+  EXPECT_THAT(refusal_of(newer.file()), testing::ContainsRegex("version 7.*up to version 2. Update convtune"));
 }
 
 TEST(EngineFile, TellsOtherFilesFromDamagedOnes) {

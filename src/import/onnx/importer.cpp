@@ -15,6 +15,13 @@ namespace convtune::onnx_import {
 namespace {
 
 constexpr std::string_view kUnsupported = "the operator is not supported";
+constexpr std::string_view kParameterMark = "convtune:parameter";  // as an initializer's doc_string
+
+// Their constant operands are weights, even those with one element.
+bool takes_weights(const onnx::NodeProto& node) {
+  const std::string& op = node.op_type();
+  return op == "Conv" || op == "ConvTranspose" || op == "Gemm" || op == "BatchNormalization";
+}
 
 std::string operator_name(const onnx::NodeProto& node) {
   return is_standard_domain(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type();
@@ -106,16 +113,26 @@ void Importer::add_outputs(Scope& scope) {
   }
 }
 
-// An initializer of an unsupported type stays as it is.
-Binding Importer::resolve(Scope& scope, std::string_view name) {
+// An initializer of an unsupported type stays as it is. Exporters store small tensors once if their values happen to be
+// equal, so each use of one gets a constant of its own, to which a refit can give other values.
+Binding Importer::resolve(Scope& scope, std::string_view name, bool is_weight) {
+  constexpr i64 kMostSmallElements = 4096;
   if (name.empty()) return Absent{};
   Binding& binding = scope.find(name);
-  const auto* tensor = std::get_if<const onnx::TensorProto*>(&binding);
-  if (tensor != nullptr && find_data_type((*tensor)->data_type())) {
-    const ValueId constant = graph_.add_constant(read_tensor(**tensor, context_.model.path()));
-    graph_.set_name(constant, (*tensor)->name());
-    binding = constant;
-  }
+  if (const auto* used = std::get_if<ValueId>(&binding); used != nullptr && small_initializers_.contains(*used))
+    binding = small_initializers_.at(*used);
+  const auto* stored = std::get_if<const onnx::TensorProto*>(&binding);
+  if (stored == nullptr || !find_data_type((*stored)->data_type())) return binding;
+
+  const onnx::TensorProto& proto = **stored;
+  HostTensor tensor = read_tensor(proto, context_.model.path());
+  const bool is_marked = proto.doc_string() == kParameterMark;
+  const bool is_small =
+      !context_.lenient && !is_marked && is_real(tensor.dtype) && elements_of(tensor.shape) <= kMostSmallElements;
+  const ValueId constant = graph_.add_constant(std::move(tensor), is_marked || (is_small && is_weight));
+  graph_.set_name(constant, proto.name());
+  if (is_small) small_initializers_.emplace(constant, &proto);
+  binding = constant;
   return binding;
 }
 
@@ -210,7 +227,7 @@ Importer::Bindings Importer::inline_branch(const onnx::NodeProto& node, const st
 Importer::Bindings Importer::translate(const onnx::NodeProto& node, const std::string& origin, Scope& scope) {
   Bindings inputs;
   for (const std::string& name : node.input()) {
-    const Binding& input = inputs.emplace_back(resolve(scope, name));
+    const Binding& input = inputs.emplace_back(resolve(scope, name, takes_weights(node)));
     if (std::holds_alternative<Unknown>(input)) {
       return fail(node, origin, scope, fmt::format("its input '{}' was left out", name), true);
     }
@@ -272,7 +289,8 @@ ValueId Importer::folded_if_sizes(ValueId value, const Values& inputs) {
   const auto* compute = made.as<node::Compute>();
   const bool is_number = made.as<node::Constant>() != nullptr || (compute != nullptr && compute->value.as_integer());
   const bool holds_sizes = made.type.dtype >= DataType::s32 && is_short(value) && std::ranges::all_of(inputs, is_short);
-  return made.is_constant && holds_sizes && !is_number ? graph_.add_constant(*context_.folder.value(value)) : value;
+  const bool is_fixed = made.is_constant && !made.follows_parameter;
+  return is_fixed && holds_sizes && !is_number ? graph_.add_constant(*context_.folder.value(value)) : value;
 }
 
 Importer::Bindings Importer::fail(const onnx::NodeProto& node, const std::string& origin, Scope& scope,

@@ -37,7 +37,7 @@ class Importer {
   void add_inputs(Scope& scope);
   void add_outputs(Scope& scope);
   ValueId add_input(const std::string& name, TensorType type, bool may_hold_batch);
-  Binding resolve(Scope& scope, std::string_view name);
+  Binding resolve(Scope& scope, std::string_view name, bool is_weight = false);
   std::string unique_name(const std::string& stem);
 
   void import_nodes(const NodeList& nodes, Scope& scope);
@@ -65,6 +65,7 @@ class Importer {
   std::unordered_map<std::string, i64> name_counts_;
   std::unordered_map<std::string_view, const onnx::ValueInfoProto*> stated_;  // the main graph's values
   std::vector<Graph::Output> read_by_failures_;
+  std::unordered_map<ValueId, const onnx::TensorProto*> small_initializers_;  // by the constant of a use
 };
 
 }  // namespace convtune::onnx_import

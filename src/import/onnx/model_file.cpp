@@ -1,6 +1,7 @@
 #include "import/onnx/model_file.hpp"
 
 #include <fmt/core.h>
+#include <google/protobuf/util/json_util.h>
 #include <newer_fields.pb.h>
 
 #include <algorithm>
@@ -20,6 +21,16 @@ Message parsed(const std::string& bytes) {
     throw BadInput("it is not an ONNX model, or is cut short; export or download it again");
   }
   return message;
+}
+
+// No binary model starts with a brace.
+onnx::ModelProto parsed_model(const std::string& bytes) {
+  if (!bytes.starts_with('{')) return parsed<onnx::ModelProto>(bytes);
+  onnx::ModelProto model;
+  if (const auto status = google::protobuf::util::JsonStringToMessage(bytes, &model); !status.ok()) {
+    throw BadInput(fmt::format("it is not an ONNX model in JSON form: {}", std::string(status.message())));
+  }
+  return model;
 }
 
 template <class Owner>
@@ -68,7 +79,7 @@ struct DataLocations {
 bool is_standard_domain(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
 ModelFile::ModelFile(std::filesystem::path path, const std::string& bytes)
-    : path_(std::move(path)), model_(parsed<onnx::ModelProto>(bytes)), opset_(standard_opset(model_, 0)) {
+    : path_(std::move(path)), model_(parsed_model(bytes)), opset_(standard_opset(model_, 0)) {
   if (!model_.has_graph()) throw BadInput("it holds no ONNX graph; export or download it again");
   for (const onnx::FunctionProto& proto : model_.functions()) {
     const auto newer = parsed<NewerFunctionFields>(proto.SerializeAsString());

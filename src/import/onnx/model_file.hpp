@@ -27,7 +27,7 @@ bool is_standard_domain(const std::string& domain);
 // A parsed file, whose functions do not recurse, and whose nodes stay within the limit when the calls are expanded.
 class ModelFile {
  public:
-  // Throws BadInput.
+  // The bytes are protobuf's binary form, or its JSON form. Throws BadInput.
   ModelFile(std::filesystem::path path, const std::string& bytes);
   ModelFile(const ModelFile&) = delete;
   ModelFile& operator=(const ModelFile&) = delete;

@@ -56,8 +56,10 @@ class OnnxNode {
   void require_rank(size_t least, size_t most = Graph::kMostRank) const;  // of the first input
   void require_one_element(size_t index) const;
 
-  // The values of inputs that must be constant.
-  bool is_constant(size_t index) const { return graph()[input(index)].is_constant; }
+  // The values of inputs that must be constant. A parameter does not count, since its values may change.
+  bool is_constant(size_t index) const {
+    return graph()[input(index)].is_constant && !graph()[input(index)].follows_parameter;
+  }
   Integers constant_integers(size_t index) const;
   std::vector<double> constant_reals(size_t index) const;
   Integers constant_list(size_t index) const;  // of sizes, axes or the like, and so short
