@@ -9,8 +9,8 @@
 #include "cli/terminal.hpp"
 #include "import/onnx.hpp"
 #include "plan/engine_file.hpp"
-#include "refit/recipe.hpp"
 #include "refit/refit.hpp"
+#include "refit/weight_recipe.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
 
@@ -44,7 +44,7 @@ void RefitCommand::run() const {
   const Outputs guard = outputs_for(selection, output, {engine});
   guard.check(output);
   ModelPlan plan = read_engine_file(engine);
-  at_place("'" + engine + "'", [&] { return Recipe(plan); });  // before the slow import
+  at_place("'" + engine + "'", [&] { return WeightRecipe(plan); });  // before the slow import
   const Graph graph = imported_with_sizes_of(plan, weights);
   const size_t changed = at_place(weights, [&] { return refit(plan, graph); });
 

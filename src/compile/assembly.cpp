@@ -5,7 +5,7 @@
 #include <map>
 
 #include "plan/memory_plan.hpp"
-#include "refit/recipe.hpp"
+#include "refit/weight_recipe.hpp"
 #include "support/parallel.hpp"
 
 namespace convtune {

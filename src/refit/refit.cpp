@@ -7,7 +7,7 @@
 #include <set>
 
 #include "refit/outline.hpp"
-#include "refit/recipe.hpp"
+#include "refit/weight_recipe.hpp"
 #include "support/error.hpp"
 #include "support/parallel.hpp"
 
@@ -32,7 +32,7 @@ std::set<std::string> compiled_in_constants(const Graph& graph, const Outline& o
   return names;
 }
 
-void require_same_network(const Recipe& recipe, const Graph& graph, const Outline& outline) {
+void require_same_network(const WeightRecipe& recipe, const Graph& graph, const Outline& outline) {
   if (outline.hashes == recipe.outline()) return;
   const size_t place = std::ranges::mismatch(outline.hashes, recipe.outline()).in1 - outline.hashes.begin();
   if (place >= outline.nodes.size())
@@ -48,7 +48,7 @@ void require_same_network(const Recipe& recipe, const Graph& graph, const Outlin
       kCompileInstead));
 }
 
-const std::string& bytes_of_source(const Recipe::Source& source, const Graph& graph, const Outline& outline) {
+const std::string& bytes_of_source(const WeightRecipe::Source& source, const Graph& graph, const Outline& outline) {
   if (source.uses.empty()) return source.stored.value();
   const Node& first = graph[outline.uses.at(source.uses[0])];
   for (const size_t use : source.uses) {
@@ -63,11 +63,12 @@ const std::string& bytes_of_source(const Recipe::Source& source, const Graph& gr
 }  // namespace
 
 size_t refit(ModelPlan& plan, const Graph& imported) {
-  const Recipe recipe(plan);
+  const WeightRecipe recipe(plan);
   const Outline outline(imported);
   require_same_network(recipe, imported, outline);
   std::vector<const std::string*> sources;
-  for (const Recipe::Source& source : recipe.sources()) sources.push_back(&bytes_of_source(source, imported, outline));
+  for (const WeightRecipe::Source& source : recipe.sources())
+    sources.push_back(&bytes_of_source(source, imported, outline));
 
   std::vector<HostTensor> packed(plan.weights.size());
   for_each_in_parallel(packed.size(), [&](size_t weight) {

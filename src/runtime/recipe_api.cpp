@@ -6,7 +6,7 @@
 
 #include "plan/engine_file.hpp"
 #include "refit/node_json.hpp"
-#include "refit/recipe.hpp"
+#include "refit/weight_recipe.hpp"
 #include "runtime/convtune.h"
 #include "support/c_calls.hpp"
 #include "support/json_writing.hpp"
@@ -19,7 +19,7 @@ struct convtune_recipe {
     for (const convtune::ModelPlan::Weight& weight : plan.weights) {
       Json sources = Json::array();
       for (const size_t index : recipe.sources_of(list.size())) {
-        const convtune::Recipe::Source& source = recipe.sources()[index];
+        const convtune::WeightRecipe::Source& source = recipe.sources()[index];
         if (!source.stored) sources.emplace_back(convtune::type_json(source.type))["name"] = source.name;
       }
       list.push_back({{"bytes", weight.tensor.type().bytes()}, {"sources", sources}});
@@ -28,7 +28,7 @@ struct convtune_recipe {
     weights = convtune::dump_any_text(list, -1);
   }
 
-  convtune::Recipe recipe;
+  convtune::WeightRecipe recipe;
   std::string bare_engine;
   std::string weights;
   size_t count = 0;
@@ -63,7 +63,7 @@ convtune_status convtune_recipe_pack(const convtune_recipe* recipe, int weight, 
       throw convtune::BadInput(fmt::format("the engine has no weight {}", weight));
     size_t next = 0;
     const convtune::HostTensor tensor = recipe->recipe.pack(weight, [&](size_t index) {
-      const convtune::Recipe::Source& source = recipe->recipe.sources()[index];
+      const convtune::WeightRecipe::Source& source = recipe->recipe.sources()[index];
       if (source.stored) return *source.stored;
       const void* values = given(given(sources, "sources")[next++], "a source");
       return std::string(static_cast<const char*>(values), source.type.bytes());

@@ -1,14 +1,25 @@
-"""Stands in for the GPU: a "kernel" reads its problem's dense buffers from raw addresses, and computes with PyTorch."""
+"""Stands in for the GPU. A "kernel" reads its problem's dense buffers from raw addresses, and computes with PyTorch.
+An "engine" does the same for an ONNX model, and computes with the CPU interpreter.
+"""
 
 import contextlib
 import ctypes
+import json
 import math
+import subprocess
+import tempfile
+from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import torch
 from torch.nn import functional
 
-from convtune import Choice, calls, gpu
+from convtune import Choice, calls, engine_pool, gpu, locations
+from convtune.errors import error_for
+from convtune.host_tensors import bytes_of, on_host, write_npy
+from convtune.translation import ONNX_TYPES
 
 TYPES = {"f16": torch.float16, "bf16": torch.bfloat16, "f32": torch.float32, "tf32": torch.float32}
 
@@ -25,9 +36,9 @@ def image_at(address, shape, dtype, layout="nhwc"):
     return tensor_at(address, [shape[0], *shape[2:], shape[1]], dtype).movedim(-1, 1)
 
 
-def padded(x, pads, value=0.0):
+def padded(x, pads):
     rank = len(pads) // 2
-    return functional.pad(x, [pads[axis + end] for axis in reversed(range(rank)) for end in (0, rank)], value=value)
+    return functional.pad(x, [pads[axis + end] for axis in reversed(range(rank)) for end in (0, rank)])
 
 
 def gradient(problem, a, b):
@@ -36,41 +47,34 @@ def gradient(problem, a, b):
     x_shape, w_shape = [batch, channels, *problem["size"]], [filters, channels // groups, *problem["filter_size"]]
     x = padded(torch.zeros(x_shape) if is_dgrad else image_at(a, x_shape, dtype, layout).float(), problem["pads"])
     w = image_at(b, w_shape, dtype, layout).float() if is_dgrad else torch.zeros(w_shape)
-    window = (problem["stride"], 0, problem["dilation"], groups)
-    dy = image_at(a if is_dgrad else b, functional.conv2d(x, w, None, *window).shape, dtype, layout).float()
-    if is_dgrad:
-        return padded(torch.nn.grad.conv2d_input(x.shape, w, dy, *window), [-pad for pad in problem["pads"]])
-    return torch.nn.grad.conv2d_weight(x, w_shape, dy, *window)
+    zeros = [0] * len(problem["size"])
+    window = (problem["stride"], zeros, problem["dilation"], False, zeros, groups)
+    dy = image_at(a if is_dgrad else b, torch.convolution(x, w, None, *window).shape, dtype, layout).float()
+    dx, dw, _ = torch.ops.aten.convolution_backward(dy, x, w, None, *window, [is_dgrad, not is_dgrad, False])
+    return padded(dx, [-pad for pad in problem["pads"]]) if is_dgrad else dw
 
 
 def product(problem, a, b):
     """With the channels second."""
     dtype = TYPES[problem["dtype"]]
     if problem["op"] == "gemm":
-        assert problem["trans_b"]
         m, n, k = problem["m"], problem["n"], problem["k"]
-        return tensor_at(a, [m, k], dtype).float() @ tensor_at(b, [n, k], dtype).float().T
+        left = tensor_at(a, [k, m], dtype).T if problem["trans_a"] else tensor_at(a, [m, k], dtype)
+        return left.float() @ (tensor_at(b, [n, k], dtype).T if problem["trans_b"] else tensor_at(b, [k, n], dtype)).float()
     if problem["op"] in ("dgrad", "wgrad"):
         return gradient(problem, a, b)
     channels, filters, groups, window = (problem[key] for key in ("channels", "filters", "groups", "filter_size"))
     x = image_at(a, [problem["batch"], channels, *problem["size"]], dtype, problem["layout"]).float()
-    transposed, rank = problem["op"] == "transposed", len(window)
-    shape = [channels, filters // groups] if transposed else [filters, channels // groups]
-    w = image_at(b, shape + window, dtype, problem["layout"]).float()
-    x, pads = (x, problem["pads"][:rank]) if transposed else (padded(x, problem["pads"]), [0] * rank)
-    output_pad = problem.get("output_pad", [0] * rank)
-    return torch.convolution(x, w, None, problem["stride"], pads, problem["dilation"], transposed, output_pad, groups)
+    w, zeros = image_at(b, [filters, channels // groups, *window], dtype, problem["layout"]).float(), [0] * len(window)
+    return torch.convolution(padded(x, problem["pads"]), w, None, problem["stride"], zeros, problem["dilation"], False, zeros, groups)
 
 
 def finish(problem, y, bias, residual):
     steps, dtype, filters = problem["epilogue"].split(","), TYPES[problem["out_dtype"]], y.shape[1]
     for step in steps:
         name, _, slope = step.partition(":")
-        if name in ("scale", "bias"):
-            tables = [each for each in ("scale", "bias") if each in steps]
-            terms = tensor_at(bias, [len(tables), filters], torch.float32 if "scale" in steps else dtype)
-            values = terms[tables.index(name)].view(-1, *[1] * (y.dim() - 2))
-            y = y * values if name == "scale" else y + values
+        if name == "bias":
+            y = y + tensor_at(bias, [filters, *[1] * (y.dim() - 2)], dtype)
         elif name == "residual":
             y = y + image_at(residual, y.shape, dtype, problem.get("layout"))
         elif name == "gelu_tanh":
@@ -80,12 +84,8 @@ def finish(problem, y, bias, residual):
     return y
 
 
-def auxiliary(name, problem, a):
-    shape = [problem["batch"], problem["channels"], *problem["size"]]
-    x = image_at(a, shape, TYPES[problem["dtype"]], "nchw" if name == "to_nhwc" else "nhwc").float()
-    if name == "max_pool":
-        return functional.max_pool2d(padded(x, problem["pads"], -math.inf), problem["filter_size"], problem["stride"])
-    return x.mean((2, 3)) if name == "average_pool" else x
+def channels_last_copy(problem, a):
+    return image_at(a, [problem["batch"], problem["channels"], *problem["size"]], TYPES[problem["dtype"]], "nchw")
 
 
 class CpuKernel:
@@ -97,7 +97,7 @@ class CpuKernel:
     def launch(self, pointers, _index):
         a, b, bias, residual, out, _workspace = pointers
         problem, name = self.call.problem, self.call.auxiliary
-        y = auxiliary(name, problem, a) if name else finish(problem, product(problem, a, b), bias, residual)
+        y = channels_last_copy(problem, a) if name else finish(problem, product(problem, a, b), bias, residual)
         image_at(out, y.shape, TYPES[problem["out_dtype"]], problem.get("layout")).copy_(y)
 
 
@@ -105,8 +105,78 @@ def guess(call, _store, _index):
     return CpuKernel(call, Choice("", "a guess: made up", True, True, None, None))
 
 
+def form_of(port):
+    stated = port["type"]["tensorType"]
+    dtype = next(dtype for dtype, number in ONNX_TYPES.items() if number == stated["elemType"])
+    return tuple(size["dimValue"] for size in stated["shape"]["dim"]), dtype
+
+
+def port_at(address, port):
+    shape, dtype = form_of(port)
+    return tensor_at(address, shape, dtype) if math.prod(shape) else torch.empty(shape, dtype=dtype)
+
+
+class CpuEngine:
+    """Its "bare engine" is the model's text. `compiles` has the flags of each that was compiled."""
+
+    compiles: list
+
+    def __init__(self, text, _device):
+        self.text, self.graph, self.weights = text, json.loads(text)["graph"], {}
+        self.outputs = [SimpleNamespace(shape=form_of(port)[0]) for port in self.graph["output"]]
+        self.recipe = SimpleNamespace(bare_engine=lambda: text)
+        self.last_call = None
+
+    @staticmethod
+    def compiled(model, sample, flags, device):
+        CpuEngine.compiles.append(flags)
+        engine = CpuEngine(model.text.encode(), device)
+        with tempfile.TemporaryDirectory() as folder:
+            model.write(Path(folder))
+            data = (Path(folder) / "weights.bin").read_bytes()
+        starts = [int(each["externalData"][1]["value"]) for each in engine.graph["initializer"]]
+        for each, start, end in zip(engine.graph["initializer"], starts, [*starts[1:], len(data)], strict=False):
+            engine.weights[each["name"]] = data[start:end]
+        engine.interpret([on_host(*pair) for pair in zip(sample, model.input_orders.values(), strict=True)])
+        nodes = [node["name"] for node in engine.graph["node"]]
+        return engine, [{"nodes": nodes, "latency": None, "family": "made-up", "problem": "", "params": ""}]
+
+    def refit(self, changed, fetch):
+        names = [each["name"] for each in self.graph["initializer"] if changed is None or each["name"] in changed]
+        tensors = fetch(names)
+        self.weights |= {name: bytes(bytes_of(tensors[name])) for name in names}
+
+    def interpret(self, inputs):
+        data = b"".join(self.weights[each["name"]] for each in self.graph["initializer"])
+        call = (data, [bytes(bytes_of(each)) for each in inputs])
+        if self.last_call and self.last_call[0] == call:
+            return self.last_call[1]
+        with tempfile.TemporaryDirectory() as name:
+            folder, command = Path(name), [locations.program(), "run", "part.onnx", "--reference"]
+            (folder / "part.onnx").write_bytes(self.text), (folder / "weights.bin").write_bytes(data)
+            for place, (port, tensor) in enumerate(zip(self.graph["input"], inputs, strict=True)):
+                write_npy(folder / f"x{place}.npy", tensor)
+                command.append(f"--input={port['name']}=x{place}.npy")
+            command += [f"--output={port['name']}=y{place}.npy" for place, port in enumerate(self.graph["output"])]
+            done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+            if done.returncode:
+                raise error_for(done.returncode, f"compile failed: {done.stderr.removeprefix('error: ')}")
+            self.last_call = call, [torch.from_numpy(np.load(folder / f"y{i}.npy")) for i in range(len(self.outputs))]
+        return self.last_call[1]
+
+    def launch(self, inputs, outputs):
+        results = self.interpret(list(map(port_at, inputs, self.graph["input"])))
+        for address, port, result in zip(outputs, self.graph["output"], results, strict=True):
+            port_at(address, port).copy_(result)
+
+
 @contextlib.contextmanager
 def installed(select=guess):
     replacements = {"index_of": lambda _: 0, "is_ampere_or_later": lambda _: True, "launch": CpuKernel.launch}
-    with mock.patch.multiple(gpu, **replacements), mock.patch.multiple(calls, _select=select, _kernels={}):
+    with (
+        mock.patch.multiple(gpu, **replacements),
+        mock.patch.multiple(calls, _select=select, _kernels={}),
+        mock.patch.object(engine_pool, "PartEngine", CpuEngine),
+        mock.patch.object(CpuEngine, "compiles", [], create=True),
+    ):
         yield

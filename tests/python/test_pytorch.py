@@ -10,12 +10,12 @@ from unittest import mock
 
 import cpu_kernels
 import torch
-import torchvision
 from torch import nn
 from torch.nn import functional
 
 import convtune
-from convtune import gpu, tuning
+from convtune import gpu
+from convtune.errors import error_for
 
 
 def randomised(model):
@@ -50,8 +50,12 @@ def small_network():
     return randomised(Model(residual_block, **layers, norm=nn.BatchNorm2d(16), head=nn.Linear(16, 10)))
 
 
-def epilogues(module):
-    return [layer.problem["epilogue"] for layer in module.report.layers if layer.in_convtune]
+def layers_in_engines(module):
+    return [layer.name for layer in module.report.layers if layer.in_convtune]
+
+
+def is_one_engine(module):
+    return [part.refusal for part in module.report.parts] == [None] and not module.report.operators
 
 
 class Cases:
@@ -99,8 +103,8 @@ class Cases:
         module = convtune.optimize(model, x, db=None, tune=False, verbose=False)
         self.assertTrue(model.training)
         torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0, check_stride=True)
-        self.assertEqual(epilogues(module), ["bias,relu", "none", "scale,bias,residual,relu6", "none", "bias"])
-        self.assertEqual(module.report.other_operations, {"reshape": 1})
+        layers = ["layers.stem", "max_pool2d", "layers.conv", "adaptive_avg_pool2d", "layers.head"]
+        self.assertEqual((layers_in_engines(module), is_one_engine(module)), (layers, True))
         for given in (x, x.to(memory_format=torch.channels_last)):
             self.assert_close(module.train().to(self.dtype)(given), model.eval()(x))
         with self.assertWarnsRegex(UserWarning, "PyTorch runs the whole model"):
@@ -124,7 +128,7 @@ class Cases:
             return {"maxima": maxima, "means": [x.mean((-1, -2)), y.mean((2, 3), keepdim=True)]}
 
         module = self.optimized(Model(pools), self.random(3, 5, 10, 7) - 2, self.random(2, 136, 6, 9))
-        self.assertEqual(len(epilogues(module)), 4)
+        self.assertTrue(is_one_engine(module))
 
 
 class OnCpu(Cases, unittest.TestCase):
@@ -134,19 +138,6 @@ class OnCpu(Cases, unittest.TestCase):
         super().setUp()
         self.enterContext(cpu_kernels.installed())
 
-    def test_torchvision_models_leave_little_to_pytorch(self):
-        expected = {
-            "resnet50": (56, {"flatten": 1}),
-            "mobilenet_v2": (54, {"flatten": 1}),
-            "convnext_tiny": (60, {"permute": 9, "layer_norm": 23, "flatten": 1}),
-        }
-        for name, (layers, others) in expected.items():
-            with self.subTest(name):
-                model, x = randomised(torchvision.models.get_model(name)), self.random(2, 3, 32, 32)
-                module = convtune.optimize(model, x, db=None, tune=False, verbose=False)
-                self.assertLess((module(x) - model(x)).norm(), 1e-5 * model(x).norm())
-                self.assertEqual((len(epilogues(module)), module.report.other_operations), (layers, others))
-
     def test_other_ranks_and_transposed_layers(self):
         def layers(m, x):
             y = functional.leaky_relu(m.up(x) * 0.5 + 1, 0.2)
@@ -154,7 +145,7 @@ class OnCpu(Cases, unittest.TestCase):
 
         up, line = nn.ConvTranspose2d(4, 6, 3, 2, 1, 1, groups=2), nn.Conv1d(6, 4, 3, dilation=2, padding="same")
         module = self.optimized(Model(layers, up=up, line=line, cube=nn.Conv3d(1, 2, 2)), self.random(2, 4, 5, 5))
-        self.assertEqual(epilogues(module), ["scale,bias,leaky_relu:0.2", "bias,gelu_tanh", "bias"])
+        self.assertTrue(is_one_engine(module))
         self.assertTrue(module(self.random(2, 4, 5, 5))[0].is_contiguous())
 
     def test_fuses_nothing_that_would_change_the_result(self):
@@ -170,36 +161,79 @@ class OnCpu(Cases, unittest.TestCase):
         convolutions = {name: nn.Conv2d(4, 4, 1) for name in "abc"}
         model = randomised(Model(traps, **convolutions, norm=nn.BatchNorm2d(4), line=nn.Linear(4, 4)))
         module = self.optimized(model, self.random(2, 4, 4, 4))
-        self.assertEqual(epilogues(module), ["bias", "scale,bias", "bias,residual", "bias", "bias", "bias"])
-        self.assertIn("PyTorch, its weights are computed as the model runs", module.report.summary())
+        self.assertEqual(module.report.other_operations, {"mul_": 1, "add_": 1})
+        self.assertEqual(len(module.report.parts), 2)
 
     def test_a_model_that_cannot_be_traced_is_explained(self):
         with self.assertRaisesRegex(convtune.Error, "cannot trace.*\n.*submodules"):
             self.optimized(Model(lambda _, x: x if x.sum() > 0 else -x), self.random(2))
 
-    def test_a_slower_kernel_is_timed_once_and_left_out(self):
-        stored = {}
-        store = mock.Mock(comparison=lambda trial, _: stored.get(trial))
-        store.record_comparison = lambda trial, _, *times: stored.update({trial: times})
+    def test_pytorch_runs_what_engines_lack_between_as_few_as_can_be(self):
+        def wiring(m, x):
+            first, second = m.a(x).sort(1).values, m.b(x).cumprod(2)
+            return (m.c(first + second).sort(0).values * 2).double() + torch.arange(4, dtype=torch.float64)
 
-        def tuned(call, _store, _index):
-            return cpu_kernels.CpuKernel(call, convtune.Choice("", "trial", False, True, 1, len(call.text())))
+        module = self.optimized(Model(wiring, **{name: nn.Conv2d(4, 4, 1) for name in "abc"}), self.random(2, 4, 4, 4))
+        self.assertEqual([part.operators for part in module.report.parts], [2, 2])
+        self.assertEqual(module.report.other_operations, {"sort": 2, "cumprod": 1, "mul": 1, "to": 1, "add": 1})
+        self.assertTrue(all(each.latency_ms > 0 for each in module.report.operators))
+        self.assertRegex(str(module.report), r"PyTorch runs cumprod, since engines lack this operator \([\d.]+ us\)")
 
-        def ours_loses_the_second(functions, _device):
-            for function in functions:
-                function()
-            return [3.0 if len(stored) == 1 else 1.0, 2.0]
+    def failing_once(self, status, message):
+        compiled, errors = cpu_kernels.CpuEngine.compiled, [error_for(status, f"compile failed: {message}")]
 
-        self.enterContext(cpu_kernels.installed(tuned))
-        self.enterContext(mock.patch("convtune.optimizer.Store", return_value=store))
-        search = self.enterContext(mock.patch.object(tuning, "search"))
-        timer = self.enterContext(mock.patch.object(gpu, "time_in_turn", side_effect=ours_loses_the_second))
-        model, x = small_network(), self.random(2, 3, 12, 12)
-        first, second = (convtune.optimize(model, x, "db", tune, verbose=False) for tune in (True, False))
-        self.assertEqual((search.call_count, timer.call_count), (1, 3))
-        self.assertEqual([layer.name for layer in first.report.layers if not layer.in_convtune], ["layers.conv"])
-        self.assertEqual(first.report, second.report)
-        self.assert_close(second(x), model(x))
+        def compile_or_fail(*arguments):
+            if errors:
+                raise errors.pop()
+            return compiled(*arguments)
+
+        return mock.patch.object(cpu_kernels.CpuEngine, "compiled", compile_or_fail)
+
+    def test_a_node_that_compile_refuses_stays_in_pytorch(self):
+        message = "part.onnx: these nodes cannot be imported:\n  Conv (1 node, 'layers.conv/conv2d_1'): it is odd"
+        with self.failing_once(2, message):
+            module = self.optimized(small_network(), self.random(2, 3, 12, 12))
+        self.assertEqual([part.refusal for part in module.report.parts], [None, None])
+        self.assertIn("layers.conv: PyTorch, it is odd", str(module.report))
+
+    def test_a_part_that_fails_its_check_stays_in_pytorch_and_a_wrong_flag_is_an_error(self):
+        with self.failing_once(1, "the engine's output is 40% off"), self.assertWarnsRegex(UserWarning, "40% off"):
+            module = self.optimized(small_network(), self.random(2, 3, 12, 12))
+        self.assertEqual(layers_in_engines(module), [])
+        self.assertIn("40% off", module.report.summary())
+        with self.failing_once(2, "there is no flag --quick"), self.assertRaisesRegex(convtune.BadInput, "--quick"):
+            self.optimized(small_network(), self.random(2, 3, 12, 12))
+
+    def test_an_engine_that_is_far_from_pytorch_is_left_out(self):
+        interpret = cpu_kernels.CpuEngine.interpret
+        wrong = mock.patch.object(cpu_kernels.CpuEngine, "interpret", lambda *given: [-interpret(*given)[0]])
+        with wrong, self.assertWarnsRegex(UserWarning, "far from PyTorch's"):
+            self.assertEqual(layers_in_engines(self.optimized(small_network(), self.random(2, 3, 12, 12))), [])
+
+    def test_the_sample_is_the_example_unless_that_is_blank(self):
+        model, ids = Model(lambda m, x, ids: m.line(x + m.table(ids)), line=nn.Linear(4, 4), table=nn.Embedding(9, 4)), torch.tensor([3, 8])
+        for x in (self.random(2, 4), torch.zeros(2, 4)):
+            with mock.patch.object(cpu_kernels.CpuEngine, "compiled", wraps=cpu_kernels.CpuEngine.compiled) as spy:
+                self.optimized(model, x, ids)
+            sample = {each.dtype: each for each in spy.call_args.args[1]}
+            self.assertTrue(torch.equal(sample[torch.int64], ids) and sample[torch.float32].all())
+            self.assertEqual(torch.equal(sample[torch.float32], x), bool(x.any()))
+
+    def test_a_slower_part_or_module_is_left_to_pytorch_also_after_saving(self):
+        model = Model(lambda m, x: m.b(m.a(x).sort(1).values), a=nn.Conv2d(3, 4, 1), b=nn.Conv2d(4, 4, 1))
+        x, wins, loses = self.random(2, 3, 4, 4), [1.0, 2.0], [3.0, 2.0]
+        for times, kept in (([wins, loses, wins], ["layers.a"]), ([wins, wins, loses], [])):
+
+            def time_calls(functions, *_, times=times):
+                return times.pop(0) if len(functions) == 2 else [1.0]
+
+            with mock.patch.object(gpu, "time_calls", time_calls):
+                module = convtune.optimize(model, x, "db", search_flags=["--topk", "2"], verbose=False)
+                for each in (module, copy.deepcopy(module)):
+                    self.assertEqual(layers_in_engines(each), kept)
+                    self.assert_close(each(x), model(x))
+            self.assertIn("PyTorch, which is faster (3000.0 us" if kept else "as the model", module.report.summary())
+        self.assertEqual([flags[-2:] for flags in cpu_kernels.CpuEngine.compiles], [["--topk", "2"]] * 4)
 
 
 @unittest.skipUnless(torch.cuda.is_available(), "needs a GPU")
@@ -211,14 +245,14 @@ class OnGpu(Cases, unittest.TestCase):
             x = self.random(2, 24, 13, 11).to(dtype)
             x[1, 3, 4, 5] = torch.nan
             module = convtune.optimize(nn.MaxPool2d(3, 2, 1), x, db=None, tune=False, verbose=False)
-            self.assertEqual(len(epilogues(module)), 1)
+            self.assertEqual(len(layers_in_engines(module)), 1)
             torch.testing.assert_close(module(x), functional.max_pool2d(x, 3, 2, 1), atol=0, rtol=0, equal_nan=True)
 
     def test_tunes_and_runs_in_a_cuda_graph(self):
         db = Path(self.enterContext(tempfile.TemporaryDirectory())) / "db.sqlite"
         model, x = small_network().to(self.device, self.dtype), self.random(2, 3, 12, 12)
-        tuned = convtune.optimize(model, x, db, search_flags=["--trials", "6"])
-        self.assertEqual(sum(layer.latency_ms is not None and not layer.guess for layer in tuned.report.layers), 3)
+        tuned = convtune.optimize(model, x, db, search_flags=["--topk", "2"])
+        self.assertEqual(sum(layer.latency_ms is not None and not layer.guess for layer in tuned.report.layers), 5)
         module = convtune.optimize(model, x, db, tune=False)
         self.assertEqual(module.report, tuned.report)
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):

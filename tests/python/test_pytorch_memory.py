@@ -1,12 +1,15 @@
 """An optimized module has the model's strides, shares memory as it does, and changes the same tensors in place."""
 
 import warnings
+from unittest import mock
 
 import torch
 from pytorch_case import BACKEND, DEVICE, Case, Net, assert_close, block, image, optimize
 from torch import nn
 from torch.nn import functional
 from torch.profiler import ProfilerActivity, profile
+
+from convtune.problems import Form
 
 LAYOUTS = (torch.contiguous_format, torch.channels_last)
 
@@ -62,6 +65,14 @@ def filled_constant(m, x):
     return total
 
 
+def constant_changed_twice(m, x):
+    mask = x.new_zeros(6, 6)
+    mask[:3] = 2
+    y = m.a(x) * mask
+    mask[:, :2] += 1
+    return m.b(y) + mask
+
+
 def in_blocks(m, x):
     with torch.autocast(DEVICE, enabled=False):
         y = m.a(x)
@@ -93,6 +104,7 @@ IN_PLACE = {
     "a layer's input": input_changed_before_the_activation,
     "a residual": residual_changed_before_the_activation,
     "a computed constant": filled_constant,
+    "a constant, before and after it is read": constant_changed_twice,
     "the input": lambda m, x: m.a(x.relu_()),
     "a view of the input": lambda m, x: (x[:, 2:4].mul_(3), m.a(x)),
     "the input, if contiguous": lambda m, x: m.a(x.contiguous().add_(1)).sum(),
@@ -174,9 +186,26 @@ class Memory(Case):
             return m.head(functional.max_pool2d(y, 6).flatten(1)).softmax(1)
 
         module, x = optimize(Net(classify, head=nn.Linear(8, 4)), image()), image(torch.channels_last)
-        (plan,) = module._plans.values()
-        self.assertEqual((plan.needs_strides, plan.graph.code.count("contiguous")), (False, 0))
-        if DEVICE == "cuda":  # the stand-in kernels copy
+        variant = module._variants.all[0]
+        self.assertEqual((variant.needs_strides, variant.plan.is_pure), (False, True))
+        assert_close(module(x), module.original(x))
+        self.assertEqual(len(module._variants.all), 1)
+
+    def test_engines_take_and_give_the_models_own_layouts(self):
+        model, x = Net(block).to(memory_format=torch.channels_last), image(torch.channels_last)
+        module = optimize(model, x)
+        with mock.patch.object(Form, "arranged", side_effect=AssertionError("a copy")):
+            assert_close(module(x), model(x), check_stride=True)
+        if DEVICE == "cuda":  # the stand-in engines copy
             with profile(activities=[ProfilerActivity.CPU]) as events:
                 module(x)
             self.assertNotIn("aten::copy_", [event.name for event in events.events()])
+
+    def test_inputs_with_gaps_repeats_or_odd_addresses(self):
+        model = Net(lambda m, x: m.a(x).flatten(1).sum(1))
+        odd = torch.randn(1 + 2 * 8 * 36, device=DEVICE)[1:].view(2, 8, 6, 6)
+        inputs = [image().repeat(1, 1, 1, 2)[..., ::2], image()[:1].expand(2, 8, 6, 6), odd, torch._neg_view(image())]
+        for example in (image(), *inputs[:2]):
+            module = optimize(model, example)
+            for x in inputs:
+                assert_close(module(x), model(x))

@@ -3,7 +3,11 @@
 import copy
 import io
 import itertools
+import os
 import random
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +19,16 @@ from torch.nn.utils import parametrizations, prune
 import convtune
 
 calls_so_far = 0
+
+LOADER = """
+import contextlib, cpu_kernels, torch
+from convtune import engine_pool
+torch.backends.cudnn.allow_tf32 = False
+with contextlib.nullcontext() if torch.cuda.is_available() else cpu_kernels.installed():
+    engine_pool.PartEngine.compiled = None
+    module, x, y = torch.load("saved.pt", weights_only=False)
+    assert torch.equal(module(x), y) and module.report.layers[0].in_convtune and not module.report.other_inputs
+"""
 
 
 def last_input(m, x):
@@ -244,14 +258,28 @@ class Saving(Case):
             for ours, theirs in ((other, new), (module, model)):
                 assert_close(*((torch.manual_seed(7), each(x))[1] for each in (ours, theirs)))
 
-    def test_a_module_saved_by_version_0_1_0_runs_and_takes_weights(self):
-        # It holds a module for Conv2d, BatchNorm2d, ReLU, MaxPool2d, Flatten and Linear, and what that computed.
-        saved = torch.load(Path(__file__).parent / "data/module-0.1.0.pt", DEVICE, weights_only=False)
-        module, x = saved["module"], saved["input"]
-        state = copy.deepcopy(saved["state"])
-        assert_close(module(x), saved["output"])
-        self.assertEqual([layer.in_convtune for layer in module.report.layers], [True] * 3)
-        module.original[0].weight.mul_(2)
-        assert_close(module(x), module.original(x))
-        module.load_state_dict(state)
-        assert_close(module(x), saved["output"])
+    def test_modules_saved_by_earlier_versions_run_and_take_weights(self):
+        # Each holds a module for Conv2d, BatchNorm2d, ReLU, MaxPool2d, Flatten and Linear, and what that computed.
+        for name in ("module-0.1.0.pt", "module-traced-again.pt"):
+            saved = torch.load(Path(__file__).parent / "data" / name, DEVICE, weights_only=False)
+            module, x = saved["module"], saved["input"]
+            state = copy.deepcopy(saved["state"])
+            assert_close(module(x), saved["output"])
+            self.assertEqual([layer.in_convtune for layer in module.report.layers], [True] * 3)
+            module.original[0].weight.mul_(2)
+            assert_close(module(x), module.original(x))
+            module.load_state_dict(state)
+            assert_close(module(x), saved["output"])
+
+    def test_loads_in_another_process_and_folder_without_compiling(self):
+        folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        layers = [nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8), nn.Upsample(scale_factor=2, mode="bilinear"), nn.PReLU()]
+        old, new = (nn.Sequential(*copy.deepcopy(layers)).to(DEVICE).eval() for _ in range(2))
+        module, x = optimize(old, image()), image()
+        for parameter in new.parameters():
+            parameter.normal_()
+        module.load_state_dict(new.state_dict())
+        torch.save([module, x, module(x)], folder / "saved.pt")
+        self.assertNotIn(old[0].weight.cpu().numpy()[0, 0].tobytes(), (folder / "saved.pt").read_bytes())
+        paths = os.pathsep.join([str(Path(convtune.__file__).parents[1]), str(Path(__file__).parent)])
+        subprocess.run([sys.executable, "-c", LOADER], cwd=folder, env=os.environ | {"PYTHONPATH": paths}, check=True)

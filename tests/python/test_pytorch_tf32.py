@@ -7,7 +7,8 @@ from pytorch_case import Case, Net, allow_tf32, image, optimize
 from torch import nn
 
 import convtune
-from convtune import calls, functional, gpu
+from convtune import calls, engine_pool, functional, gpu
+from convtune.plans import EngineCall
 
 
 class Tf32(Case):
@@ -15,13 +16,27 @@ class Tf32(Case):
         super().setUp()
         self.enterContext(mock.patch.object(functional, "_launchers", {}))
         self.model, self.x = Net(lambda m, x: m.line(m.a(x)), line=nn.Linear(6, 6)), image()
+        self.flags, compiled = {}, engine_pool.PartEngine.compiled
+
+        def compile_and_note(model, sample, flags, device):
+            engine, kernels = compiled(model, sample, flags, device)
+            self.flags[engine] = flags
+            return engine, kernels
+
+        self.enterContext(mock.patch.object(engine_pool.PartEngine, "compiled", compile_and_note))
 
     def types(self, module):
         """Of the module's convolution and linear layer, and of conv2d."""
-        with mock.patch.object(calls.Launcher, "__call__", autospec=True, side_effect=calls.Launcher.__call__) as spy:
+        with (
+            mock.patch.object(calls.Launcher, "__call__", autospec=True, side_effect=calls.Launcher.__call__) as kernels,
+            mock.patch.object(EngineCall, "__call__", autospec=True, side_effect=EngineCall.__call__) as engines,
+        ):
             module(self.x), convtune.conv2d(self.x, self.model.a.weight, db=None)
-        launched = [call.args[0].call for call in spy.call_args_list]
-        return [call.problem["dtype"] for call in launched if not call.auxiliary]
+        flags = " ".join(self.flags[engines.call_args.args[0].engine])
+        exact = flags.partition("--no-tf32=")[2].partition(" ")[0].split(",")
+        launched = [call.args[0].call for call in kernels.call_args_list]
+        of_module = ["f32" if kind in exact else "tf32" for kind in ("conv", "gemm")]
+        return of_module + [call.problem["dtype"] for call in launched if not call.auxiliary]
 
     def test_every_switch_is_read_at_each_call(self):
         module, backends = optimize(self.model, self.x), torch.backends

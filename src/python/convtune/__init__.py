@@ -1,16 +1,17 @@
-"""Tuned CUDA convolutions and GEMMs for Python. Only `conv2d` and `optimize` need PyTorch."""
+"""Tuned CUDA kernels and whole models for Python. Only `conv2d`, `optimize` and the backend need PyTorch."""
 
 import importlib
 from typing import TYPE_CHECKING
 
+from . import registration
 from .engine import Engine, TensorSpec
 from .errors import BadInput, Error, GpuUnusable, GuessWarning
 from .native import Choice, Kernel, Store, select
-from .report import LayerReport, Report
+from .report import LayerReport, OperatorReport, PartReport, Report
 
 if TYPE_CHECKING:
     from .functional import conv2d
-    from .optimizer import OptimizedModule, optimize
+    from .optimizer import OptimizedFunction, OptimizedModule, optimize
 
 __all__ = [
     "BadInput",
@@ -21,7 +22,10 @@ __all__ = [
     "GuessWarning",
     "Kernel",
     "LayerReport",
+    "OperatorReport",
+    "OptimizedFunction",
     "OptimizedModule",
+    "PartReport",
     "Report",
     "Store",
     "TensorSpec",
@@ -30,7 +34,11 @@ __all__ = [
     "select",
 ]
 
-_NEEDING_TORCH = {"conv2d": "functional", "optimize": "optimizer", "OptimizedModule": "optimizer"}
+_NEEDING_TORCH = {"conv2d": "functional"} | dict.fromkeys(
+    ("optimize", "OptimizedFunction", "OptimizedModule"), "optimizer"
+)
+
+registration.register()
 
 
 def __getattr__(name: str) -> object:

@@ -15,9 +15,10 @@ from torch.utils._pytree import tree_leaves
 
 from .graphs import arguments, aten, example, is_operator, is_tensor, operation, schema
 
-# The in-place operations that an epilogue can do. Others stay in place: for many, such as gt_, the functional form
-# gives another type.
-_FUSABLE = {"add_", "mul_", "relu_", "relu6_", "hardtanh_", "leaky_relu_", "gelu_", "silu_", "hardswish_", "sigmoid_"}
+# In-place operations whose functional form gives the same type. For many others, such as gt_, it gives another.
+_FUSABLE = {"add_", "sub_", "mul_", "div_", "neg_", "abs_", "pow_", "exp_", "log_", "sqrt_", "rsqrt_", "masked_fill_"}
+_FUSABLE |= {"relu_", "relu6_", "hardtanh_", "leaky_relu_", "gelu_", "silu_", "hardswish_", "hardsigmoid_", "sigmoid_"}
+_FUSABLE |= {"tanh_", "elu_", "celu_", "selu_", "mish_", "clamp_", "clamp_min_", "clamp_max_", "tril_", "triu_"}
 
 
 def _tensors(node: Node) -> list[torch.Tensor]:
@@ -34,6 +35,8 @@ def _annotated(node: Node, *, written: bool) -> list[Node]:
 
 def sources(node: Node) -> list[Node]:
     """The arguments whose memory the result may share."""
+    if node.target is aten.clone.default:
+        return []
     if node.target is operator.getitem:
         return [each for each in node.all_input_nodes if sources(each)]
     results = _tensors(node)
@@ -51,6 +54,10 @@ def sources(node: Node) -> list[Node]:
 
 def written(node: Node) -> list[Node]:
     """The arguments that the node may change."""
+    if operation(node).endswith(("batch_norm", "instance_norm")):  # whose schemas omit that they write
+        given = arguments(node)
+        is_training = given.get("training", given.get("use_input_stats"))
+        return [given[name] for name in ("running_mean", "running_var") if is_training and given.get(name)]
     if is_operator(node):
         return _annotated(node, written=True) if schema(node.target).is_mutable else []
     attributes = [each for each in node.all_input_nodes if each.op == "get_attr" and node.op == "call_function"]
@@ -74,20 +81,14 @@ def roots(nodes: Iterable[Node]) -> set[Node]:
     return {each for each in lineage(nodes) if not sources(each)}
 
 
-def overwrites(node: Node, operands: Iterable[Node]) -> bool:
-    """Whether the node may change one of the operands. A caller may pass the same memory for several inputs."""
-    changed = roots(written(node))
-    read = roots(operands) if changed else set()
-    return bool(changed & read) or all(any(root.op == "placeholder" for root in each) for each in (changed, read))
-
-
 def _make_functional(node: Node) -> None:
     """Replaces aten.relu_ with aten.relu, where the results are alike in everything but their memory."""
     if operation(node) not in _FUSABLE or not all(is_tensor(each) for each in node.all_input_nodes):
         return
     result = example(node)
     fills_storage = result.numel() * result.itemsize == result.untyped_storage().nbytes()
-    if fills_storage and all(example(each).dtype == result.dtype for each in node.all_input_nodes):
+    operands = [each for each in node.all_input_nodes if each is not arguments(node).get("mask")]
+    if fills_storage and all(example(each).dtype == result.dtype for each in operands):
         node.target = getattr(getattr(aten, operation(node)[:-1]), schema(node.target).overload_name or "default")
         node.meta["val"] = torch.empty_like(result)
 

@@ -46,13 +46,10 @@ class Engine:
     def __init__(self, path: str | os.PathLike[str] | bytes, device: int = -1) -> None:
         native = library()
         self._handle = handle = c_void_p()
-        if isinstance(path, bytes):
-            check(native.convtune_engine_load_bytes(path, len(path), device, byref(handle)))
-        else:
-            check(native.convtune_engine_load(os.fsencode(path), device, byref(handle)))
+        check(self._load(path, device, handle))
         self._release = weakref.finalize(self, native.convtune_engine_release, handle)
         self._release.atexit = False  # another thread may still be running it
-        self._run = native.convtune_engine_run
+        self._run = native.convtune_engine_replay
         inputs, outputs = native.convtune_engine_input_count(handle), native.convtune_engine_output_count(handle)
         self.inputs = tuple(_spec_from(native.convtune_engine_input(handle, i).contents) for i in range(inputs))
         self.outputs = tuple(_spec_from(native.convtune_engine_output(handle, i).contents) for i in range(outputs))
@@ -86,6 +83,11 @@ class Engine:
         self._release.detach()
         handle, self._handle = self._handle, c_void_p()
         library().convtune_engine_release(handle)
+
+    def _load(self, source: str | os.PathLike[str] | bytes, device: int, handle: c_void_p) -> int:
+        if isinstance(source, bytes):
+            return int(library().convtune_engine_load_bytes(source, len(source), device, byref(handle)))
+        return int(library().convtune_engine_load(os.fsencode(source), device, byref(handle)))
 
     def _ordered(self, in_order: Sequence[Array], by_name: Mapping[str, Array]) -> Sequence[Array]:
         if len(in_order) == len(self.inputs) and not by_name:

@@ -24,6 +24,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "last_error": (c_char_p,),
     "load": (c_int, c_char_p, c_int, POINTER(c_void_p)),
     "load_bytes": (c_int, c_char_p, c_size_t, c_int, POINTER(c_void_p)),
+    "load_bare": (c_int, c_char_p, c_size_t, c_int, POINTER(c_void_p)),
     "release": (None, c_void_p),
     "device": (c_int, c_void_p),
     "warning": (c_char_p, c_void_p),
@@ -33,6 +34,8 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "output": (POINTER(RawTensor), c_void_p, c_int),
     "workspace_size": (c_size_t, c_void_p),
     "run": (c_int, *[c_void_p] * 6),
+    "replay": (c_int, *[c_void_p] * 6),
+    "set_weight": (c_int, c_void_p, c_int, c_void_p, c_size_t, c_void_p),
     "wait": (c_int, c_void_p, c_void_p),
 }
 

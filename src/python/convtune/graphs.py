@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.node import Argument
+from torch.utils._pytree import tree_leaves
 
 aten = torch.ops.aten
 
@@ -51,6 +51,13 @@ def is_tensor(value: object) -> bool:
     return isinstance(traced, torch.Tensor) and all(isinstance(size, int) for size in traced.shape)
 
 
+def has_fixed_shapes(node: Node) -> bool:
+    """Whether it gives ordinary tensors, one or several, whose shapes do not depend on any data."""
+    leaves = tree_leaves(node.meta.get("val"))
+    tensors = [each for each in leaves if isinstance(each, torch.Tensor) and each.layout == torch.strided]
+    return len(tensors) == len(leaves) and all(isinstance(size, int) for each in tensors for size in each.shape)
+
+
 def constant(value: object) -> torch.Tensor | None:
     """The tensor, if the value is a node that gives a fixed one."""
     if not isinstance(value, Node) or value.op != "get_attr":
@@ -68,15 +75,15 @@ def make_constant(node: Node, tensor: torch.Tensor) -> None:
     node.op, node.target = "get_attr", name
 
 
-def call_instead(node: Node, target: Any, *args: Any) -> None:  # noqa: ANN401
-    """Changes the node itself, so that whatever refers to it stays right."""
-    node.target, node.args, node.kwargs = target, args, {}
-
-
 def layer_name(node: Node) -> str:
     """The path of the module that made the node, or failing that, the node's own name."""
     modules = list(node.meta.get("nn_module_stack", {}).values())
-    return (modules[-1][0] if modules else "") or node.name
+    return path_in_model(modules[-1][0] if modules else "") or node.name
+
+
+def path_in_model(traced_path: str) -> str:
+    """The model is traced as the one submodule of a wrapper."""
+    return traced_path.partition(".")[2]
 
 
 def remove_dead_nodes(graph: Graph) -> None:
@@ -85,41 +92,3 @@ def remove_dead_nodes(graph: Graph) -> None:
         is_foreign = isinstance(node.target, torch._ops.OperatorBase) and not operation(node)
         if not node.users and not is_foreign and not is_random(node) and not node.is_impure(impure_random=False):
             graph.erase_node(node)
-
-
-def finished(traced: GraphModule) -> GraphModule:
-    """A copy without the nodes and constants that are no longer used, or what tracing recorded."""
-    remove_dead_nodes(traced.graph)
-    graph = Graph()
-    graph.output(graph.graph_copy(traced.graph, {}))
-    for node in graph.nodes:
-        node.meta.clear()
-    return GraphModule(traced, graph)
-
-
-def _outline(module: GraphModule) -> tuple[list[object], list[torch.Tensor]]:
-    """What the graph does, without its names, and its constants in the order of their use."""
-    places: dict[Node, int] = {}
-    steps: list[object] = []
-    tensors: list[torch.Tensor] = []
-
-    def stated(node: Node) -> Argument:
-        if node.op != "get_attr":
-            return f"%{places[node]}"
-        value = getattr(module, str(node.target))
-        if isinstance(value, GraphModule):
-            return value.code
-        tensors.append(value)
-        return value.shape, value.stride(), value.dtype, value.device
-
-    for node in module.graph.nodes:
-        if node.op != "get_attr":
-            places[node] = len(steps)
-            steps.append((node.target, repr(torch.fx.map_arg((node.args, node.kwargs), stated))))
-    return steps, tensors
-
-
-def constant_pairs(one: GraphModule, other: GraphModule) -> list[tuple[torch.Tensor, torch.Tensor]] | None:
-    """The constants that play the same part in both graphs, or None if more than their values differs."""
-    (steps, tensors), (other_steps, other_tensors) = _outline(one), _outline(other)
-    return list(zip(tensors, other_tensors, strict=True)) if steps == other_steps else None

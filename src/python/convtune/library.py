@@ -36,6 +36,11 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "launch": (c_int, *[c_void_p] * 8),
     "record_comparison": (c_int, c_char_p, c_longlong, c_char_p, c_double, c_double),
     "find_comparison": (c_int, c_void_p, c_longlong, c_char_p, POINTER(c_double), POINTER(c_double)),
+    "recipe_open": (c_int, c_char_p, c_size_t, POINTER(c_void_p)),
+    "recipe_close": (None, c_void_p),
+    "recipe_weights": (c_char_p, c_void_p),
+    "recipe_pack": (c_int, c_void_p, c_int, c_void_p, c_void_p),
+    "recipe_bare_engine": (c_void_p, c_void_p, POINTER(c_size_t)),
 }
 
 

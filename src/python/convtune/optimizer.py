@@ -1,241 +1,178 @@
 """convtune.optimize."""
 
-import itertools
 import sys
-import threading
-import warnings
-import weakref
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.fx import GraphModule
+from torch import nn
 
-from . import calls, comparison, gpu, gradients, tuning
-from .errors import BadInput, Error
-from .graphs import operation
-from .layers import Layer, find_layers
+from . import calls, gpu, nesting, parking
+from .callables import Signature, split
+from .dispatch import Dispatcher, key_of
+from .engine_pool import EnginePool
+from .errors import BadInput
 from .native import AnyPath, Store
-from .plans import Plan, Strides, outside_of_modes, zeros
-from .rehearsal import KeepsState, copies_of, has_global_hooks, own_random_numbers
-from .report import LayerReport, Report
-from .saving import LoadHook, migrated, with_original_keys
-from .state import Watch, copy_of
-from .tracing import trace
+from .plans import outside_of_modes
+from .problems import tf32_switches
+from .rehearsal import copies_of, own_random_numbers
+from .report import Report
+from .saving import LoadHook, migrated, restored_variants, saved_variants, with_model_keys
+from .state import copy_of
+from .variants import Variant, Variants, device_of
 
-_MOST_REPORTED_INPUTS = 16
-_MOST_PLANS = 4  # each has its own copy of the weights
-_numbers = itertools.count()
-_tracing = threading.RLock()  # torch.export changes global state
+# With these in common, the module has the model's submodules and tensors, under the model's own names.
+_SHARED_TABLES = ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set", "_load_state_dict_post_hooks")
 
 
-class OptimizedModule(torch.nn.Module):
-    """Computes what `original`, a copy of the model, does: with kernels if the inputs are like the example."""
+class OptimizedModule(nn.Module):
+    """Stands in for `original`, a copy of the model, and runs calls like the example's on engines."""
 
-    def __init__(self, original: torch.nn.Module, example: Sequence[torch.Tensor], db: str | None) -> None:
+    def __init__(self, variants: Variants) -> None:
         super().__init__()
-        self.original, self.report, self._db = original, Report([], {}), db
-        self._expected = [(tuple(tensor.shape), tensor.dtype, tensor.device) for tensor in example]
-        self._strides: Strides = tuple(tensor.stride() for tensor in example)
-        self.eval()
-        self._start()
+        self._adopt(variants)
 
-    def _start(self) -> None:
-        """Sets the attributes that are not saved."""
-        self._plans: dict[Strides, Plan | str] = {}  # for the inputs' strides; a text says why there is none
-        self._derived: set[str] = set()
-        self._watch = Watch(self.original, self._derived)
-        self._name = str(next(_numbers))
-        reference = weakref.proxy(self)
-        calls.checks[self._name] = lambda: reference._refuse_stale_weights()
-        weakref.finalize(self, calls.checks.pop, self._name)
-        LoadHook.install(self.original, self.refresh)
+    def _adopt(self, variants: Variants) -> None:
+        tables = {name: vars(variants.model)[name] for name in _SHARED_TABLES}
+        vars(self).update(tables, training=False, _variants=variants, _dispatcher=Dispatcher(variants))
+        LoadHook.install(variants.model, variants.refresh)
 
-    def forward(self, *inputs: Any, **options: Any) -> Any:  # noqa: ANN401
-        plan = ("keyword arguments" if options else self._obstacle(inputs)) or self._plan_for(inputs)
-        if isinstance(plan, Plan):
-            return plan.run(inputs)
-        if not torch.compiler.is_compiling():
-            given = [calls.describe(each) if torch.is_tensor(each) else type(each).__name__ for each in inputs]
-            self._report_once(f"{', '.join(given)} ({plan})")
-        return self.original(*inputs, **options)
+    @property
+    def original(self) -> nn.Module:
+        self._dispatcher.wake()
+        model: nn.Module = self._variants.model
+        return model
+
+    @property
+    def report(self) -> Report:
+        report: Report = self._variants.report
+        return report
+
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
+        return self._dispatcher.run(args, kwargs)
 
     def refresh(self) -> None:
-        """Takes up changes to `original`. A call does this itself, but not the replay of a compiled or CUDA graph."""
-        with _tracing, outside_of_modes():
-            if self._plans and not self._watch.changed():
-                return
-            self._follow_device()
-            self._plan_again(list(self._plans) or [self._strides])
+        """Takes up changes to the weights. A call does this itself, but not the replay of a compiled or CUDA graph."""
+        self._variants.refresh()
+
+    def __getattr__(self, name: str) -> Any:  # noqa: ANN401
+        if "_variants" not in vars(self):  # while it is being loaded
+            raise AttributeError(name)
+        value = getattr(self._variants.model, name)
+        if isinstance(value, nn.Module):  # its code may be compiled or captured, which parked tensors do not allow
+            parking.wake(parking.tensors_of(value))
+        elif getattr(value, "__self__", None) is self._variants.model:
+            self._dispatcher.wake()
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:  # noqa: ANN401
+        if name in vars(self) or hasattr(type(self), name) or "_variants" not in vars(self):
+            object.__setattr__(self, name, value)
+        else:
+            setattr(self._variants.model, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name) if name in vars(self) else delattr(self._variants.model, name)
 
     def train(self, mode: bool = True) -> "OptimizedModule":
         """Stays in inference mode, since batch norm is folded."""
-        return super().train(False)
+        return self
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]  # noqa: ANN401
+        return self._variants.model.state_dict(*args, **kwargs)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:  # noqa: ANN401
-        """Takes the model's own keys, or this module's."""
-        if state_dict.keys() & self.state_dict().keys():
+        if any(key.startswith("original.") for key in state_dict):
             return super().load_state_dict(state_dict, strict, assign)
-        return self.original.load_state_dict(state_dict, strict, assign)  # with the versions that it records
+        return self._variants.model.load_state_dict(state_dict, strict, **({"assign": True} if assign else {}))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *others: Any) -> None:  # noqa: ANN401
-        with_original_keys(state_dict, prefix, self.original.state_dict())
-        super()._load_from_state_dict(state_dict, prefix, *others)
+        with_model_keys(state_dict, prefix, self._variants.model)
+        self._variants.model._load_from_state_dict(state_dict, prefix, *others)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> "OptimizedModule":
         """Module.to, half, cuda and the like."""
-        with torch.inference_mode(False):
-            super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
-        self.refresh()
+        self._variants.apply(lambda: self._variants.model._apply(fn, recurse))
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        """Plans are traced again on loading. A saved graph would be too, and that turns random numbers constant."""
-        unsaved = ("_plans", "_derived", "_watch", "_name")
         state = super().__getstate__()  # type: ignore[no-untyped-call]
-        return {name: value for name, value in state.items() if name not in unsaved}
+        own = {name: value for name, value in state.items() if name not in ("_variants", "_dispatcher")}
+        return own | {"_saved": saved_variants(self._variants)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(migrated(state))  # type: ignore[no-untyped-call]
-        with outside_of_modes():
-            self._start()
-        self.refresh()
-
-    def _obstacle(self, inputs: Sequence[Any]) -> str | None:
-        if len(inputs) != len(self._expected):
-            return "unlike the example"
-        for tensor, (shape, dtype, device) in zip(inputs, self._expected, strict=True):
-            if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided:
-                return "unlike the example"
-            if tensor.shape != shape or tensor.dtype != dtype or tensor.device != device:
-                return "unlike the example"
-            if torch.is_autocast_enabled(device.type):
-                return "autocast is on"
-        if gradients.in_forward_mode() or gradients.are_needed(inputs) or self._watch.asks_for_gradients():
-            return "a gradient is needed"
-        return "a forward hook is registered for all modules" if has_global_hooks() else None
-
-    def _plan_for(self, inputs: Sequence[torch.Tensor]) -> Plan | str:
-        is_compiling = torch.compiler.is_compiling()
-        if not is_compiling and self._watch.changed():
-            if gpu.is_capturing(inputs[0].device):
-                return "it has changed, and cannot be traced while a CUDA graph is captured"
-            self.refresh()
-            return self._obstacle(inputs) or self._plan_for(inputs)
-        plan = self._plans[self._strides]
-        if isinstance(plan, Plan) and plan.needs_strides:
-            strides = tuple(tensor.stride() for tensor in inputs)
-            if strides not in self._plans:
-                if is_compiling or len(self._plans) == _MOST_PLANS or gpu.is_capturing(inputs[0].device):
-                    return "strides unlike the example's"
-                with _tracing, outside_of_modes():
-                    self._plan_again([strides])
-            plan = self._plans[strides]
-        if isinstance(plan, Plan) and is_compiling and (plan.needs_offsets or not plan.has_kernels):
-            return "a compiled graph could not check its inputs or weights"
-        if isinstance(plan, Plan) and plan.needs_offsets and any(tensor.storage_offset() for tensor in inputs):
-            return "storage offsets unlike the example's"
-        return plan
-
-    def _plan(self, strides: Strides, inputs: Sequence[torch.Tensor], search: Sequence[str] | None = None) -> None:
-        device, earlier = inputs[0].device, self._plans.get(strides)
-        with torch.autocast(device.type, enabled=False):
-            traced = trace(self.original, inputs)
-            report = _rewrite(traced.module, device, self._db, search, afresh=not self._plans)
-            plan = Plan(traced, self.original, self._name)
-            with own_random_numbers(device):
-                plan.run(copies_of(inputs))  # loads every kernel
-        self._plans[strides] = earlier if isinstance(earlier, Plan) and earlier.refit(plan) else plan
-        self._derived |= traced.derived
-        if strides == self._strides:
-            self.report.layers, self.report.other_operations = report.layers, report.other_operations
-
-    def _plan_again(self, all_strides: Sequence[Strides]) -> None:
-        """Where `optimize` would now refuse the model, PyTorch runs it."""
-        state: set[str] = set()  # which would otherwise make every call try again
-        for strides in all_strides:
-            try:
-                gpu.index_of(self._expected[0][2])
-                self._plan(strides, zeros(self._expected, strides))
-            except Error as error:
-                self._plans[strides] = str(error).partition("\n")[0]
-                state.update(error.paths if isinstance(error, KeepsState) else ())
-        self._watch = Watch(self.original, self._derived | state)
-
-    def _follow_device(self) -> None:
-        """If the parameters have moved away from the inputs' devices, the inputs will follow them."""
-        devices = {tensor.device for tensor in self.original.parameters()}
-        if len(devices) == 1 and not any(device in devices for _, _, device in self._expected):
-            old, new = self._expected[0][2], devices.pop()
-            self._expected = [(shape, dtype, new if at == old else at) for shape, dtype, at in self._expected]
-
-    def _refuse_stale_weights(self) -> None:
-        if self._watch.changed():
-            raise Error("the module has changed, and a compiled function cannot trace it again. Call its refresh().")
-
-    def _report_once(self, inputs: str) -> None:
-        seen = self.report.other_inputs
-        if inputs not in seen and len(seen) < _MOST_REPORTED_INPUTS:
-            seen.append(inputs)
-            warnings.warn(f"convtune: PyTorch runs the whole model for {inputs}", stacklevel=1)
+        state = migrated(state)
+        super().__setstate__({name: value for name, value in state.items() if name != "_saved"})  # type: ignore[no-untyped-call]
+        self._adopt(restored_variants(state["_saved"]))
+        self._variants.start_again()
 
 
-def _inputs_from(example: object) -> tuple[torch.Tensor, ...]:
-    inputs = tuple(example) if isinstance(example, tuple | list) else (example,)
-    tensors = [each for each in inputs if isinstance(each, torch.Tensor)]
-    if not inputs or len(tensors) != len(inputs):
-        raise BadInput(f"the example is a {type(example).__name__}; give a tensor, or a tuple of tensors")
-    return copies_of([tensor.detach() for tensor in tensors])
+class OptimizedFunction:
+    """An optimized method or function. It is no module, so it can be assigned in place of a module's method."""
+
+    def __init__(self, module: OptimizedModule) -> None:
+        self.module = module
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
+        return self.module.forward(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:  # noqa: ANN401
+        if name.startswith("__") or "module" not in vars(self):
+            raise AttributeError(name)
+        return getattr(self.module, name)
 
 
-def _rewrite(
-    traced: GraphModule, device: torch.device, db: str | None, search: Sequence[str] | None, *, afresh: bool
-) -> Report:
-    index = gpu.index_of(device)
-    found = find_layers(traced.graph, device, db)
-    layers = [each for each in found if isinstance(each, Layer)]
-    products = [(layer.name, layer.call.problem) for layer in layers if not layer.call.auxiliary]
-    if db and products and search is not None:
-        tuning.search(products, db, index, search)
-    store = Store(db) if db and products else None
-    kernels = iter(calls.select_all([layer.call for layer in layers], store, index, afresh=afresh))
-
-    reports: list[LayerReport] = []
-    others = [node for node in traced.graph.nodes if operation(node)]
-    for each in found:
-        if isinstance(each, LayerReport):
-            reports.append(each)
-            continue
-        reports.append(comparison.decide(each, next(kernels).choice, store, device, measure=search is not None))
-        others = [node for node in others if node not in each.nodes]
-        if reports[-1].in_convtune:
-            each.replace_nodes()
-    return Report(reports, dict(Counter(operation(node) for node in others)))
+def _give_up_if_slower(module: OptimizedModule, example: Sequence[torch.Tensor]) -> None:
+    """Each engine has beaten PyTorch, but a call of the module costs something too."""
+    variants: Variants = module._variants
+    if variants.all[0].plan and any(part.latency_ms for part in variants.report.parts):
+        args, kwargs = nesting.rebuild(variants.all[0].key.structure, iter(copies_of(example)))
+        target = variants.entry.bound_to(variants.model)
+        with torch.no_grad(), own_random_numbers(variants.device):
+            times = gpu.time_calls([lambda: module(*args, **kwargs), lambda: target(*args, **kwargs)], variants.device)
+        if times[0] > times[1]:
+            variants.give_up(*times)
 
 
 def optimize(
-    model: torch.nn.Module,
-    example: torch.Tensor | Sequence[torch.Tensor],
+    model: Callable[..., Any],
+    example: object = (),
     db: AnyPath | None = calls.DEFAULT_DATABASE,
     tune: bool = True,
     *,
+    example_kwargs: Mapping[str, Any] | None = None,
     search_flags: Sequence[str] = (),
     verbose: bool = True,
-) -> OptimizedModule:
-    """A module that computes model.eval()(*example) with tuned kernels. The model itself is not changed.
+) -> Any:  # noqa: ANN401
+    """Computes model.eval()(*example, **example_kwargs) with tuned engines. The model itself is not changed.
 
-    With `tune`, layers that `db` lacks are tuned, and each is timed once beside PyTorch. Without it, nothing is
-    measured or written: the module is the one that `db` describes, and untuned layers get guesses. `search_flags` go
-    to `convtune search`, as in ["--time-limit", "20"]. `verbose` prints the summary of the module's `report`.
+    A module gives an OptimizedModule, and a method or a function an OptimizedFunction.
+    An `example` that is no tuple or list is the one argument.
+    With `tune`, kernels that `db` lacks are tuned. Without it nothing is written, and those kernels are guesses.
+    `search_flags` go to `convtune compile`, as in ["--time-limit", "20"]. `verbose` prints the summary of the `report`.
     """
     path = calls.database_path(db, tune)
-    with _tracing, outside_of_modes():
-        inputs = _inputs_from(example)
-        gpu.index_of(inputs[0].device)  # before the slow part
-        module = OptimizedModule(copy_of(model).eval(), inputs, path)
-        module._plan(module._strides, inputs, search_flags if tune else None)
-        module._watch = Watch(module.original, module._derived)
+    if path and not tune:
+        Store(path)  # refuses a wrong file, which `compile` would take for an empty database if it is absent
+    source, entry = split(model)
+    args = tuple(example) if type(example) in (tuple, list) else (example,)  # type: ignore[arg-type]
+    arguments = Signature(model).normalised(args, example_kwargs or {})
+    tensors: list[torch.Tensor] = []
+    if unknown := nesting.unknown_types(nesting.flatten(arguments, tensors)):
+        raise BadInput(f"the example holds a {unknown[0]}; give tensors, numbers, texts, None and containers of these")
+    if not tensors:
+        raise BadInput("the example holds no tensor")
+    device = device_of([(each.shape, each.dtype, each.device) for each in tensors])
+    gpu.index_of(device)  # before the slow part
+
+    first = Variant(key_of(arguments, [], device), tuple(each.stride() for each in tensors), tf32_switches(device))
+    with outside_of_modes(device):
+        inputs = copies_of(tensors)
+        variants = Variants(copy_of(source).eval(), entry, EnginePool(path), [first])
+        module = OptimizedModule(variants)
+        variants.start(inputs, search_flags if tune else None)
+    _give_up_if_slower(module, inputs)
+    variants.park(parking.tensors_of(variants.model))
     if verbose:
         print(module.report.summary(), file=sys.stderr)
-    return module
+    return module if isinstance(model, nn.Module) else OptimizedFunction(module)

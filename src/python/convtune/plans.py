@@ -1,70 +1,142 @@
-"""A finished graph, ready to run."""
+"""A graph of engines and PyTorch's operators, ready to run."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import functools
+import itertools
+import operator
+import weakref
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.utils._pytree import tree_unflatten
+from torch.fx import GraphModule
 
-from . import calls
-from .graphs import constant_pairs, finished
-from .rehearsal import span
-from .tracing import Trace
+from .constants import Constants
+from .errors import Error
+from .host_tensors import on_host
+from .nesting import Structure, rebuild
+from .onnx_models import OnnxModel
+from .part_engines import PartEngine
+from .problems import Form, describe
+from .rehearsal import memory_of
 
-Strides = tuple[tuple[int, ...], ...]  # of each input
-Signature = Sequence[tuple[tuple[int, ...], torch.dtype, torch.device]]  # each input's shape, type and device
+_ALIGNMENT = 16
+_numbers = itertools.count()
+_calls: "weakref.WeakValueDictionary[str, EngineCall]" = weakref.WeakValueDictionary()
 
 
+class EngineCall:
+    """An engine as a function of PyTorch's tensors. `checked` are the inputs whose layout may be another."""
+
+    def __init__(
+        self,
+        engine: PartEngine,
+        model: OnnxModel,
+        forms: tuple[Sequence[Form], Sequence[Form]],
+        checked: Sequence[int],
+        device: torch.device,
+    ) -> None:
+        self.engine, self.device, (self.inputs, self.outputs) = engine, device, forms
+        self._checked = [(place, self.inputs[place]) for place in checked]
+        self._literals, self.weight_orders = model.literals, model.weight_orders
+        # Inductor keeps compiled code between processes, so a name must not stand for other outputs there.
+        self.name = f"{model.digest([repr(self.outputs)])}.{next(_numbers)}"
+        self.guard: Callable[[bool], None] | None = None
+        _calls[self.name] = self
+
+    def __call__(self, given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        # In few steps: they are most of a small network's time on the host.
+        inputs = list(given)
+        for place, form in self._checked:
+            tensor = inputs[place]
+            if (tensor.shape, tensor.stride(), tensor.dtype) != form or tensor.device != self.device or tensor.is_neg():
+                inputs[place] = self._arranged(tensor, form)
+        addresses = list(map(torch.Tensor.data_ptr, inputs))
+        if functools.reduce(operator.or_, addresses) % _ALIGNMENT:
+            inputs = list(map(self._arranged, inputs, self.inputs))
+            addresses = list(map(torch.Tensor.data_ptr, inputs))
+        outputs = [form.empty(self.device) for form in self.outputs]
+        self.engine.launch(addresses, list(map(torch.Tensor.data_ptr, outputs)))
+        return outputs
+
+    def refit(self, constants: Constants, changed: Collection[str] | None = None) -> None:
+        """With the present values of the constants of these names, or of all."""
+
+        def fetch(wanted: Collection[str]) -> dict[str, torch.Tensor]:
+            names = {name: name.removeprefix("weight:") for name in wanted if name in self.weight_orders}
+            values = constants.values(names.values())
+            return self._literals | {
+                name: on_host(values[own], self.weight_orders[name]) for name, own in names.items()
+            }
+
+        self.engine.refit(None if changed is None else {f"weight:{name}" for name in changed}, fetch)
+
+    def _arranged(self, tensor: torch.Tensor, form: Form) -> torch.Tensor:
+        if (tensor.shape, tensor.dtype, tensor.device) != (form.shape, form.dtype, self.device):
+            raise Error(f"an operator gave {describe(tensor)}, and {list(form.shape)} {form.dtype} when it was traced")
+        return form.arranged(tensor.resolve_neg())
+
+
+def _run_compiled(inputs: Sequence[torch.Tensor], name: str, is_first: bool, has_gradients: bool) -> list[torch.Tensor]:
+    """A compiled function runs none of a module's Python code, so its first engine calls the module's guard."""
+    call = _calls[name]
+    if is_first and call.guard:
+        call.guard(has_gradients)
+    return call(inputs)
+
+
+def _fake_run(_inputs: object, name: str, *_guarding: bool) -> list[torch.Tensor]:
+    return [form.empty(_calls[name].device) for form in _calls[name].outputs]
+
+
+# Not torch.library.custom_op, whose wrappers take longer than a launch.
+torch.library.define("convtune::engine", "(Tensor[] inputs, str name, bool is_first, bool has_gradients) -> Tensor[]")
+torch.library.impl("convtune::engine", "default", _run_compiled)
+torch.library.register_fake("convtune::engine", _fake_run)
+
+
+def run_engine(inputs: list[torch.Tensor], name: str, is_first: bool) -> list[torch.Tensor]:
+    if torch.compiler.is_dynamo_compiling():
+        outputs: list[torch.Tensor] = torch.ops.convtune.engine(inputs, name, is_first, torch.is_grad_enabled())
+        return outputs
+    return _calls[name](inputs)
+
+
+@dataclass
 class Plan:
-    """`check` names the entry of `calls.checks` that guards the plan inside a compiled function."""
+    graph: GraphModule  # takes the inputs and then the `held` constants, and gives a list
+    results: Structure
+    calls: list[EngineCall]
+    constants: Constants
+    held: list[tuple[str, torch.Tensor]]  # the constants that PyTorch's operators read
+    is_pure: bool  # it has only engines, and views of their results
+    f32_products: set[str]  # the kinds for which it depends on PyTorch's tf32 switches
 
-    def __init__(self, traced: Trace, model: torch.nn.Module, check: str) -> None:
-        launches = traced.module.graph.find_nodes(op="call_function", target=calls.launch)
-        if launches:
-            launches[0].args = (*launches[0].args, check)
-        self.has_kernels = bool(launches)
-        self.graph = finished(traced.module)
-        vars(self.graph).update(self.graph.named_buffers(remove_duplicate=False))  # Module.__getattr__ is slow
-        self.nesting = None if traced.nesting.is_leaf() else traced.nesting
-        self.needs_strides, self.needs_offsets = traced.needs_strides, traced.needs_offsets
-        self._borrowed = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
+    def __post_init__(self) -> None:
+        self._forward, self._held = self.graph.forward, [tensor for _, tensor in self.held]
 
     def run(self, inputs: Sequence[torch.Tensor]) -> Any:  # noqa: ANN401
-        outputs = self.graph(*inputs)
-        return outputs[0] if self.nesting is None else tree_unflatten(outputs, self.nesting)
+        return rebuild(self.results, iter(self._forward(*inputs, *self._held)))
 
-    def refit(self, other: "Plan") -> bool:
-        """Takes the other plan's constants, if nothing else differs. They keep their addresses, for CUDA graphs."""
-        pairs = constant_pairs(self.graph, other.graph)
-        same = ("nesting", "needs_strides", "needs_offsets")
-        if pairs is None or any(getattr(self, name) != getattr(other, name) for name in same):
-            return False
-        copies: dict[torch.UntypedStorage, torch.UntypedStorage] = {}
-        for ours, theirs in pairs:
-            target, source = ours.untyped_storage(), theirs.untyped_storage()
-            if (ours.storage_offset(), target.nbytes()) != (theirs.storage_offset(), source.nbytes()):
-                return False
-            if target.data_ptr() != source.data_ptr():
-                if target.data_ptr() in self._borrowed:
-                    return False  # a parameter that was replaced, and that its owner may still hold
-                if copies.setdefault(target, source) is not source:
-                    return False  # two constants no longer share their memory
-        for target, source in copies.items():
-            target.copy_(source)
-        return True
+    def tensors_in_engines(self) -> set[int]:
+        """The ids of the model's tensors whose values the engines have."""
+        names = (name.removeprefix("weight:") for call in self.calls for name in call.weight_orders)
+        return set[int]().union(*(self.constants.follows[name] for name in names))
 
-
-def zeros(signature: Signature, strides: Strides) -> list[torch.Tensor]:
-    """Inputs for tracing again. The example is not kept, since it would be saved with the module."""
-    return [
-        torch.zeros(span(shape, stride), dtype=dtype, device=device).as_strided(shape, stride)
-        for (shape, dtype, device), stride in zip(signature, strides, strict=True)
-    ]
+    def refit(self, changed_ids: set[int]) -> None:
+        """Takes up new values of these tensors of the model. Every address stays the same, for CUDA graphs."""
+        changed = {name for name, ids in self.constants.follows.items() if ids & changed_ids}
+        for call in self.calls:
+            call.refit(self.constants, changed)
+        derived = {name: tensor for name, tensor in self.held if name in changed and name not in self.constants.own}
+        values = self.constants.values(derived)
+        for name, tensor in derived.items():
+            memory_of(tensor).copy_(memory_of(values[name]))
 
 
 @contextlib.contextmanager
-def outside_of_modes() -> Iterator[None]:
-    """Makes ordinary tensors without gradients, whatever mode the caller is in."""
-    with torch.inference_mode(False), torch.no_grad():
+def outside_of_modes(device: torch.device) -> Iterator[None]:
+    """Makes ordinary tensors of their own types and without gradients, whatever modes the caller is in."""
+    with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
         yield

@@ -18,9 +18,6 @@ class Form(NamedTuple):
     stride: tuple[int, ...]
     dtype: torch.dtype
 
-    def permuted(self, axes: Sequence[int]) -> "Form":
-        return Form(tuple(self.shape[i] for i in axes), tuple(self.stride[i] for i in axes), self.dtype)
-
     def empty(self, device: torch.device) -> torch.Tensor:
         return torch.empty_strided(self.shape, self.stride, dtype=self.dtype, device=device)
 
@@ -36,6 +33,10 @@ class Form(NamedTuple):
         if self.holds(tensor) and tensor.data_ptr() % 16 == 0:
             return tensor
         return self.empty(tensor.device).copy_(tensor)
+
+
+def describe(tensor: torch.Tensor) -> str:
+    return f"{list(tensor.shape)} {tensor.dtype} on {tensor.device}"
 
 
 def dense(shape: Sequence[int], dtype: torch.dtype, channels_last: bool = False) -> Form:
@@ -71,6 +72,12 @@ def uses_tf32(dtype: torch.dtype, device: torch.device, *, is_convolution: bool)
     return precision == "tf32" and os.environ.get("NVIDIA_TF32_OVERRIDE") != "0" and gpu.is_ampere_or_later(device)
 
 
+def tf32_switches(device: torch.device) -> dict[str, bool]:
+    """By the names that --no-tf32 takes."""
+    kinds = ("conv", "gemm")
+    return {kind: gpu.has(device) and uses_tf32(torch.float32, device, is_convolution=kind == "conv") for kind in kinds}
+
+
 def _types(dtype: torch.dtype, tf32: bool) -> dict[str, str]:
     return {"dtype": "tf32" if tf32 else TYPE_NAMES[dtype], "out_dtype": TYPE_NAMES[dtype]}
 
@@ -104,12 +111,11 @@ def convolution(
     return pointwise(x.shape, x.dtype, tf32) | window | {"filters": w.shape[0], "groups": groups}
 
 
-def linear(x: torch.Tensor, w: torch.Tensor) -> dict[str, Any]:
-    n, k = w.shape
-    types = _types(x.dtype, uses_tf32(x.dtype, x.device, is_convolution=False))
-    return {"op": "gemm", **types, "epilogue": "none", "m": x.numel() // k, "n": n, "k": k, "trans_b": True}
+def gemm(m: int, n: int, k: int, dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
+    types = _types(dtype, uses_tf32(dtype, device, is_convolution=False))
+    return {"op": "gemm", **types, "epilogue": "none", "m": m, "n": n, "k": k}
 
 
-def epilogue(*, scale: bool = False, bias: bool, residual: bool, activation: str | None) -> str:
-    steps = [name for name, present in (("scale", scale), ("bias", bias), ("residual", residual)) if present]
+def epilogue(*, bias: bool, residual: bool, activation: str | None) -> str:
+    steps = [name for name, present in (("bias", bias), ("residual", residual)) if present]
     return ",".join(steps + ([activation] if activation else [])) or "none"

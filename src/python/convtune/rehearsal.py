@@ -15,7 +15,9 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 from torch.overrides import TorchFunctionMode
 
+from .callables import Call
 from .errors import BadInput
+from .nesting import flatten, unknown_types
 from .state import Snapshot, copy_of, counting_changes
 
 CURE = "Optimize the submodules that hold its convolutions instead."
@@ -87,12 +89,14 @@ def span(shape: Sequence[int], stride: Sequence[int]) -> int:
     return 0 if 0 in shape else 1 + sum((size - 1) * step for size, step in zip(shape, stride, strict=True))
 
 
+def memory_of(tensor: torch.Tensor) -> torch.Tensor:
+    """All that it reaches over, as one line."""
+    return tensor.as_strided([span(tensor.shape, tensor.stride())], [1])
+
+
 def copies_of(inputs: Sequence[torch.Tensor]) -> tuple[torch.Tensor, ...]:
     """With the same strides, which clone() keeps only for dense tensors."""
-    memories = (each.as_strided([span(each.shape, each.stride())], [1]).clone() for each in inputs)
-    return tuple(
-        memory.as_strided(each.shape, each.stride()).detach() for memory, each in zip(memories, inputs, strict=True)
-    )
+    return tuple(memory_of(each.detach()).clone().as_strided(each.shape, each.stride()).detach() for each in inputs)
 
 
 @contextlib.contextmanager
@@ -107,37 +111,40 @@ def _other_generators() -> bytes:
     return pickle.dumps((random.getstate(), numpy_random and numpy_random.get_state()))
 
 
-def _run(model: nn.Module, inputs: Sequence[torch.Tensor]) -> set[str]:
+def _run(model: nn.Module, call: Call, inputs: Sequence[torch.Tensor]) -> set[str]:
     """Returns the layout queries that the model made."""
     queries = _LayoutQueries()
     given = copies_of(inputs)
-    with own_random_numbers(inputs[0].device):
+    with own_random_numbers(call.device):
         torch.default_generator.manual_seed(_UNLIKELY_SEED)
         try:
             with counting_changes(model), queries:
-                model(*given)
+                results = call(model, given)
         except Exception as error:
             reason = str(error).strip().partition("\n")[0]
             raise BadInput(f"the model fails on inputs like the example: {reason}") from error
         if torch.initial_seed() != _UNLIKELY_SEED:
             raise BadInput(f"the model seeds PyTorch's generator as it runs, which a graph would not do.\n{CURE}")
+    if unknown := unknown_types(flatten(results, [])):
+        raise BadInput(f"the model returns a {unknown[0]}, which a graph cannot make. Return tensors and containers.")
     return queries.asked
 
 
-def rehearse(model: nn.Module, inputs: Sequence[torch.Tensor]) -> Rehearsal:
+def rehearse(model: nn.Module, call: Call, inputs: Sequence[torch.Tensor]) -> Rehearsal:
     """Refuses a model with hooks, or with state that changes from call to call."""
     model, computed_weights = without_hooks(model)
-    before, generators = Snapshot(model), _other_generators()
-    queries = _run(model, inputs)
-    after = Snapshot(model)
+    code = call.entry.function
+    before, generators = Snapshot(model, code), _other_generators()
+    queries = _run(model, call, inputs)
+    after = Snapshot(model, code)
     changes = after.changes_since(before)
     if any(slot.shared for slot in changes):
         raise KeepsState(*(slot.path for slot in changes))
     # Only a second call tells state from a cache, or from a library that draws random numbers as it is imported.
     if changes or _other_generators() != generators:
         generators = _other_generators()
-        _run(model, inputs)
-        if lasting := Snapshot(model).changes_since(after):
+        _run(model, call, inputs)
+        if lasting := Snapshot(model, code).changes_since(after):
             raise KeepsState(*(slot.path for slot in lasting + changes))
         if _other_generators() != generators:
             raise BadInput(f"the model draws random numbers from Python or NumPy, which a graph would repeat.\n{CURE}")

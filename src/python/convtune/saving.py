@@ -1,13 +1,17 @@
-"""Loading weights into an optimized module, and loading modules that earlier versions saved."""
+"""What a saved module holds, and how weights and the modules of earlier versions are loaded."""
 
+import json
 import weakref
-from collections.abc import Callable, Container
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from . import calls
-from .problems import dense
+from .callables import Entry
+from .engine_pool import EnginePool
+from .nesting import flatten
+from .problems import dense, tf32_switches
+from .variants import Key, Variant, Variants
 
 
 class LoadHook:
@@ -32,25 +36,62 @@ class LoadHook:
         return LoadHook, ()
 
 
-def with_original_keys(state_dict: dict[str, Any], prefix: str, model_keys: Container[str]) -> None:
-    """Renames the model's keys, such as conv.weight, to the optimized module's, such as original.conv.weight."""
-    for key in [key for key in state_dict if key.startswith(prefix)]:
+def with_model_keys(state_dict: dict[str, Any], prefix: str, model: torch.nn.Module) -> None:
+    """Renames the keys of earlier versions, such as original.conv.weight, to the model's, such as conv.weight."""
+    if not any(key.startswith(f"{prefix}original.") for key in state_dict):
+        return
+    own = model.state_dict(keep_vars=True)
+    for key in [key for key in state_dict if key.startswith(prefix) and key.removeprefix(prefix) not in own]:
         name = key.removeprefix(prefix)
-        if name in model_keys or not name.startswith(("original.", "fused.constant_")):
-            state_dict[f"{prefix}original.{name}"] = state_dict.pop(key)
+        if name.startswith("original."):
+            state_dict[prefix + name.removeprefix("original.")] = state_dict.pop(key)
         elif name.startswith("fused."):
             del state_dict[key]  # version 0.1.0 also stored what it computed from the weights
 
 
-def migrated(state: dict[str, Any]) -> dict[str, Any]:
-    """Version 0.1.0 saved its graph, which alone named the database, and not the example's strides."""
-    if "_strides" in state:
-        return state
-    modules = dict(state["_modules"])
-    graph = modules.pop("fused").graph
-    launches = [calls.Call.from_text(node.args[4]) for node in graph.find_nodes(op="call_function", target=calls.run)]
-    return {name: value for name, value in state.items() if name != "_nesting"} | {
-        "_modules": modules,
-        "_db": next((call.db for call in launches if call.db), None),
-        "_strides": tuple(dense(shape, dtype).stride for shape, dtype, _device in state["_expected"]),
+def saved_variants(variants: Variants) -> dict[str, Any]:
+    """The model and its engines. The graph is traced again on loading, and then finds its engines among these.
+
+    Engines are saved without their weights, which are packed again from the model's.
+    """
+    return {
+        "model": variants.model,
+        "entry": vars(variants.entry),
+        "db": variants.pool.db,
+        "engines": variants.pool.saved(),
+        "variants": [variant.saved() for variant in variants.all],
     }
+
+
+def restored_variants(saved: dict[str, Any]) -> Variants:
+    variants = [Variant(Key(*key), *others) for key, *others in saved["variants"]]
+    return Variants(saved["model"], Entry(**saved["entry"]), EnginePool(saved["db"], saved["engines"]), variants)
+
+
+# The graph that version 0.1.0 saved calls this operator, and cannot be read unless it exists.
+torch.library.define("convtune::run", "(Tensor a, Tensor? b, Tensor? bias, Tensor? residual, str call) -> Tensor")
+
+
+def migrated(state: dict[str, Any]) -> dict[str, Any]:
+    """Earlier modules had the model as their submodule `original`, took only tensors, and saved no engines."""
+    if "_saved" in state:
+        return state
+    specs = tuple((tuple(shape), dtype, device) for shape, dtype, device in state["_expected"])
+    strides = state.get("_strides") or tuple(dense(shape, dtype).stride for shape, dtype, _ in specs)
+    db = state.get("_db")
+    if "fused" in state["_modules"]:  # in version 0.1.0, only the graph named the database
+        launches = state["_modules"]["fused"].graph.find_nodes(
+            op="call_function", target=torch.ops.convtune.run.default
+        )
+        db = next(filter(None, (json.loads(node.args[4])[2] for node in launches)), None)
+    structure = flatten((tuple(torch.empty(0) for _ in specs), {}), [])
+    model = state["_modules"]["original"]
+    tf32 = tf32_switches(next(model.parameters(), torch.empty(0)).device)
+    saved = {
+        "model": model,
+        "entry": {},
+        "db": db,
+        "engines": {},
+        "variants": [((structure, specs, None), strides, tf32)],
+    }
+    return {name: value for name, value in state.items() if name in vars(torch.nn.Module())} | {"_saved": saved}

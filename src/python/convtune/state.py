@@ -70,11 +70,13 @@ def _shared_members(value: Any) -> dict[str, Any]:  # noqa: ANN401
     return {kind.__name__: kind} if _is_users(kind.__module__) else {}
 
 
-def slots_of(model: nn.Module, *, shared: bool = False) -> Iterator[Slot]:
-    """Parameters, buffers and attributes, and what they hold in turn. With `shared`, the shared slots follow."""
+def slots_of(model: nn.Module, *, shared: bool = False, code: object = None) -> Iterator[Slot]:
+    """Parameters, buffers and attributes, and what they hold in turn. With `shared`, the shared slots follow,
+    and among them those of `code`, a function that calls the model.
+    """
     seen: dict[int, object] = {}
     own: deque[tuple[str, object]] = deque([("", model)])
-    others: deque[tuple[str, object]] = deque()
+    others: deque[tuple[str, object]] = deque([("", code)] if shared and code else [])
     while own or others:
         is_shared = not own
         prefix, value = (own or others).popleft()
@@ -114,8 +116,8 @@ def _fingerprint(value: Any) -> object:  # noqa: ANN401
 class Snapshot:
     """A model's state at one moment."""
 
-    def __init__(self, model: nn.Module) -> None:
-        self.slots = {slot.path: slot for slot in slots_of(model, shared=True)}
+    def __init__(self, model: nn.Module, code: object) -> None:
+        self.slots = {slot.path: slot for slot in slots_of(model, shared=True, code=code)}
         self.fingerprints = {path: _fingerprint(slot.value) for path, slot in self.slots.items()}
 
     def changes_since(self, earlier: "Snapshot") -> list[Slot]:
@@ -142,9 +144,14 @@ def _counted_data(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach()  # which shares the tensor's count of changes
 
 
+def set_data(tensor: torch.Tensor, data: torch.Tensor) -> None:
+    """Without counting a change."""
+    vars(torch._C.TensorBase)["data"].__set__(tensor, data)
+
+
 def _set_counted_data(tensor: torch.Tensor, data: torch.Tensor) -> None:
     if data.device != tensor.device or data.dtype != tensor.dtype or not data.is_set_to(tensor):
-        vars(torch._C.TensorBase)["data"].__set__(tensor, data)
+        set_data(tensor, data)
         torch.autograd.graph.increment_version(tensor)
 
 
@@ -168,7 +175,7 @@ class WatchedTensor(torch.Tensor):
 
 
 _WATCHED: dict[type, type[torch.Tensor]] = {nn.Parameter: WatchedParameter, torch.Tensor: WatchedTensor}
-_version_of = operator.attrgetter("_version")
+_version_of, _requires_grad = operator.attrgetter("_version"), operator.attrgetter("requires_grad")
 
 
 def _make_changes_countable(model: nn.Module) -> None:
@@ -208,7 +215,7 @@ class Watch:
         partly_ignored = {id(slot.holder) for slot in slots if slot.path in ignored}
         slots = [slot for slot in slots if slot.path not in ignored]
         self._tensors = [s.value for s in slots if isinstance(s.value, torch.Tensor) and not s.value.is_inference()]
-        self._versions = list(map(_version_of, self._tensors))
+        self.accept_values()
 
         # These are compared by identity: == would read a tensor's values.
         single = [slot for slot in slots if isinstance(slot.value, torch.Tensor) or id(slot.holder) in partly_ignored]
@@ -220,14 +227,29 @@ class Watch:
         self._empty, self._filled = [each for each in whole if not each], [each for each in whole if each]
         self._contents = [dict(each) if isinstance(each, dict) else list(each) for each in self._filled]
 
-    def asks_for_gradients(self) -> bool:
-        return torch.is_grad_enabled() and any(tensor.requires_grad for tensor in self._tensors)
+    def has_trainable_tensors(self) -> bool:
+        with torch._C.DisableTorchFunctionSubclass():
+            return any(map(_requires_grad, self._tensors))
 
     def changed(self) -> bool:
+        return self._present_versions() != self._versions or self._has_other_changes()
+
+    def rewritten(self) -> list[torch.Tensor] | None:
+        """The tensors that were changed in place, or None if anything else has changed."""
+        versions = zip(self._tensors, self._versions, self._present_versions(), strict=True)
+        return None if self._has_other_changes() else [tensor for tensor, before, now in versions if before != now]
+
+    def accept_values(self) -> None:
+        self._versions = self._present_versions()
+
+    def _present_versions(self) -> list[int]:
+        with torch._C.DisableTorchFunctionSubclass():  # or a parked tensor would take a call of Python code
+            return list(map(_version_of, self._tensors))
+
+    def _has_other_changes(self) -> bool:
         try:
             return (
-                list(map(_version_of, self._tensors)) != self._versions
-                or not all(map(operator.is_, map(operator.getitem, self._holders, self._keys), self._values))
+                not all(map(operator.is_, map(operator.getitem, self._holders, self._keys), self._values))
                 or any(self._empty)
                 or self._filled != self._contents
             )

@@ -1,38 +1,37 @@
-"""Traces a model into a graph that computes the same, whatever the layouts of its layers' results."""
+"""Traces a call of a model into a graph of ATen operators that computes the same."""
 
 import contextlib
-import copy
-import operator
+import threading
 import warnings
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
-from torch.fx import Graph, GraphModule, Node
-from torch.fx.node import map_arg
+from torch.fx import Graph, GraphModule
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import TreeSpec
 
 from . import aliasing, strides
+from .callables import Call
+from .constants import compute_the_same
 from .errors import BadInput, Error
 from .graphs import (
     arguments,
     aten,
-    call_instead,
     constant,
-    constant_pairs,
-    finished,
+    example,
     is_operator,
-    is_random,
-    is_tensor,
     make_constant,
     operation,
+    path_in_model,
     remove_dead_nodes,
 )
+from .nesting import Structure, flatten
 from .rehearsal import CURE, KeepsState, copies_of, own_random_numbers, rehearse, without_hooks
+
+tracing_lock = threading.RLock()  # torch.export changes global state
 
 _RESHAPES = {
     aten.view.default: aten.reshape.default,
@@ -44,7 +43,7 @@ _RESHAPES = {
 @dataclass
 class Trace:
     module: GraphModule  # which returns a flat tuple
-    nesting: TreeSpec  # of the model's outputs
+    results: Structure
     needs_strides: bool  # whether inputs must have the example's strides
     needs_offsets: bool  # whether they must start where their storage does
     derived: set[str]  # the paths of attributes that the model computes for itself
@@ -122,11 +121,28 @@ def _tf32_switches_in_agreement() -> Iterator[None]:
             torch._C._set_fp32_precision_setter("cuda", op, precision)
 
 
-def _export(model: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> ExportedProgram:
+class _Exported(torch.nn.Module):
+    """A call of the model as a function from tensors to tensors."""
+
+    def __init__(self, model: torch.nn.Module, run: Callable[[torch.nn.Module, Sequence[torch.Tensor]], Any]) -> None:
+        super().__init__()
+        self.model, self.run = model, run
+
+    def forward(self, *tensors: torch.Tensor) -> Any:  # noqa: ANN401
+        return self.run(self.model, tensors)
+
+
+def _export(model: torch.nn.Module, call: Call, inputs: Sequence[torch.Tensor]) -> tuple[ExportedProgram, Structure]:
+    structures = []
+
+    def run(model: torch.nn.Module, tensors: Sequence[torch.Tensor]) -> tuple[object, ...]:
+        structures.append(flatten(call(model, tensors), leaves := []))
+        return tuple(leaves)
+
     try:
         with warnings.catch_warnings(), _RecordContiguous(), _tf32_switches_in_agreement():
             warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")  # `trace` checks them
-            program = torch.export.export(model, copies_of(inputs), strict=False)
+            program = torch.export.export(_Exported(model, run), copies_of(inputs), strict=False)
         if any(
             node.target is torch.ops.higher_order.wrap_with_autocast and node.args[2] for node in program.graph.nodes
         ):
@@ -137,84 +153,86 @@ def _export(model: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> ExportedP
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise Error(f"torch.export cannot trace the model with this example: {reason}\n{CURE}") from error
-    return program
+    return program, structures[-1]
 
 
 def _bind_constants(program: ExportedProgram) -> None:
-    """Leaves only the user's inputs."""
-    # A tensor from a closure or a global variable is the user's own, so the graph gets a copy.
-    values = dict(program.state_dict) | {
-        name: copy.deepcopy(value.detach()) for name, value in program.constants.items() if torch.is_tensor(value)
-    }
+    """Leaves only the user's inputs. What is not a literal in the model's code gets its meta["path"]."""
+    values = dict(program.state_dict) | dict(program.constants)
     placeholders = program.graph.find_nodes(op="placeholder")
     for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
-        if spec.target in values:
-            make_constant(node, values[spec.target])
-            node.meta["path"] = spec.target
-        elif spec.target is not None:
+        if spec.target is None:
+            continue
+        if not isinstance(value := values.get(spec.target), torch.Tensor):
             raise BadInput(f"the model uses {spec.target}, an object whose state a graph cannot keep.\n{CURE}")
+        make_constant(node, value)
+        if "lifted_tensor" not in spec.target:
+            node.meta["path"] = path_in_model(spec.target)
 
 
 def _refuse_hidden_state(graph: Graph) -> None:
     for node in graph.nodes:
         if is_operator(node) and arguments(node).get("generator") is not None:
             raise BadInput(f"the model draws from a torch.Generator of its own, which a graph cannot keep.\n{CURE}")
-        changed = aliasing.written(node)
-        if operation(node).endswith(("batch_norm", "instance_norm")):  # whose schemas omit that they write
-            given = arguments(node)
-            if given.get("training", given.get("use_input_stats")) and given.get("running_mean"):
-                changed = [given["running_mean"]]
-        for root in aliasing.roots(changed):
-            if "path" in root.meta:
-                raise KeepsState(root.meta["path"])
+        for root in aliasing.roots(aliasing.written(node)):
+            if constant(root) is not None:
+                raise KeepsState(root.meta.get("path", "a tensor outside it"))
 
 
-def _simplify(node: Node, changed: Container[Node]) -> None:
-    source = node.args[0] if node.target is operator.getitem else None
-    if isinstance(source, Node) and source.target is aten._native_batch_norm_legit_no_training.default:
-        if node.args[1] == 0:
-            call_instead(node, aten.batch_norm.default, *source.args[:5], False, *source.args[5:], True)
-            node.meta["nn_module_stack"] = source.meta.get("nn_module_stack", {})
-    elif operation(node) and is_tensor(node) and node not in changed and not is_random(node):
-        target: Any = node.target
-        if all(constant(each) is not None for each in node.all_input_nodes):
-            make_constant(node, target(*map_arg(node.args, constant), **map_arg(node.kwargs, constant)))
+def _copy_returned_constants(graph: Graph) -> None:
+    """A caller may change an output, so it gets a copy, or a view of one."""
+    output = graph.output_node()
+    returned = aliasing.lineage(output.all_input_nodes)
+    for root in [node for node in graph.nodes if node in returned and constant(node) is not None]:
+        with graph.inserting_before(next(node for node in graph.nodes if node in root.users)):
+            copy = graph.call_function(aten.clone.default, (root,))
+        views = [user for user in root.users if user in returned and root in aliasing.sources(user)]
+        # With the same traced value, the views still lead back to it.
+        copy.meta.update(val=example(root), stride=torch.empty_like(example(root)).stride(), is_view=False)
+        for user in (*views, output):
+            user.replace_input_with(root, copy)
 
 
-def _graph_of(model: torch.nn.Module, inputs: Sequence[torch.Tensor], queries: set[str]) -> Trace:
-    program = _export(model, inputs)
+def graph_of(
+    model: torch.nn.Module, call: Call, inputs: Sequence[torch.Tensor], queries: Collection[str] = ()
+) -> Trace:
+    """Without looking for state. `queries` are the model's questions about layouts."""
+    program, results = _export(model, call, inputs)
     module, graph = program.graph_module, program.graph
     _inline_idle_blocks(module)
     _remove_idle_nodes(graph)
     _bind_constants(program)
     _refuse_hidden_state(graph)
-    with own_random_numbers(inputs[0].device):
+    with own_random_numbers(call.device):
         strides.record(module, copies_of(inputs))
     is_strided = any(operation(node).startswith("as_strided") for node in graph.nodes)
     if is_strided and "stride" in queries and not strides.were_predicted(graph):
         raise BadInput(f"the model passes strides to as_strided, and torch.export predicts them wrongly.\n{CURE}")
 
-    visibly_changed = aliasing.simplify_writes(graph)
-    changed = aliasing.roots(each for node in graph.nodes for each in aliasing.written(node))
-    needs_strides = strides.restore(graph, visibly_changed) or bool(queries)
-    returned = aliasing.lineage(graph.output_node().all_input_nodes)
+    needs_strides = strides.depend_on_inputs(graph, aliasing.simplify_writes(graph)) or bool(queries)
+    _copy_returned_constants(graph)
     for node in graph.nodes:
-        node.target = _RESHAPES.get(node.target, node.target)
-        _simplify(node, changed)
-        strides.simplify(node, returned)
+        node.target = _RESHAPES.get(node.target, node.target)  # which other strides cannot make fail
     remove_dead_nodes(graph)
-    return Trace(module, program.call_spec.out_spec, needs_strides, "storage_offset" in queries, set())
+    return Trace(module, results, needs_strides, "storage_offset" in queries, set())
 
 
-def trace(model: torch.nn.Module, inputs: Sequence[torch.Tensor]) -> Trace:
-    """For inputs of these shapes. The model is not changed, and the graph's constants may be its parameters."""
-    rehearsal = rehearse(model, inputs)
-    traced = _graph_of(rehearsal.model, inputs, rehearsal.layout_queries)
+def trace(model: torch.nn.Module, call: Call, inputs: Sequence[torch.Tensor]) -> Trace:
+    """For inputs of these shapes. The model is not changed. Its parameters and buffers become nodes' meta["own"]."""
+    rehearsal = rehearse(model, call, inputs)
+    traced = graph_of(rehearsal.model, call, inputs, rehearsal.layout_queries)
     traced.derived = rehearsal.caches | rehearsal.computed_weights
     if rehearsal.caches:
         # A cache, such as a grid that is built once, is harmless if the first call computes what later ones do.
-        first_call = _graph_of(without_hooks(model)[0], inputs, rehearsal.layout_queries)
-        pairs = constant_pairs(finished(first_call.module), finished(traced.module))
-        if pairs is None or not all(torch.equal(*pair) for pair in pairs):
+        first_call = graph_of(without_hooks(model)[0], call, inputs, rehearsal.layout_queries)
+        later_call = graph_of(rehearsal.model, call, inputs, rehearsal.layout_queries)
+        if not compute_the_same(first_call.module, later_call.module):
             raise KeepsState(*sorted(rehearsal.caches))
+    own = dict(model.named_parameters(remove_duplicate=False)) | dict(model.named_buffers(remove_duplicate=False))
+    for node in traced.module.graph.find_nodes(op="get_attr"):
+        path = node.meta.get("path")
+        if path and any(path == cache or path.startswith(f"{cache}.") for cache in rehearsal.caches):
+            node.meta["path"] = f"{path} for {call.structure} in {call.autocast}"  # another call may cache another
+        elif path in own:
+            node.meta["own"] = own[path]
     return traced

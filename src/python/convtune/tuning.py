@@ -1,9 +1,15 @@
-"""Tunes through the convtune command."""
+"""Tunes and compiles through the convtune command."""
 
+import codecs
+import contextlib
+import fcntl
 import json
+import os
+import re
 import subprocess
 import sys
 import tempfile
+import termios
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,18 +17,53 @@ from . import locations
 from .errors import Error, error_for
 from .native import Problem
 
+_ERROR = re.compile(r"(?:^|[\r\n]|\x1b\[K)(?:\x1b\[\d+m)?error: (?:\x1b\[0m)?")
 
-def _run(command: list[str]) -> None:
-    # On a terminal the command draws its progress bar. Elsewhere, as in a notebook, its lines are passed on.
-    errors = None if sys.stderr.isatty() else subprocess.PIPE
-    said = ""
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=errors, text=True, errors="replace") as process:
-        for line in process.stderr or ():
-            print(line, end="", file=sys.stderr, flush=True)
-            said += line
-    if process.returncode != 0:
-        reason = said.partition("error: ")[2].strip() or f"the command ended with code {process.returncode}"
-        raise error_for(process.returncode, f"tuning failed: {reason}")
+
+def _channel() -> tuple[int, int]:
+    """For the command's messages. It draws its progress bar if it finds a terminal there, so it gets one if we have."""
+    if not sys.stderr.isatty():
+        return os.pipe()
+    ours, theirs = os.openpty()
+    with contextlib.suppress(OSError):
+        fcntl.ioctl(theirs, termios.TIOCSWINSZ, fcntl.ioctl(sys.stderr, termios.TIOCGWINSZ, bytes(8)))
+    return ours, theirs
+
+
+def _pass_on(channel: int) -> str:
+    """Prints the messages up to the error, and returns that."""
+    decoder, error = codecs.getincrementaldecoder("utf-8")("replace"), None
+    with contextlib.suppress(OSError):  # which is how a terminal ends
+        while chunk := os.read(channel, 1 << 16):
+            if error is not None:
+                error += decoder.decode(chunk)
+                continue
+            notices, *rest = _ERROR.split(decoder.decode(chunk), maxsplit=1)
+            print(notices, end="\n" if rest and notices.strip() else "", file=sys.stderr, flush=True)
+            error = rest[0] if rest else None
+    return (error or "").replace("\r", "").strip()
+
+
+def run(arguments: Sequence[str], device: int, options: Sequence[str]) -> str:
+    """Returns what the command printed."""
+    # This process holds the GPU, but only waits.
+    idle = [] if any(option.startswith("--idle-processes") for option in options) else ["--idle-processes=1"]
+    command = [locations.program(), *arguments, f"--device={device}", *idle, *options]
+    ours, theirs = _channel()
+    with tempfile.TemporaryFile("w+", errors="replace") as printed, os.fdopen(ours, "rb") as channel:
+        try:
+            process = subprocess.Popen(command, stdout=printed, stderr=theirs)
+        except OSError as error:
+            raise Error(f"cannot run {command[0]}: {error.strerror}. Build it, or set CONVTUNE_PROGRAM.") from error
+        finally:
+            os.close(theirs)
+        with process:
+            reason = _pass_on(channel.fileno())
+        if process.returncode != 0:
+            reason = reason or f"the command ended with code {process.returncode}"
+            raise error_for(process.returncode, f"{arguments[0]} failed: {reason}")
+        printed.seek(0)
+        return printed.read()
 
 
 def search(layers: Sequence[tuple[str, Problem]], db: str, device: int, options: Sequence[str] = ()) -> None:
@@ -30,10 +71,4 @@ def search(layers: Sequence[tuple[str, Problem]], db: str, device: int, options:
     with tempfile.TemporaryDirectory(prefix="convtune-") as folder:
         workload = Path(folder) / "layers.json"
         workload.write_text(json.dumps([{"name": name, "problem": problem} for name, problem in layers]))
-        command = [locations.program(), "search", f"--workload={workload}", f"--db={db}", f"--device={device}"]
-        # This process holds the GPU, but only waits.
-        idle = [] if any(option.startswith("--idle-processes") for option in options) else ["--idle-processes=1"]
-        try:
-            _run([*command, *idle, *options])
-        except OSError as error:
-            raise Error(f"cannot run {command[0]}: {error.strerror}. Build it, or set CONVTUNE_PROGRAM.") from error
+        run(["search", f"--workload={workload}", f"--db={db}"], device, options)

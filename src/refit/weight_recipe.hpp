@@ -17,7 +17,7 @@ namespace convtune {
 std::string recipe_text(const Graph& imported, const Graph& lowered, const std::vector<ValueId>& weights);
 
 // How an engine's weights follow from its model's tensors.
-class Recipe {
+class WeightRecipe {
  public:
   // One of the model's tensors, or a table that the compiler made.
   struct Source {
@@ -28,7 +28,7 @@ class Recipe {
   };
 
   // Throws BadInput if the engine has none.
-  explicit Recipe(const ModelPlan& plan);
+  explicit WeightRecipe(const ModelPlan& plan);
 
   const std::vector<std::string>& outline() const { return outline_; }  // the model's Outline::hashes
   const std::vector<Source>& sources() const { return sources_; }

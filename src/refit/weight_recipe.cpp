@@ -1,6 +1,6 @@
 // The stored form: {"outline": [hash...], "sources": [source...], "weights": [{"sources": [...], "nodes": [...]}...]}.
 // A weight's values are numbered through its sources and then its nodes, and the last is the weight.
-#include "refit/recipe.hpp"
+#include "refit/weight_recipe.hpp"
 
 #include <fmt/core.h>
 
@@ -106,7 +106,7 @@ std::string recipe_text(const Graph& imported, const Graph& lowered, const std::
   return writer.text();
 }
 
-Recipe::Recipe(const ModelPlan& plan) {
+WeightRecipe::WeightRecipe(const ModelPlan& plan) {
   if (plan.recipe.empty()) {
     throw BadInput(fmt::format(
         "this engine is of format version 1, which does not record how its weights were packed. Compile the model "
@@ -132,7 +132,7 @@ Recipe::Recipe(const ModelPlan& plan) {
   });
 }
 
-HostTensor Recipe::pack(size_t weight, const std::function<std::string(size_t source)>& bytes_of) const {
+HostTensor WeightRecipe::pack(size_t weight, const std::function<std::string(size_t source)>& bytes_of) const {
   const Weight& wanted = weights_.at(weight);
   Graph graph;
   std::vector<ValueId> values;

@@ -1,0 +1,190 @@
+"""Decides at each call of an optimized module what runs it: a plan that exists, a new one, or the model itself."""
+
+import itertools
+import warnings
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+
+from . import gpu, gradients, nesting, parking
+from .callables import Signature, autocast_type
+from .errors import Error
+from .problems import describe, tf32_switches
+from .rehearsal import has_global_hooks
+from .variants import Key, Variant, Variants
+
+_MOST_REPORTED_INPUTS = 16
+_MOST_VARIANTS = 8  # each may have engines of its own, and so another copy of the weights
+_ORDINARY_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_numbers = itertools.count()
+_dispatchers: "weakref.WeakValueDictionary[int, Dispatcher]" = weakref.WeakValueDictionary()
+
+
+def key_of(arguments: object, tensors: list[torch.Tensor], device: torch.device) -> Key:
+    """Appends the call's tensors."""
+    structure = nesting.flatten(arguments, tensors)
+    return Key(
+        structure, tuple([(tuple(each.shape), each.dtype, each.device) for each in tensors]), autocast_type(device)
+    )
+
+
+def _is_intercepted() -> bool:
+    """By torch.export, torch.jit.trace, a dispatch mode such as a FLOP counter, or a transform such as vmap."""
+    return bool(
+        torch.compiler.is_compiling()
+        or torch._C._is_tracing()
+        or torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
+# torch.compile calls these as it traces, and does not look into them.
+
+
+@torch.compiler.assume_constant_result
+def _wake(number: int) -> None:
+    _dispatchers[number].wake()
+
+
+@torch.compiler.assume_constant_result
+def _has_trainable_weights(number: int) -> bool:
+    return _dispatchers[number].variants.watch.has_trainable_tensors()
+
+
+@torch.compiler.assume_constant_result
+def _suits_switches(number: int, place: int) -> bool:
+    dispatcher = _dispatchers[number]
+    return dispatcher.suits_switches(dispatcher.variants.all[place])
+
+
+class Dispatcher:
+    def __init__(self, variants: Variants) -> None:
+        self.variants = variants
+        self._target = variants.entry.bound_to(variants.model)
+        self._signature = Signature(self._target)
+        self._runs_before_checking = True
+        self._number = next(_numbers)
+        _dispatchers[self._number] = self
+        reference = weakref.proxy(self)
+        variants.guard = lambda has_gradients: reference._refuse_stale_plan(has_gradients)
+
+    def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:  # noqa: ANN401
+        tensors: list[torch.Tensor] = []
+        arguments = self._signature.normalised(args, kwargs) if kwargs else (args, {})
+        if torch.compiler.is_dynamo_compiling():
+            return self._run_in_compiled_function(
+                args, kwargs, key_of(arguments, tensors, self.variants.device), tensors
+            )
+        key = key_of(arguments, tensors, self.variants.device)
+        found = self._obstacle(tensors) or self._known(key, tensors)
+        if isinstance(found, Variant) and found.plan and found.plan.is_pure and self._runs_before_checking:
+            # Looking for changes takes about as long as a small network does, so it is done while the GPU works.
+            result = found.plan.run(tensors)
+            if not self._needs_gradients() and not self.variants.watch.changed():
+                return result
+        if not isinstance(found, str):
+            found = self._current(key, tensors)
+        if isinstance(found, Variant) and found.plan:
+            return self._run_plan(found, tensors)
+        if reason := found if isinstance(found, str) else found.failure:
+            self._report_once(args, kwargs, reason)
+        self.wake()
+        return self._target(*args, **kwargs)
+
+    def wake(self) -> None:
+        if self.variants.may_have_parked_tensors:
+            parking.wake(parking.tensors_of(self.variants.model))
+            self.variants.may_have_parked_tensors = False
+
+    def suits_switches(self, variant: Variant) -> bool:
+        kinds = variant.plan.f32_products if variant.plan else ()
+        switches = tf32_switches(self.variants.device) if kinds else {}
+        return all(switches[kind] == variant.tf32[kind] for kind in kinds)
+
+    def _run_plan(self, variant: Variant, tensors: Sequence[torch.Tensor]) -> Any:  # noqa: ANN401
+        assert variant.plan is not None
+        if variant.key.autocast is None:
+            return variant.plan.run(tensors)
+        with torch.autocast(self.variants.device.type, enabled=False):  # the plan has the casts
+            return variant.plan.run(tensors)
+
+    def _run_in_compiled_function(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], key: Key, tensors: Sequence[torch.Tensor]
+    ) -> Any:  # noqa: ANN401
+        """There nothing can be traced, and no offset is known."""
+        is_trained = torch.is_grad_enabled() and _has_trainable_weights(self._number)
+        if not is_trained and not gradients.are_needed(tensors) and not has_global_hooks():
+            for place, variant in enumerate(self.variants.all):
+                fits = variant.plan is not None and not variant.needs_offsets and self._fits(variant, key, tensors)
+                if fits and _suits_switches(self._number, place):
+                    return self._run_plan(variant, tensors)
+        _wake(self._number)
+        return self._target(*args, **kwargs)
+
+    def _obstacle(self, tensors: Sequence[torch.Tensor]) -> str | None:
+        for tensor in tensors:
+            if type(tensor) not in _ORDINARY_TENSORS or tensor.layout != torch.strided:
+                return "unlike the example"
+        if gradients.in_forward_mode() or gradients.are_needed(tensors):
+            return "a gradient is needed"
+        if _is_intercepted():
+            return "a tracer or a transform must see its operators"
+        return "a forward hook is registered for all modules" if has_global_hooks() else None
+
+    def _needs_gradients(self) -> bool:
+        return torch.is_grad_enabled() and self.variants.watch.has_trainable_tensors()
+
+    @staticmethod
+    def _fits(variant: Variant, key: Key, tensors: Sequence[torch.Tensor]) -> bool:
+        known = variant.key
+        if known.autocast != key.autocast or known.structure != key.structure or known.specs != key.specs:
+            return False
+        return not variant.needs_strides or variant.strides == tuple([tensor.stride() for tensor in tensors])
+
+    def _known(self, key: Key, tensors: Sequence[torch.Tensor]) -> Variant | str | None:
+        for variant in self.variants.all:
+            if self._fits(variant, key, tensors) and self.suits_switches(variant):
+                has_offsets = variant.needs_offsets and any(tensor.storage_offset() for tensor in tensors)
+                return "storage offsets unlike the example's" if has_offsets else variant
+        return None
+
+    def _current(self, key: Key, tensors: Sequence[torch.Tensor]) -> Variant | str:
+        """After taking up any change to the model. A text says why the model itself must run."""
+        self._runs_before_checking = not self._needs_gradients()
+        if not self._runs_before_checking:
+            return "a gradient is needed"
+        variants = self.variants
+        if variants.watch.changed():
+            if gpu.is_capturing(variants.device):
+                return "it has changed, and cannot be traced while a CUDA graph is captured"
+            variants.refresh()
+        if found := self._known(key, tensors):
+            return found
+        example = variants.all[0].key
+        if key.specs != example.specs or nesting.unknown_types(key.structure):
+            return "unlike the example"
+        if nesting.numbers(key.structure) != nesting.numbers(example.structure):
+            return "numbers unlike the example's; pass one that varies as a tensor"
+        if len(variants.all) == _MOST_VARIANTS or gpu.is_capturing(variants.device):
+            return "strides, options or modes unlike the example's"
+        variants.add(key, tensors)
+        return self._known(key, tensors) or "unlike the example"
+
+    def _refuse_stale_plan(self, has_gradients: bool) -> None:
+        variants = self.variants
+        if variants.watch.changed():
+            raise Error("the module has changed, and a compiled function cannot trace it again. Call its refresh().")
+        is_trained = has_gradients and variants.watch.has_trainable_tensors()
+        if is_trained or not any(self.suits_switches(variant) for variant in variants.all if variant.plan):
+            raise Error(
+                "tf32 or gradients were switched since this function was compiled. Call torch.compiler.reset()."
+            )
+
+    def _report_once(self, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> None:
+        given = [describe(each) if torch.is_tensor(each) else type(each).__name__ for each in (*args, *kwargs.values())]
+        inputs, seen = f"{', '.join(given)} ({reason})", self.variants.report.other_inputs
+        if inputs not in seen and len(seen) < _MOST_REPORTED_INPUTS:
+            seen.append(inputs)
+            warnings.warn(f"convtune: PyTorch runs the whole model for {inputs}", stacklevel=1)
