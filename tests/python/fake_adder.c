@@ -7,16 +7,28 @@
 
 extern int launches_in_wrong_context;
 extern CUstream last_stream;
-atomic_int allocations, frees, launches, waits;
+atomic_int allocations, frees, launches, waits, graphs;
+CUstreamCaptureStatus callers_capture;
 
 static atomic_long clock_us;
 
+typedef struct Sum {
+  const float *a, *b;
+  float* sum;
+  int count;
+} Sum;
+
+static void add(const Sum* job) {
+  for (int i = 0; i < job->count; ++i) job->sum[i] = job->a[i] + job->b[i];
+}
+
 typedef struct Recording {
-  long began_us, duration_us, events;
+  long began_us, duration_us, events, sums;
+  Sum sum[16];
   long* event[16];
   long event_us[16];
 } Recording;
-static Recording* capturing;
+static _Thread_local Recording* capturing;
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
   return ++allocations, *address = (CUdeviceptr)malloc(bytes), CUDA_SUCCESS;
@@ -38,9 +50,14 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   cuCtxGetCurrent(&current);
   launches_in_wrong_context += function != (CUfunction)current;
   last_stream = config->hStream;
-  const float *a = *(float**)parameters[0], *b = *(float**)parameters[1];
-  for (int i = 0; i < *(int*)parameters[3]; ++i) (*(float**)parameters[2])[i] = a[i] + b[i];
+  const Sum job = {*(float**)parameters[0], *(float**)parameters[1], *(float**)parameters[2], *(int*)parameters[3]};
+  if (capturing) capturing->sum[capturing->sums++] = job;
+  if (!capturing) add(&job);
   return ++launches, clock_us += 2, CUDA_SUCCESS;
+}
+
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+  return *status = callers_capture, CUDA_SUCCESS;
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
@@ -55,15 +72,17 @@ CUresult cuEventRecordWithFlags(CUevent event, CUstream stream, unsigned flags) 
 
 CUresult cuStreamEndCapture(CUstream stream, CUgraph* graph) {
   capturing->duration_us = clock_us - capturing->began_us + 1;
-  return *graph = (CUgraph)capturing, CUDA_SUCCESS;
+  return *graph = (CUgraph)capturing, capturing = NULL, CUDA_SUCCESS;
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec* ready, CUgraph graph, unsigned long long flags) {
-  return *ready = (CUgraphExec)graph, CUDA_SUCCESS;
+  return ++graphs, *ready = (CUgraphExec)graph, CUDA_SUCCESS;
 }
 
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
   const Recording* recording = (Recording*)graph;
+  last_stream = stream;
+  for (int i = 0; i < recording->sums; ++i) add(&recording->sum[i]);
   for (int i = 0; i < recording->events; ++i) *recording->event[i] = clock_us + recording->event_us[i];
   return clock_us += recording->duration_us, CUDA_SUCCESS;
 }

@@ -236,3 +236,65 @@ def test_pytorch_tensors(driver, engine, monkeypatch):
     assert count(driver, "last_stream") == 55
     with pytest.raises(convtune.BadInput, match="input 'y' is bf16 2x8"):
         engine(x, y.bfloat16())
+
+
+class Replayer:
+    """Calls convtune_engine_replay with one of many sets of pointers."""
+
+    def __init__(self, engine):
+        self.engine, self.outputs = engine, np.zeros((40, 2, 2, 8), np.float32)
+        self.x, self.workspace = X.copy(), np.zeros(engine.workspace_size, np.uint8)
+
+    def __call__(self, place=0):
+        pair = ctypes.c_void_p * 2
+        self.outputs[place] = 0
+        lists = pair(self.x.ctypes.data, Y.ctypes.data), None, pair(*(each.ctypes.data for each in self.outputs[place]))
+        replay = engine_library.library().convtune_engine_replay
+        engine_library.check(replay(self.engine._handle, *lists, self.workspace.ctypes.data, 9))
+        return self.outputs[place]
+
+
+def test_pointers_that_repeat_get_a_graph_except_in_a_capture(driver, engine):
+    replay, capture, counts = Replayer(engine), ctypes.c_int.in_dll(driver, "callers_capture"), []
+    for capture.value in (0, 0, 0, 1, 0):
+        replay.x += 1
+        before = count(driver, "launches"), count(driver, "graphs")
+        np.testing.assert_array_equal(replay(), expected(replay.x, Y))
+        counts.append((count(driver, "launches") - before[0], count(driver, "graphs") - before[1]))
+        assert count(driver, "last_stream") == 9
+    assert counts == [(3, 0), (3, 1), (0, 0), (3, 0), (0, 0)]
+
+
+def test_more_sets_of_pointers_than_graphs_replace_only_idle_ones(driver, engine):
+    replay, before = Replayer(engine), count(driver, "graphs")
+    for place in list(range(20)) * 20:
+        np.testing.assert_array_equal(replay(place), expected(X, Y))
+    assert count(driver, "graphs") - before == 16
+    for place in [30, 31] * 150:
+        np.testing.assert_array_equal(replay(place), expected(X, Y))
+    assert count(driver, "graphs") - before == 18
+
+
+def test_a_new_weight_reaches_an_existing_graph(engine):
+    replay, set_weight = Replayer(engine), engine_library.library().convtune_engine_set_weight
+    replay(), replay()
+    ramp = np.arange(20, dtype=np.float32) + 5
+    engine_library.check(set_weight(engine._handle, 1, ramp.ctypes.data, ramp.nbytes, None))
+    np.testing.assert_array_equal(replay(), expected(X + 5, Y))
+    for weight, size in ((1, 76), (2, 80), (-1, 80)):
+        with pytest.raises(convtune.BadInput, match="has no weight"):
+            engine_library.check(set_weight(engine._handle, weight, ramp.ctypes.data, size, None))
+
+
+def test_the_engine_of_a_pytorch_part_launches_and_refits(driver, monkeypatch):
+    torch = pytest.importorskip("torch")
+    part_engines = pytest.importorskip("convtune.part_engines")
+    packed = {1: (torch.arange(20.0) + 5).view(torch.uint8)}
+    monkeypatch.setattr(part_engines, "Recipe", lambda _: types.SimpleNamespace(pack=lambda *_: packed))
+    monkeypatch.setattr(part_engines.gpu, "index_of", lambda _: 0)
+    monkeypatch.setattr(part_engines.gpu, "stream", lambda _: 33)
+    engine, outputs = part_engines.PartEngine(ENGINE.read_bytes(), torch.device("cpu")), np.zeros((2, 2, 8), np.float32)
+    engine.refit(None, None)
+    engine.launch([X.ctypes.data, Y.ctypes.data], [each.ctypes.data for each in outputs])
+    np.testing.assert_array_equal(outputs, expected(X + 5, Y))
+    assert count(driver, "last_stream") == 33

@@ -75,7 +75,7 @@ class Training(Case):
         self.enterContext(torch.enable_grad())
         training._kernels_for.cache_clear()
         up, head = nn.ConvTranspose2d(8, 4, 3, 2, 1, 1, bias=False), nn.Linear(576, 8)
-        self.model = Net(lambda m, x: m.head(m.up(m.b(m.a(x))).flatten(1)), up=up, head=head)
+        self.model = Net(lambda m, x: m.head(m.up(m.b(m.a(x))).movedim(1, 3).flatten(1)), up=up, head=head)
         self.model.to(memory_format=torch.channels_last)
 
     def step(self, function):
@@ -100,7 +100,7 @@ class Training(Case):
         if DEVICE == "cuda":
             self.skipTest("its times are made up")
         stored = {}
-        store = mock.Mock(comparison=lambda trial, _: stored.get(trial))
+        store = mock.Mock(comparison=mock.Mock(side_effect=lambda trial, _: stored.get(trial)))
         store.record_comparison = lambda trial, _, *times: stored.update({trial: times})
         select = calls._select
 
@@ -110,9 +110,8 @@ class Training(Case):
             return kernel
 
         def ours_loses_wgrad(functions, _device):
-            with spy_on(calls.Launcher) as spy:
-                assert_close(*(function() for function in functions))
-            return [3.0 if spy.call_args_list[0].args[0].call.problem["op"] == "wgrad" else 1.0, 2.0]
+            assert_close(*(function() for function in functions))
+            return [3.0 if store.comparison.call_args.args[0] == "wgrad" else 1.0, 2.0]
 
         self.enterContext(mock.patch.object(calls, "_select", tuned))
         self.enterContext(mock.patch.object(training, "Store", return_value=store))

@@ -6,6 +6,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 import torch
@@ -111,14 +112,25 @@ def _other_generators() -> bytes:
     return pickle.dumps((random.getstate(), numpy_random and numpy_random.get_state()))
 
 
-def _run(model: nn.Module, call: Call, inputs: Sequence[torch.Tensor]) -> set[str]:
-    """Returns the layout queries that the model made."""
+@contextlib.contextmanager
+def _noting_code(ran: set[CodeType] | None) -> Iterator[None]:
+    if ran is not None:
+        sys.setprofile(lambda frame, _event, _argument: ran.add(frame.f_code))
+    try:
+        yield
+    finally:
+        if ran is not None:
+            sys.setprofile(None)
+
+
+def _run(model: nn.Module, call: Call, inputs: Sequence[torch.Tensor], ran: set[CodeType] | None) -> set[str]:
+    """Returns the layout queries that the model made, and adds the functions that it called to `ran`."""
     queries = _LayoutQueries()
     given = copies_of(inputs)
     with own_random_numbers(call.device):
         torch.default_generator.manual_seed(_UNLIKELY_SEED)
         try:
-            with counting_changes(model), queries:
+            with counting_changes(model), queries, _noting_code(ran):
                 results = call(model, given)
         except Exception as error:
             reason = str(error).strip().partition("\n")[0]
@@ -134,17 +146,18 @@ def rehearse(model: nn.Module, call: Call, inputs: Sequence[torch.Tensor]) -> Re
     """Refuses a model with hooks, or with state that changes from call to call."""
     model, computed_weights = without_hooks(model)
     code = call.entry.function
+    ran = None if sys.getprofile() else set[CodeType]()  # a profiler keeps its hook
     before, generators = Snapshot(model, code), _other_generators()
-    queries = _run(model, call, inputs)
+    queries = _run(model, call, inputs, ran)
     after = Snapshot(model, code)
-    changes = after.changes_since(before)
+    changes = after.changes_since(before, ran)
     if any(slot.shared for slot in changes):
         raise KeepsState(*(slot.path for slot in changes))
     # Only a second call tells state from a cache, or from a library that draws random numbers as it is imported.
     if changes or _other_generators() != generators:
         generators = _other_generators()
-        _run(model, call, inputs)
-        if lasting := Snapshot(model, code).changes_since(after):
+        _run(model, call, inputs, ran)
+        if lasting := Snapshot(model, code).changes_since(after, ran):
             raise KeepsState(*(slot.path for slot in lasting + changes))
         if _other_generators() != generators:
             raise BadInput(f"the model draws random numbers from Python or NumPy, which a graph would repeat.\n{CURE}")

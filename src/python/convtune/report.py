@@ -26,7 +26,7 @@ class LayerReport:
     @staticmethod
     def of(name: str, refusal: str | None, kernel: Mapping[str, Any] | None) -> "LayerReport":
         if refusal or kernel is None:
-            return LayerReport(name, not refusal, refusal or "within another layer's kernel")
+            return LayerReport(name, not refusal, refusal or "as part of an engine")
         is_guess = kernel["latency"] is None
         origin = f"{'a guessed' if is_guess else 'a tuned'} {kernel['family']} kernel"
         return LayerReport(name, True, origin, kernel["problem"], is_guess, kernel["params"], kernel["latency"])

@@ -31,6 +31,7 @@ class Slot(NamedTuple):
     key: Any
     value: Any
     shared: bool  # with copies of the model, as a global variable is
+    owner: object  # whose slot it is
 
 
 def _is_users(module_name: str | None) -> bool:
@@ -50,7 +51,7 @@ def _own_holders(value: Any) -> list[Any]:  # noqa: ANN401
     return holders
 
 
-def _shared_members(value: Any) -> dict[str, Any]:  # noqa: ANN401
+def _shared_members(value: Any, ran: Container[types.CodeType] | None) -> dict[str, Any]:  # noqa: ANN401
     """What the value's code can reach: class attributes, closures, default arguments and global variables."""
     kind = type(value)
     if kind is types.MethodType:
@@ -60,7 +61,7 @@ def _shared_members(value: Any) -> dict[str, Any]:  # noqa: ANN401
     if kind is types.FunctionType:
         # vars() has what a decorator wraps.
         members: dict[str, Any] = vars(value) | {"defaults": value.__defaults__}
-        if _is_users(value.__globals__.get("__name__")):
+        if _is_users(value.__globals__.get("__name__")) and (ran is None or value.__code__ in ran):
             members |= {name: value.__globals__.get(name) for name in value.__code__.co_names}
             for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
                 members[name] = None if cell == types.CellType() else cell.cell_contents
@@ -70,9 +71,9 @@ def _shared_members(value: Any) -> dict[str, Any]:  # noqa: ANN401
     return {kind.__name__: kind} if _is_users(kind.__module__) else {}
 
 
-def slots_of(model: nn.Module, *, shared: bool = False, code: object = None) -> Iterator[Slot]:
+def slots_of(model: nn.Module, *, shared: bool = False, code: object = None, ran: Container[types.CodeType] | None = None) -> Iterator[Slot]:
     """Parameters, buffers and attributes, and what they hold in turn. With `shared`, the shared slots follow,
-    and among them those of `code`, a function that calls the model.
+    and among them those of `code`, a function that calls the model. If `ran` is given, other code reaches no variable.
     """
     seen: dict[int, object] = {}
     own: deque[tuple[str, object]] = deque([("", model)])
@@ -85,12 +86,12 @@ def slots_of(model: nn.Module, *, shared: bool = False, code: object = None) -> 
         seen[id(value)] = value
         is_module = issubclass(type(value), nn.Module)
         holders = [(holder, is_shared) for holder in _own_holders(value)]
-        for holder, holds_shared in holders + ([(_shared_members(value), True)] if shared else []):
+        for holder, holds_shared in holders + ([(_shared_members(value, ran), True)] if shared else []):
             for key, member in list(holder.items() if isinstance(holder, Mapping) else enumerate(holder)):
                 if is_module and key in _BOOKKEEPING:
                     continue
                 inner = prefix if is_module and key in _TABLES else f"{prefix}{key}."
-                yield Slot(f"{prefix}{key}", holder, key, member, holds_shared)
+                yield Slot(f"{prefix}{key}", holder, key, member, holds_shared, value)
                 (others if holds_shared else own).append((inner, member))
 
 
@@ -117,12 +118,19 @@ class Snapshot:
     """A model's state at one moment."""
 
     def __init__(self, model: nn.Module, code: object) -> None:
+        self.model, self.code = model, code
         self.slots = {slot.path: slot for slot in slots_of(model, shared=True, code=code)}
         self.fingerprints = {path: _fingerprint(slot.value) for path, slot in self.slots.items()}
 
-    def changes_since(self, earlier: "Snapshot") -> list[Slot]:
+    def changes_since(self, earlier: "Snapshot", ran: Container[types.CodeType] | None) -> list[Slot]:
+        """A library's unused code can reach almost anything, such as a progress bar, so only what `ran` counts."""
         slots = earlier.slots | self.slots
-        return [slot for path, slot in slots.items() if self.fingerprints.get(path) != earlier.fingerprints.get(path)]
+        found = [slot for path, slot in slots.items() if self.fingerprints.get(path) != earlier.fingerprints.get(path)]
+        if not any(slot.shared for slot in found):
+            return found
+        reached = {id(slot.value): slot for slot in slots_of(self.model, shared=True, code=self.code, ran=ran)}
+        reached_ids = {*reached, id(self.model), id(self.code)}
+        return [slot for slot in found if not slot.shared or id(slot.owner) in reached_ids]
 
 
 def copy_of(model: nn.Module, *, share_parameters: bool = False) -> nn.Module:

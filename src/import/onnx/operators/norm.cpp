@@ -84,6 +84,19 @@ ValueId rms_norm(OnnxNode& node) {
                      [](const Exprs& x) { return x[0] * x[1] * x[2]; });
 }
 
+// Moments that are inputs take a kernel at each run. As one table, the scales and shifts take no more than one.
+ValueId with_given_moments(OnnxNode& node, double epsilon) {
+  Graph& graph = node.graph();
+  const ValueId table = compute(graph, {DataType::f32, {2, node.shape()[1]}}, [&](const Exprs& i) {
+    const auto given = [&](size_t index) { return graph.at(node.input(index), {i[1]}); };
+    const Expr scale = given(1) * apply(Op::rsqrt, {given(4) + epsilon});
+    return select(less(i[0], 1), scale, given(2) - given(3) * scale);
+  });
+  return compute(graph, {node.dtype(), node.shape()}, [&](const Exprs& i) {
+    return graph.at(node.input(0), i) * graph.at(table, {0, i[1]}) + graph.at(table, {1, i[1]});
+  });
+}
+
 Values batch_norm(OnnxNode& node) {
   Graph& graph = node.graph();
   node.ignore({"is_test"});
@@ -104,6 +117,7 @@ Values batch_norm(OnnxNode& node) {
                                     [&](const Exprs& x) { return x[0] * momentum + x[1] * (1 - momentum); }));
     }
   }
+  if (running.empty() && !graph[moments[1]].is_constant) return {with_given_moments(node, epsilon)};
   const ValueId scale = elementwise(graph, DataType::f32, {node.input(1), moments[1]},
                                     [&](const Exprs& x) { return x[0] * apply(Op::rsqrt, {x[1] + epsilon}); });
   const ValueId shift = elementwise(graph, DataType::f32, {node.input(2), moments[0], scale},
