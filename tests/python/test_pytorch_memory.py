@@ -174,6 +174,18 @@ class Memory(Case):
             output.zero_()
         assert_close(module(x), model(x))
 
+    def test_sizes_numbers_and_branches_that_depend_on_the_data(self):
+        def wiring(m, x):
+            y = m.a(x)
+            picked = torch.cond(y.sum() > 0, lambda y: y.sin(), lambda y: y.cos(), (y,))
+            return m.b(picked * y.max().item()), y[y > 1], (y > 0).sum().item(), m.memory(y.flatten(2))[0]
+
+        model = Net(wiring, memory=nn.LSTM(36, 4))
+        module = optimize(model, image())
+        for x in (image() + 1, image() - 1):
+            assert_close(module(x), model(x))
+        self.assertEqual([layer.in_convtune for layer in module.report.layers][:2], [True, True])
+
     def test_layers_inside_blocks_get_kernels(self):
         model, x = Net(in_blocks), image()
         module = optimize(model, x)

@@ -31,6 +31,7 @@ class Recipe:
         library.check(native.convtune_recipe_open(engine_file, len(engine_file), byref(self._handle)))
         weakref.finalize(self, native.convtune_recipe_close, self._handle)
         self._weights = json.loads(native.convtune_recipe_weights(self._handle))
+        self.weight_bytes: int = sum(weight["bytes"] for weight in self._weights)
 
     def bare_engine(self) -> bytes:
         address = library.library().convtune_recipe_bare_engine(self._handle, byref(size := c_size_t()))

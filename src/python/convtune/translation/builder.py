@@ -32,6 +32,7 @@ ONNX_TYPES = {
     torch.float16: 10,
     torch.bfloat16: 16,
 }
+_MOST_NODES = 2000  # for one operator; the decomposition of a recurrent layer repeats for every step
 
 
 class Unsupported(Exception):
@@ -132,6 +133,8 @@ class Builder:
         self.literals: dict[str, torch.Tensor] = {}
 
     def op(self, kind: str, *inputs: Operand, output: str = "", **attributes: float | str | Sequence[int]) -> str:
+        if len(self.nodes) == _MOST_NODES:
+            raise Unsupported("it would be written out at too great a length")
         output = output or f"{self._stem}#{len(self.nodes)}"
         node = {"name": self._name, "opType": kind, "input": [self.label(each) for each in inputs], "output": [output]}
         self.nodes.append(node | {"attribute": [_attribute(*each) for each in attributes.items()]})

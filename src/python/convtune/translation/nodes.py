@@ -85,7 +85,9 @@ def translate(node: Node, device: torch.device, known: Mapping[Node, torch.Tenso
     try:
         with torch.inference_mode():  # in which PyTorch does not break up operators before the table sees them
             _emit(builder, node, known)
-    except (RuntimeError, TypeError, AssertionError) as error:  # a decomposition needs what a Value lacks
+    except Unsupported:
+        raise
+    except Exception as error:  # a decomposition needs what a Value lacks
         raise Unsupported("engines lack this operator") from error
     kinds = {each["opType"] for each in builder.nodes}
     products = {_PRODUCTS[kind] for kind in kinds & _PRODUCTS.keys()}
