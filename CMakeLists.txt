@@ -88,7 +88,7 @@ if(BUILD_TESTING)
   target_sources(test_space PRIVATE tests/families/random_problems.cpp tests/profiler/float64_loop.cpp)
   target_link_libraries(test_space PRIVATE convtune_profiler)
   # That loop also computes the products of lowered models.
-  target_sources(test_passes PRIVATE tests/profiler/float64_loop.cpp)
+  target_sources(test_passes PRIVATE tests/profiler/float64_chain.cpp tests/profiler/float64_loop.cpp)
   foreach(runs_program test_compile test_search test_cli test_families)
     add_dependencies(${runs_program} convtune)
   endforeach()

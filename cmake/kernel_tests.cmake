@@ -18,7 +18,8 @@ target_link_options(emulator PRIVATE -fsanitize=address,undefined)
 set_target_properties(emulator PROPERTIES ENABLE_EXPORTS ON)
 
 convtune_tests(emulator specimens convtune_runtime ONLY "/tests/emulator/[^/]+$")
-target_sources(test_emulator PRIVATE ${PROJECT_SOURCE_DIR}/tests/profiler/float64_loop.cpp)
+target_sources(test_emulator PRIVATE ${PROJECT_SOURCE_DIR}/tests/profiler/float64_chain.cpp
+                                     ${PROJECT_SOURCE_DIR}/tests/profiler/float64_loop.cpp)
 target_compile_definitions(test_emulator PRIVATE CONVTUNE_EMULATOR="$<TARGET_FILE:emulator>"
                                                  CONVTUNE_HOST_COMPILER="${CMAKE_CXX_COMPILER}")
 add_dependencies(test_emulator emulator)

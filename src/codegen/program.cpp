@@ -24,19 +24,17 @@ std::string parameter_struct(const Kernel& kernel, const std::string& code) {
   return text + "};\n\n";
 }
 
-// The kernel's arguments by name. A product always has its usual tensors, so that shared code may mention them.
+// The kernel's arguments by name.
 std::string tensors_struct(const Kernel& kernel) {
   std::string text = "struct Tensors {\n";
-  if (std::ranges::count(kernel.constants, "Bias", &Constant::name) > 0) {
-    text +=
-        "  const Bias* bias;\n  const Element* input;\n  const Element* weights;\n"
-        "  const Out* residual;\n  Out* output;\n  int batch;\n";
-  }
-  for (std::size_t i = 0; i < kernel.argument_types.size(); ++i) {
-    if (kernel.launch.arguments[i].name == kBatchArgument) continue;
-    const std::string member = fmt::format("* {};\n", kernel.launch.arguments[i].name);
-    if (text.find(member) == std::string::npos) text += "  " + kernel.argument_types[i] + member;
-  }
+  const auto add = [&](const std::string& name, const std::string& type) {
+    const std::string member = fmt::format("* {};\n", name);
+    if (name != kBatchArgument && text.find(member) == std::string::npos) text += "  " + type + member;
+  };
+  for (const auto& [name, type] : kernel.null_members) add(name, type);
+  for (std::size_t i = 0; i < kernel.argument_types.size(); ++i)
+    add(kernel.launch.arguments[i].name, kernel.argument_types[i]);
+  if (std::ranges::count(kernel.constants, kDynamicParameter, &Constant::name) > 0) text += "  int batch;\n";
   return text + "};\n";
 }
 
@@ -90,7 +88,7 @@ std::string entry_point(const Kernel& kernel, const std::string& name, const std
   } else if (launch.shared_bytes > 0) {
     body += fmt::format("  __shared__ __align__(1024) char shared[{}];\n", launch.shared_bytes);
   }
-  body += fmt::format("  {}::run(tensors, {});\n", space,
+  body += fmt::format("  {}::{}(tensors, {});\n", space, kernel.root,
                       launch.shared_bytes > 0 ? "unsigned(__cvta_generic_to_shared(shared))" : "0");
   return fmt::format("extern \"C\" __global__ void __launch_bounds__({}, {}){} {}(\n    {}) {{\n{}}}\n",
                      launch.block[0] * launch.block[1] * launch.block[2], kernel.resident_blocks,
@@ -109,7 +107,7 @@ std::string kernel_source(const Kernel& kernel, DataType dtype) {
   declarations.insert(declarations.begin() + std::ssize(declarations_of(basics)),
                       {tensors_struct(kernel), kernel.prelude});
   if (!kernel.code.empty()) declarations.push_back(kernel.code);
-  std::string code = needed_by("run", declarations);
+  std::string code = needed_by(kernel.root, declarations);
   if (kernel.wgmma) code = with_wgmma_spelled_out(std::move(code), *kernel.wgmma, dtype);
   code = with_types_spelled_out(std::move(code), dtype);
   return fmt::format("namespace {0} {{\n\n{1}\n{2}{3}}}  // namespace {0}\n\n{4}", space,

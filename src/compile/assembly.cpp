@@ -43,7 +43,8 @@ std::string recipe_of(const Graph& imported, const LoweredModel& model) {
 }
 
 CompiledModel assemble(const LoweredModel& model, std::vector<ModelPlan::Kernel> kernels,
-                       const std::vector<size_t>& kernel_of_step, std::vector<ModelPlan::Weight> weights) {
+                       const std::vector<size_t>& kernel_of_step, std::vector<ModelPlan::Weight> weights,
+                       const Device& device) {
   const Graph& graph = model.traced.graph;
   const std::vector<Storage>& storages = model.placement.storages;
   CompiledModel compiled;
@@ -52,17 +53,22 @@ CompiledModel assemble(const LoweredModel& model, std::vector<ModelPlan::Kernel>
   for (const Graph::Output& output : graph.outputs()) plan.outputs.push_back({output.name, graph[output.value].type});
   plan.kernels = std::move(kernels);
   plan.weights = std::move(weights);
+  plan.gpu = device.name;
+  plan.arch = device.arch;
+  plan.hardware_arch = device.hardware_arch;
+  plan.multiprocessors = device.multiprocessors;
 
   // One for each storage, and then for each step's own workspace.
   std::vector<Lifetime> lifetimes(storages.size());
-  for (size_t step = 0; step < model.steps.size(); ++step) {
+  for (size_t step = 0, moment = 0; step < model.steps.size(); ++step) {
+    if (!model.steps[step].beside_previous) moment = step;  // steps that run side by side must not share memory
     for (const auto& [buffer, pointer] : model.steps[step].buffers) {
       if (storages[pointer.storage].area != Binding::Area::workspace) continue;
       Lifetime& lifetime = lifetimes[pointer.storage];
-      lifetime = {storages[pointer.storage].bytes, lifetime.bytes > 0 ? lifetime.first_step : step, step};
+      lifetime = {storages[pointer.storage].bytes, lifetime.bytes > 0 ? lifetime.first_step : moment, moment};
     }
     const LaunchPlan& launches = plan.kernels.at(kernel_of_step.at(step)).plan;
-    lifetimes.push_back({launches.workspace_bytes.at(launches.batch), step, step});
+    lifetimes.push_back({launches.workspace_bytes.at(launches.batch), moment, moment});
   }
   const MemoryPlan memory = plan_memory(lifetimes);
   plan.workspace_bytes = memory.bytes;

@@ -14,9 +14,10 @@ std::vector<ModelPlan::Weight> pack_weights(const LoweredModel& model);
 // How those weights follow from the imported graph's constants.
 std::string recipe_of(const Graph& imported, const LoweredModel& model);
 
-// The plan, but for what it says of the GPU. Step i runs kernels[kernel_of_step[i]]. Inner tensors and the kernels' own
+// Step i runs kernels[kernel_of_step[i]]. Inner tensors and the kernels' own
 // workspaces share one arena.
 CompiledModel assemble(const LoweredModel& model, std::vector<ModelPlan::Kernel> kernels,
-                       const std::vector<size_t>& kernel_of_step, std::vector<ModelPlan::Weight> weights);
+                       const std::vector<size_t>& kernel_of_step, std::vector<ModelPlan::Weight> weights,
+                       const Device& device);
 
 }  // namespace convtune

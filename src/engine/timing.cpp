@@ -12,6 +12,7 @@ namespace convtune {
 namespace {
 
 constexpr size_t kWindowSteps = 4;
+constexpr Seconds kUsualTime{1};
 constexpr double kSampleMs = 2;  // long enough for the events' resolution not to matter
 
 // Wide integers are usually indices, and booleans masks, so they get values that are always valid.
@@ -36,6 +37,13 @@ HostTensor timing_input(const TensorType& type, std::mt19937& random) {
   return tensor;
 }
 
+std::vector<HostTensor> timing_inputs(const Engine& engine) {
+  std::mt19937 random(0);
+  std::vector<HostTensor> inputs;
+  for (const ModelPlan::Port& input : engine.inputs()) inputs.push_back(timing_input(input.type, random));
+  return inputs;
+}
+
 // Unlike a median, it is finer than the events' resolution.
 double mean_of_middle_half(std::vector<double> samples) {
   std::ranges::sort(samples);
@@ -44,10 +52,10 @@ double mean_of_middle_half(std::vector<double> samples) {
          static_cast<double>(std::ssize(samples) - 2 * quarter);
 }
 
-// Calls `round` at least 5 times, and at most 64 or for a second.
-void repeat_rounds(const std::function<void()>& round) {
+// Calls `round` at least 5 times, and at most 64 or for that time.
+void repeat_rounds(Seconds time, const std::function<void()>& round) {
   const Clock::time_point began = Clock::now();
-  for (int count = 0; count < 5 || (count < 64 && Clock::now() - began < Seconds(1)); ++count) round();
+  for (int count = 0; count < 5 || (count < 64 && Clock::now() - began < time); ++count) round();
 }
 
 double time_call(const Stream& stream, const std::function<void()>& enqueue) {
@@ -62,11 +70,11 @@ double time_call(const Stream& stream, const std::function<void()>& enqueue) {
   };
   const int calls = static_cast<int>(std::clamp(kSampleMs / sample(1), 1.0, 200.0));
   std::vector<double> samples;
-  repeat_rounds([&] { samples.push_back(sample(calls)); });
+  repeat_rounds(kUsualTime, [&] { samples.push_back(sample(calls)); });
   return mean_of_middle_half(samples);
 }
 
-std::vector<double> time_steps(const Engine& engine, const EngineCall& call, const Stream& stream) {
+std::vector<double> time_steps(const Engine& engine, const EngineCall& call, const Stream& stream, Seconds time) {
   if (engine.steps() == 0) return {};
   // The first step runs twice, so that it too has a kernel before it. It reads nothing that a step wrote.
   const size_t places = engine.steps() + 1;
@@ -84,7 +92,7 @@ std::vector<double> time_steps(const Engine& engine, const EngineCall& call, con
   }
   const auto between = [&](size_t from, size_t to) { return events[to].milliseconds_since(events[from]); };
   std::vector<std::vector<double>> samples(engine.steps());
-  repeat_rounds([&] {
+  repeat_rounds(time, [&] {
     std::vector<double> times(places);
     for (size_t run = 0; run < graphs.size(); ++run) {
       graphs[run].launch(stream);  // so that the second starts on a busy GPU
@@ -125,16 +133,19 @@ void StepWindows::add_terms(size_t run, const std::function<double(size_t, size_
   for (const Term& term : terms_[run]) times[term.step] += term.sign * between(term.from, term.to);
 }
 
-EngineTimes time_engine(const Engine& engine) {
-  std::mt19937 random(0);
-  std::vector<HostTensor> inputs;
-  for (const ModelPlan::Port& input : engine.inputs()) inputs.push_back(timing_input(input.type, random));
+std::vector<double> time_steps(const Engine& engine, Seconds time) {
   const Stream stream;
-  const EngineMemory memory(engine, inputs, stream);
+  const EngineMemory memory(engine, timing_inputs(engine), stream);
+  return time_steps(engine, memory.call(), stream, time);
+}
+
+EngineTimes time_engine(const Engine& engine) {
+  const Stream stream;
+  const EngineMemory memory(engine, timing_inputs(engine), stream);
   const auto run = [&] { engine.run(memory.call(), stream.get()); };
   const CudaGraph graph(stream, run);
   return {time_call(stream, [&] { graph.launch(stream); }), time_call(stream, run),
-          time_steps(engine, memory.call(), stream)};
+          time_steps(engine, memory.call(), stream, kUsualTime)};
 }
 
 }  // namespace convtune

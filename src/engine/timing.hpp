@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "engine/engine.hpp"
+#include "support/process.hpp"
 
 namespace convtune {
 
@@ -15,6 +16,9 @@ struct EngineTimes {
 
 // Times it on random inputs. The engine's context must be current.
 EngineTimes time_engine(const Engine& engine);
+
+// Only EngineTimes::steps_ms, in about this long.
+std::vector<double> time_steps(const Engine& engine, Seconds time);
 
 // An event between two kernels takes time and keeps them from overlapping, so a step cannot be timed between events of
 // its own. Instead, a few steps that end with it are timed, and the same steps without it; the events' costs cancel.

@@ -183,8 +183,8 @@ ValueId Graph::add_matmul(ValueId a, ValueId b) {
   return add({.op = node::MatMul{}, .type = std::move(type), .inputs = {a, b}});
 }
 
-ValueId Graph::add_call(TensorType type, std::vector<ValueId> inputs, size_t index) {
-  return add({.op = node::Call{index}, .type = std::move(type), .inputs = std::move(inputs)});
+ValueId Graph::add_call(TensorType type, std::vector<ValueId> inputs, size_t index, size_t result) {
+  return add({.op = node::Call{index, result}, .type = std::move(type), .inputs = std::move(inputs)});
 }
 
 ValueId Graph::add_copy(Node node, std::vector<ValueId> inputs) {

@@ -47,9 +47,11 @@ struct Convolution {
 // [B][M][K] by [B][K][N] gives [B][M][N].
 struct MatMul {};
 
-// A kernel that is described elsewhere, such as a convolution with its epilogue. Only passes add these.
+// A kernel that is described elsewhere, such as a convolution with its epilogue. Only passes add these. A kernel with
+// several results has a node for each, all with the same inputs.
 struct Call {
   size_t index = 0;
+  size_t result = 0;
 };
 
 }  // namespace node
@@ -106,7 +108,7 @@ class Graph {
   // Each axis's `size` and `filter` are taken from the tensors.
   ValueId add_convolution(ValueId x, ValueId w, node::Convolution convolution);
   ValueId add_matmul(ValueId a, ValueId b);
-  ValueId add_call(TensorType type, std::vector<ValueId> inputs, size_t index);
+  ValueId add_call(TensorType type, std::vector<ValueId> inputs, size_t index, size_t result = 0);
   void add_output(std::string name, ValueId value) { outputs_.push_back({std::move(name), value}); }
 
   // A node of another graph, other than a Compute, with these inputs in place of its own.

@@ -64,7 +64,7 @@ class AttentionMatch {
     add_operand(value_, p.keys, p.value_size, false);
     if (mask_) operands.push_back(mask_operand(rebuilder));
 
-    KernelCall call{problem_, {}, tensor_buffer(operands.size())};
+    KernelCall call{problem_, {}, {tensor_buffer(operands.size())}};
     for (size_t i = 0; i < operands.size(); ++i) call.inputs.push_back(tensor_buffer(i));
     const Shape shape = {p.batch, p.queries, p.heads, p.value_size};
     const ValueId id = rebuilder.graph().add_call({p.dtype, shape}, operands, calls.size());

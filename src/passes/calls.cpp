@@ -21,6 +21,10 @@ namespace {
 // A scale that is further than this from 1 could push 16-bit weights out of their range, so it stays in f32.
 constexpr double kLargestFoldedScale = 64;
 
+// About four microseconds on the largest GPUs.
+constexpr double kShortFlops = 1.5e9;
+constexpr double kShortBytes = 10e6;
+
 using AxisOrder = std::vector<size_t>;
 
 AxisOrder channels_last_order(size_t rank) {
@@ -77,7 +81,13 @@ class CallBuilder {
       add_operand(Buffer::residual, {problem_.out_dtype, out.shape},
                   rebuilder_.translate(substitute(*fused_.residual, out.index)));
     }
+    const auto is_constant = [&](Buffer buffer) {
+      const auto found = std::ranges::find(buffers_, buffer);
+      return found == buffers_.end() || rebuilder_.graph()[operands_[found - buffers_.begin()]].is_constant;
+    };
     at_place(fmt::format("node '{}'", product_.origin), [&] { check(problem_); });
+    // A long kernel would gain nothing, and no longer share its trials with the same layer on the command line.
+    problem_.constant_weights = is_constant(Buffer::b) && is_constant(Buffer::bias) && is_short(problem_);
 
     Graph& graph = rebuilder_.graph();
     graph.set_origin(product_.origin);
@@ -85,6 +95,9 @@ class CallBuilder {
     calls.push_back({problem_, buffers_});
     const Exprs result_index = substitute(fused_.result_index, out.index);
     rebuilder_.traced(call, fused_.result(), result_index);
+    for (const ValueId part : {fused_.product, fused_.result()}) {
+      if (const std::optional<Trace>& trace = rebuilder_.old_trace(part)) calls.back().covers.push_back(trace->value);
+    }
     const Exprs& source = fused_.source_index;
     Exprs index;
     for (const size_t from : out_order_) index.push_back(source[from]);
@@ -194,7 +207,29 @@ std::optional<i64> pitch_of(const Shape& shape, const Strides& strides) {
   return pitch.value_or(shape.back());
 }
 
+std::optional<Problem> chain_with_pitch(ChainProblem chain, Buffer buffer, i64 pitch) {
+  using enum ChainTensor::Role;
+  const std::vector<ChainTensor> tensors = chain.tensors();
+  const ChainTensor& tensor = *std::ranges::find(
+      tensors, buffer, [&](const ChainTensor& each) { return chain.buffer_of(each.role, each.layer); });
+  ProductProblem& layer = tensor.role == shortcut_input ? *chain.shortcut : chain.layers[tensor.layer];
+  if (tensor.role == shortcut_input || (tensor.role == input && !chain.planar_input && chain.pool.empty())) {
+    layer.pitch.a = pitch;
+  } else if (tensor.role == residual) {
+    layer.pitch.residual = pitch;
+  } else if (tensor.role == output && !chain.planar_output) {
+    layer.pitch.out = pitch;
+  } else {
+    return std::nullopt;
+  }
+  return pitch_refusal(layer).empty() ? std::optional<Problem>(chain) : std::nullopt;
+}
+
 }  // namespace
+
+bool is_short(const Problem& problem) {
+  return problem.flops() < kShortFlops && problem.least_traffic_bytes() < kShortBytes;
+}
 
 GraphWithCalls with_products(GraphWithCalls given, const Precision& precision) {
   const TracedGraph& old = given.traced;
@@ -220,6 +255,7 @@ std::optional<Problem> with_strides(Problem problem, Buffer buffer, const Tensor
   const std::optional<i64> pitch = pitch_of(type.shape, strides);
   if (!pitch) return std::nullopt;
   if (pitch == type.shape.back()) return problem;
+  if (const auto* chain = problem.as<ChainProblem>()) return chain_with_pitch(*chain, buffer, *pitch);
   ProductProblem product = *problem.as<ProductProblem>();
   if (buffer == Buffer::b || buffer == Buffer::bias) return std::nullopt;
   (buffer == Buffer::a ? product.pitch.a : buffer == Buffer::out ? product.pitch.out : product.pitch.residual) = *pitch;

@@ -13,8 +13,9 @@ namespace convtune {
 // such as [N][H][W][C], and the problem takes them to be dense.
 struct KernelCall {
   Problem problem;
-  std::vector<Buffer> inputs;  // for each of the node's
-  Buffer output = Buffer::out;
+  std::vector<Buffer> inputs;                   // for each of the node's
+  std::vector<Buffer> outputs = {Buffer::out};  // by node::Call::result
+  std::vector<ValueId> covers{};                // in the imported graph, each layer's product and result
 };
 
 struct GraphWithCalls {
@@ -25,6 +26,9 @@ struct GraphWithCalls {
 // Replaces each product, with its epilogue, by a Call between views. Weights become constant nodes that are in the
 // kernel's layout and type.
 GraphWithCalls with_products(GraphWithCalls given, const Precision& precision);
+
+// Whether its kernel is so brief that starting and ending it are much of its time.
+bool is_short(const Problem& problem);
 
 // The problem with one tensor at these strides, or nothing if its kernels cannot address that.
 std::optional<Problem> with_strides(Problem problem, Buffer buffer, const TensorType& type, const Strides& strides);

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <map>
 #include <set>
-#include <unordered_map>
 
 #include "ir/walk.hpp"
+#include "passes/affine.hpp"
 #include "passes/rebuilder.hpp"
 #include "passes/views.hpp"
 #include "problem/activation.hpp"
@@ -15,30 +15,6 @@ namespace convtune {
 namespace {
 
 constexpr size_t kMostFoldedNodes = 24;
-constexpr size_t kLargestFormula = 32;  // nodes; the tensor cores wait while an epilogue runs
-constexpr double kSteepestFormula = 16;
-
-// scale * sum + bias + residual_factor * residual. Each part may be absent.
-struct Affine {
-  std::optional<Expr> scale{}, bias{}, residual_factor{};
-
-  bool is_bias() const { return !scale && !residual_factor; }
-};
-
-template <class Combine>
-Affine each_part(const Affine& a, const Affine& b, Combine combine) {
-  return {combine(a.scale, b.scale), combine(a.bias, b.bias), combine(a.residual_factor, b.residual_factor)};
-}
-
-std::optional<Affine> combined(Op op, const Affine& a, const Affine& b) {
-  using Part = std::optional<Expr>;
-  if (op == Op::add || op == Op::sub) {
-    return each_part(a, b, [&](const Part& x, const Part& y) { return !y ? x : apply(op, {x.value_or(0.0), *y}); });
-  }
-  if (op == Op::mul && a.is_bias() && !b.is_bias()) return combined(op, b, a);
-  if ((op != Op::mul && op != Op::div) || !b.is_bias()) return std::nullopt;
-  return each_part(a, a, [&](const Part& x, const Part&) { return x ? Part(apply(op, {*x, *b.bias})) : x; });
-}
 
 // Follows the elementwise nodes after one product, with variable(0) for its sum and variable(1) for the residual.
 class EpilogueSearch {
@@ -68,9 +44,8 @@ class EpilogueSearch {
     Exprs index, source_index;  // as in FusedProduct
   };
 
-  bool is_per_channel(const Expr& expr) const {
-    return (expr.axes() & ~(std::uint64_t{1} << channel_axis_of(graph_[product_]))) == 0;
-  }
+  std::uint64_t channel_axis() const { return std::uint64_t{1} << channel_axis_of(graph_[product_]); }
+  bool is_per_channel(const Expr& expr) const { return (expr.axes() & ~channel_axis()) == 0; }
 
   bool is_own(ValueId id) const { return graph_[id].origin == graph_[product_].origin; }
 
@@ -111,22 +86,6 @@ class EpilogueSearch {
     });
     if (fits) region_[id] = {value, index, substitute(region_.at(inner->number()).source_index, inner->args())};
     return fits;
-  }
-
-  std::optional<Affine> affine_form(const Expr& value) const {
-    std::unordered_map<Expr, std::optional<Affine>> forms;
-    for (const Expr& node : nodes_of({value})) {
-      std::optional<Affine>& form = forms[node];
-      const auto is_bias = [&](const Expr& arg) { return forms.at(arg) && forms.at(arg)->is_bias(); };
-      if (node.op() == Op::variable) {
-        form = node.number() == 0 ? Affine{.scale = 1.0} : Affine{.residual_factor = 1.0};
-      } else if (is_per_channel(node) && std::ranges::all_of(node.args(), is_bias)) {
-        form = {.bias = node};
-      } else if (is_arithmetic(node.op()) && forms.at(node.arg(0)) && forms.at(node.arg(1))) {
-        form = combined(node.op(), *forms.at(node.arg(0)), *forms.at(node.arg(1)));
-      }
-    }
-    return forms.at(value);
   }
 
   // Whether the scale can be had, and where it goes.
@@ -173,8 +132,7 @@ class EpilogueSearch {
     const Expr sum = residual_factor == 0 ? variable(0) : variable(0) + variable(1) * residual_factor;
     epilogue.formula =
         named ? activate(named->activation, sum, named->slope) : substitute(after, {sum, variable(1)}, Op::variable);
-    return folding_ == Folding::any && nodes_of({*epilogue.formula}).size() <= kLargestFormula &&
-           steepest_slope(*epilogue.formula).value_or(HUGE_VAL) <= kSteepestFormula;
+    return folding_ == Folding::any && suits_product_kernel(*epilogue.formula);
   }
 
   // How far the model's constants may be from what they stand for.
@@ -189,7 +147,7 @@ class EpilogueSearch {
     for (const auto& [folded, unused] : region_) {
       if (folded != product_) fused.folded.push_back(folded);
     }
-    const std::optional<Affine> affine = affine_form(member.value);
+    const std::optional<Affine> affine = affine_forms(member.value, channel_axis()).at(member.value);
     const auto factor_of = [](const Affine& form) { return form.residual_factor.value_or(0.0).as_real(); };
     const auto is_usable = [](std::optional<double> factor) {
       return factor && std::isfinite(static_cast<float>(*factor));

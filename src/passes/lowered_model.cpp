@@ -5,9 +5,14 @@
 #include <algorithm>
 #include <set>
 #include <tuple>
+#include <utility>
 
 #include "ir/walk.hpp"
 #include "passes/attention.hpp"
+#include "passes/chains.hpp"
+#include "passes/siblings.hpp"
+#include "passes/side_by_side.hpp"
+#include "passes/upsampling.hpp"
 #include "passes/views.hpp"
 #include "reference/packing.hpp"
 #include "support/error.hpp"
@@ -16,6 +21,7 @@ namespace convtune {
 namespace {
 
 constexpr size_t kMostSiblings = 4;
+constexpr i64 kTinyKernelPoints = 1 << 16;
 
 // The arrays of one loop nest. A pointer takes as much of a tensor's start as keeps it aligned, so that the nest does
 // not depend on where its tensors lie.
@@ -93,21 +99,22 @@ LoweredModel::Step loop_step(const LoweredModel& model, const std::map<ValueId, 
   return step;
 }
 
-LoweredModel::Step call_step(const LoweredModel& model, const KernelCall& call, ValueId id) {
-  LoweredModel::Step step{call.problem, {}, {id}};
+LoweredModel::Step call_step(const LoweredModel& model, const KernelCall& call, const std::vector<ValueId>& results) {
+  LoweredModel::Step step{call.problem, {}, results, call.covers};
   const auto bind = [&](Buffer buffer, ValueId value) {
     const TensorType& type = model.traced.graph[value].type;
     const auto& [storage, layout] = model.placement.places.at(value);
     step.problem = with_strides(step.problem, buffer, type, layout.strides).value();
     step.buffers[buffer] = {storage, layout.start * size_of(type.dtype)};
   };
-  for (size_t i = 0; i < call.inputs.size(); ++i) bind(call.inputs[i], model.traced.graph[id].inputs[i]);
-  bind(call.output, id);
+  for (size_t i = 0; i < call.inputs.size(); ++i) bind(call.inputs[i], model.traced.graph[results[0]].inputs[i]);
+  for (size_t i = 0; i < call.outputs.size(); ++i) bind(call.outputs[i], results.at(i));
   return step;
 }
 
-// Kernels that read the same tensors over the same loops, such as a mean and a variance, become one. The result has
-// each group under its first node.
+// Kernels with the same loops become one if they read the same tensors, as a mean and a variance do. So do tiny ones,
+// which cost little but their launches, if the later does not need the earlier. The result has each group under its
+// first node.
 std::map<ValueId, std::vector<ValueId>> group_siblings(const LoweredModel& model,
                                                        const std::map<ValueId, FusedLoops>& kernels) {
   const Graph& graph = model.traced.graph;
@@ -123,8 +130,11 @@ std::map<ValueId, std::vector<ValueId>> group_siblings(const LoweredModel& model
     for (const Expr& load : nodes_of({kernel.value}, Op::load)) sources.insert(load.number());
     const size_t tensors = sources.size() + 1;
     std::erase_if(sources, [&](i64 source) { return graph[source].is_constant; });
+    const ValueId latest = sources.empty() ? 0 : *sources.rbegin();
+    if (graph[id].type.elements() * elements_of(kernel.further_axes) <= kTinyKernelPoints) sources.clear();
     Group& group = open[{graph.shape(id), kernel.further_axes, kernel.own_axes_reduced, sources}];
-    if (group.tensors + tensors > kMostTensors || groups.at(group.first).size() == kMostSiblings) group = {id, 0};
+    if (group.tensors + tensors > kMostTensors || groups.at(group.first).size() == kMostSiblings || latest >= group.first)
+      group = {id, 0};
     group.tensors += tensors;
     groups[group.first].push_back(id);
   }
@@ -134,7 +144,8 @@ std::map<ValueId, std::vector<ValueId>> group_siblings(const LoweredModel& model
 // Each of the model's nodes goes to the first step that needs it. Views of outputs go to the last.
 void name_covered_nodes(const Graph& imported, LoweredModel& model) {
   std::vector<bool> covered(imported.size());
-  const auto cover = [&](std::vector<ValueId> pending, std::vector<std::string>& names) {
+  const auto cover = [&](std::vector<ValueId> pending, LoweredModel::Step& step) {
+    std::vector<std::string>& names = step.nodes;
     std::set<ValueId> found;
     while (!pending.empty()) {
       const ValueId id = pending.back();
@@ -144,39 +155,51 @@ void name_covered_nodes(const Graph& imported, LoweredModel& model) {
       found.insert(id);
       pending.insert(pending.end(), imported[id].inputs.begin(), imported[id].inputs.end());
     }
+    step.covered.insert(step.covered.end(), found.begin(), found.end());
     std::set<std::string> seen(names.begin(), names.end());
     for (const ValueId id : found) {
       if (seen.insert(imported[id].origin).second) names.push_back(imported[id].origin);
     }
   };
   for (LoweredModel::Step& step : model.steps) {
-    std::vector<ValueId> results;
+    std::vector<ValueId> results = std::exchange(step.covered, {});
     for (const ValueId result : step.results) {
       if (const std::optional<Trace>& trace = model.traced.traces[result]) results.push_back(trace->value);
     }
-    cover(results, step.nodes);
+    cover(results, step);
   }
   for (const Graph::Output& output : imported.outputs()) {
-    if (!model.steps.empty()) cover({output.value}, model.steps.back().nodes);
+    if (!model.steps.empty()) cover({output.value}, model.steps.back());
   }
 }
 
 }  // namespace
 
-LoweredModel lower_model(const Graph& imported, const Precision& precision) {
-  const TracedGraph typed = with_views_folded(with_precision(TracedGraph::of(imported), precision));
-  const auto [with_calls, calls] = with_products(with_attention(typed), precision);
-  LoweredModel model{with_concats_prepared(with_calls), {}, {}};
+LoweredModel lower_model(const Graph& imported, const Precision& precision, const FusionPolicy& policy) {
+  std::vector<MadeFusion> fusions;
+  TracedGraph typed = with_views_folded(with_precision(TracedGraph::of(imported), precision));
+  if (policy.can_run) typed = with_upsampling_folded(typed, policy, fusions);
+  GraphWithCalls with_calls = with_products(with_attention(typed), precision);
+  if (policy.can_run)
+    with_calls = with_chains(with_siblings_merged(std::move(with_calls), policy, fusions), policy, fusions);
+  const std::vector<KernelCall>& calls = with_calls.calls;
+  LoweredModel model{with_concats_prepared(with_calls.traced), {}, {}, std::move(fusions)};
   const Graph& graph = model.traced.graph;
   const std::map<ValueId, FusedLoops> kernels = fuse_loops(graph);
   model.placement = place_tensors(graph, calls, kernels);
 
   const std::map<ValueId, std::vector<ValueId>> groups = group_siblings(model, kernels);
+  std::map<size_t, std::vector<ValueId>> results;  // of each call
   for (const auto& [id, place] : model.placement.places) {
-    if (const auto* call = graph[id].as<node::Call>()) model.steps.push_back(call_step(model, calls[call->index], id));
+    if (const auto* call = graph[id].as<node::Call>()) results[call->index].push_back(id);
+  }
+  for (const auto& [id, place] : model.placement.places) {
+    if (const auto* call = graph[id].as<node::Call>(); call != nullptr && call->result == 0)
+      model.steps.push_back(call_step(model, calls[call->index], results.at(call->index)));
     if (groups.contains(id)) model.steps.push_back(loop_step(model, kernels, groups.at(id)));
   }
   name_covered_nodes(imported, model);
+  if (policy.side_by_side) run_branches_side_by_side(model.steps);
   return model;
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "passes/fusion_policy.hpp"
 #include "passes/placement.hpp"
 #include "passes/precision.hpp"
 
@@ -20,17 +21,20 @@ struct LoweredModel {
     Problem problem;
     std::map<Buffer, Pointer> buffers;
     std::vector<ValueId> results;      // the nodes of `traced` that it writes
-    std::vector<std::string> nodes{};  // the model's nodes that it covers
+    std::vector<ValueId> covered{};    // the nodes of the imported graph that it is the first to compute, in order
+    std::vector<std::string> nodes{};  // the names of the model's nodes that those come from
+    bool beside_previous = false;      // it may run at the same time as the step before it
   };
 
   TracedGraph traced;  // after all passes
   Placement placement;
   std::vector<Step> steps;
+  std::vector<MadeFusion> fusions{};
 };
 
 // Runs every pass. It computes no weight, so it is quick. Throws BadInput, naming a node, if some kernel would be past
 // a limit.
-LoweredModel lower_model(const Graph& imported, const Precision& precision);
+LoweredModel lower_model(const Graph& imported, const Precision& precision, const FusionPolicy& policy = {});
 
 // The content of a weight's storage. Throws BadInput, naming a node, if a value is too large for its type.
 HostTensor weight_of(const LoweredModel& model, const Storage& storage);

@@ -48,7 +48,7 @@ class Placer {
       const bool is_concat = node.as<node::Concat>() != nullptr && !node.is_constant;
       if (kernels.contains(id) || (live[id] && (call != nullptr || is_concat))) stored_.push_back(id);
       if (call == nullptr || !live[id]) continue;
-      roles_.emplace(id, Role{call->index, calls[call->index].output});
+      roles_.emplace(id, Role{call->index, calls[call->index].outputs.at(call->result)});
       for (size_t i = 0; i < node.inputs.size(); ++i)
         roles_.emplace(node.inputs[i], Role{call->index, calls[call->index].inputs[i]});
     }

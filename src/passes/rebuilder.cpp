@@ -40,6 +40,16 @@ std::vector<std::vector<ValueId>> users_of(const Graph& graph) {
   return users;
 }
 
+std::vector<ValueId> Rebuilder::live_ids(bool constants_first) const {
+  const std::vector<bool> live = live_nodes(old_.graph);
+  std::vector<ValueId> ids;
+  for (ValueId id = 0; id < live.size(); ++id) {
+    if (live[id]) ids.push_back(id);
+  }
+  if (constants_first) std::ranges::stable_partition(ids, [&](ValueId id) { return old_.graph[id].is_constant; });
+  return ids;
+}
+
 ValueId Rebuilder::copy(ValueId old_id, DataType dtype) {
   Node node = old_.graph[old_id];
   node.type.dtype = dtype;

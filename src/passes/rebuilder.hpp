@@ -36,13 +36,12 @@ class Rebuilder {
   // Calls `visit(id)` for each live node. It gives the node's replacement, or nothing if no later node will use it.
   template <class Visit>
   void for_each_node(const Visit& visit) {
-    const std::vector<bool> live = live_nodes(old_.graph);
-    for (ValueId id = 0; id < live.size(); ++id) {
-      if (!live[id]) continue;
-      graph().set_origin(old_.graph[id].origin);
-      const std::optional<ValueId> replacement = visit(id);
-      if (replacement) new_ids_[id] = traced(*replacement, id, axes_of(old_.graph.shape(id)));
-    }
+    visit_in_order(live_ids(false), visit);
+  }
+  // The same, for a pass whose new nodes need the weights of later ones.
+  template <class Visit>
+  void for_each_node_constants_first(const Visit& visit) {
+    visit_in_order(live_ids(true), visit);
   }
 
   // Each output becomes `output_of(old id)`.
@@ -74,8 +73,18 @@ class Rebuilder {
   ValueId shared_copy(ValueId old_id, DataType dtype);
   // Notes that a new node's elements are the old one's at this index.
   ValueId traced(ValueId id, ValueId old_id, const Exprs& index);
+  const std::optional<Trace>& old_trace(ValueId old_id) const { return old_.traces.at(old_id); }
 
  private:
+  std::vector<ValueId> live_ids(bool constants_first) const;
+  template <class Visit>
+  void visit_in_order(const std::vector<ValueId>& ids, const Visit& visit) {
+    for (const ValueId id : ids) {
+      graph().set_origin(old_.graph[id].origin);
+      const std::optional<ValueId> replacement = visit(id);
+      if (replacement) new_ids_[id] = traced(*replacement, id, axes_of(old_.graph.shape(id)));
+    }
+  }
   ValueId shared_compute(const TensorType& type, const Expr& value, const Shape& reduced);
 
   const TracedGraph& old_;

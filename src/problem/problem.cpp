@@ -67,6 +67,8 @@ void from_json(const Json& json, Problem& problem) {
     const std::string op = json.at("op").get<std::string>();
     if (op == "attention") {
       problem = json.get<AttentionProblem>();
+    } else if (op == "chain") {
+      problem = json.get<ChainProblem>();
     } else {
       problem = op == "map" || op == "reduce" ? Problem(json.get<LoopProblem>()) : Problem(json.get<ProductProblem>());
     }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "problem/attention.hpp"
+#include "problem/chain.hpp"
 #include "problem/loop_problem.hpp"
 #include "problem/product_problem.hpp"
 
@@ -14,7 +15,7 @@ namespace convtune {
 // One kernel's job: what is tuned, stored and exported.
 class Problem {
  public:
-  using Kinds = std::variant<ProductProblem, LoopProblem, AttentionProblem>;
+  using Kinds = std::variant<ProductProblem, LoopProblem, AttentionProblem, ChainProblem>;
 
   Problem() = default;
   template <class Kind>

@@ -70,6 +70,8 @@ struct ProductProblem {
   bool trans_a = false, trans_b = false;          // a GEMM's A is stored [K][M], its B [N][K]
   i64 gemm_batch = 1;                             // products that a GEMM stacks
   Pitches pitch{};
+  // No earlier kernel writes `b`, so a kernel may load it while the one before it in the stream still runs.
+  bool constant_weights = false;
 
   bool is_gemm() const { return operation == Operation::gemm; }
   i64 group_channels() const { return channels / groups; }
@@ -98,8 +100,9 @@ struct ProductProblem {
   i64 tensor_bytes() const;  // all of them together
 
   std::vector<DataType> types() const { return {dtype, out_dtype}; }
-  // It has a pitch or a formula. Only compiling a model makes such problems, and flags cannot state them.
-  bool is_fused_in_model() const { return pitch != Pitches{} || epilogue.formula.has_value(); }
+  // It has a pitch, a formula or constant weights. Only compiling a model makes such problems, and flags cannot state
+  // them.
+  bool is_fused_in_model() const { return pitch != Pitches{} || epilogue.formula.has_value() || constant_weights; }
 
   double flops() const;
   double least_traffic_bytes() const;  // each value that is needed read once, each output written once

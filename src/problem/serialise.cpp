@@ -93,6 +93,7 @@ ProductProblem unchecked_problem_from(const Json& json) {
     if (roots.size() != 1) throw BadInput("an epilogue has one formula");
     problem.epilogue.formula = roots[0];
   }
+  problem.constant_weights = json.value("constant_weights", false);
   if (json.contains("pitch")) {
     const Json& pitch = json["pitch"];
     problem.pitch = {integer_from(pitch.at("a")), integer_from(pitch.at("residual")), integer_from(pitch.at("out"))};
@@ -178,7 +179,8 @@ std::string pitch_text(const Pitches& pitch) {
 std::string fusion_key(const ProductProblem& problem) {
   const std::optional<Expr>& formula = problem.epilogue.formula;
   return (formula ? " formula:" + hash_hex(exprs_to_json({*formula}).dump()) : "") +
-         (problem.pitch == Pitches{} ? "" : " " + pitch_text(problem.pitch));
+         (problem.pitch == Pitches{} ? "" : " " + pitch_text(problem.pitch)) +
+         (problem.constant_weights ? " constant" : "");
 }
 
 }  // namespace
@@ -203,6 +205,7 @@ std::string to_flags(const ProductProblem& problem) {
     flags += " --epilogue " + steps;
   if (problem.epilogue.formula) flags += fmt::format(" ({})", to_string(*problem.epilogue.formula, {"x", "residual"}));
   if (problem.pitch != Pitches{}) flags += fmt::format(" ({})", pitch_text(problem.pitch));
+  if (problem.constant_weights) flags += " (constant weights)";
   return flags;
 }
 
@@ -218,6 +221,7 @@ void to_json(Json& json, const ProductProblem& problem) {
   if (problem.epilogue.formula) json["formula"] = exprs_to_json({*problem.epilogue.formula});
   const auto& [a, residual, out] = problem.pitch;
   if (problem.pitch != Pitches{}) json["pitch"] = {{"a", a}, {"residual", residual}, {"out", out}};
+  if (problem.constant_weights) json["constant_weights"] = true;
 }
 
 void from_json(const Json& json, ProductProblem& problem) {

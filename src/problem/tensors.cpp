@@ -80,6 +80,7 @@ std::vector<TensorInfo> tensors_in(const ProductProblem& problem) {
   std::vector<TensorInfo> tensors = {
       {"a", a.meaning, a.axes, problem.a_shape(), problem.dtype, strides_at(problem.a_shape(), problem.pitch.a)},
       {"b", b.meaning, b.axes, problem.b_shape(), problem.dtype}};
+  tensors.back().is_constant = problem.constant_weights;
   if (problem.bias_elements() > 0) tensors.push_back(bias_of(problem));
   if (problem.epilogue.residual) {
     tensors.push_back({"residual", "residual", out.axes, problem.out_shape(), problem.out_dtype,
@@ -133,6 +134,24 @@ std::vector<TensorInfo> tensors_in(const AttentionProblem& problem) {
   return tensors;
 }
 
+std::vector<TensorInfo> tensors_in(const ChainProblem& problem) {
+  std::vector<TensorInfo> tensors;
+  for (const ChainTensor& tensor : problem.tensors()) {
+    const bool is_numbered = problem.layers.size() > 1 && tensor.role >= ChainTensor::Role::weights &&
+                             tensor.role <= ChainTensor::Role::output;
+    tensors.push_back({.argument = name_of(tensor_buffer(tensors.size())),
+                       .meaning = replace_all(to_string(tensor.role), "_", " "),
+                       .axes = "",
+                       .shape = tensor.type.shape,
+                       .dtype = tensor.type.dtype,
+                       .strides = strides_at(tensor.type.shape, tensor.pitch),
+                       .is_output = tensor.is_output(),
+                       .name = std::string(to_string(tensor.role)) + (is_numbered ? std::to_string(tensor.layer) : ""),
+                       .is_constant = tensor.is_constant()});
+  }
+  return tensors;
+}
+
 std::string formula_of(const AttentionProblem& problem) {
   const std::string_view mask = problem.mask == AttentionMask::additive ? " + mask"
                                 : problem.mask == AttentionMask::causal ? " + causal mask"
@@ -168,6 +187,16 @@ std::string formula_of(const ProductProblem& problem) {
   if (epilogue.activation != Activation::none) value = fmt::format("{}({})", to_string(epilogue.activation), value);
   const std::string_view sums = problem.half_sums ? "f16" : sum_type_name(problem.dtype);
   return fmt::format("out = {}, with {} sums", value, sums);
+}
+
+std::string formula_of(const ChainProblem& problem) {
+  std::vector<std::string> steps;
+  if (problem.prologue) steps.push_back("a = " + to_string(problem.prologue->formula, {"(input * scale + shift)"}));
+  for (const ProductProblem& layer : problem.layers) steps.push_back(formula_of(layer));
+  if (problem.shortcut) steps.emplace_back("the first sums include conv(shortcut_input, shortcut_weights)");
+  if (!problem.pool.empty()) steps.emplace_back("pooled = max_pool(out)");
+  if (problem.moments) steps.emplace_back("the moments are those of out, for each image and channel");
+  return fmt::format("{}", fmt::join(steps, "; "));
 }
 
 }  // namespace

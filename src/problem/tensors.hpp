@@ -18,7 +18,8 @@ struct TensorInfo {
   DataType dtype;
   Strides strides{};  // in elements; empty if it is dense and in C order
   bool is_output = false;
-  std::string name{};  // what the formula calls it, if that is not `argument`
+  std::string name{};        // what the formula calls it, if that is not `argument`
+  bool is_constant = false;  // it may be read while the kernel before still runs, which must not write it
 
   i64 span_bytes() const;  // from its first element to its last, with the gaps between
 };

@@ -111,6 +111,11 @@ void Checker::check(const LoadedProgram& program) {
   spoil(poisons[0], kPoison);
   run(integers_, poisons[0], offsetof(Findings, integers));
 
+  if (kernels_.problem().constant_weights) {
+    Operands only_weights{};
+    only_weights.weights = operands.weights;
+    kernels_.write_inputs(only_weights, TestData::normal);
+  }
   // Nothing may come between the late writer and the program. Until it writes, the inputs are still the integers.
   spoil(poisons[0], kPoison);
   kernels_.write_inputs_late(operands, TestData::normal);

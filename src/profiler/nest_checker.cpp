@@ -163,8 +163,15 @@ void NestChecker::compute_allowed(const NestOperands& operands, TestData data, i
     stream_.fill(memory.region(), 0xFF);  // the mark of an element that the nest leaves alone
     pointers.push_back(memory.address());
   }
-  launch_kernel(module_.function(NaiveKernel::kName), call_.naive_blocks, NaiveKernel::kThreads, stream_,
-                PointerList(pointers), NaiveKernel::Settings{first, window_, call_.roundings(data)});
+  std::vector<DeviceMemory> scratch;
+  for (const i64 bytes : call_.scratch_bytes)
+    pointers.push_back(scratch.emplace_back(bytes, options_.scratch_kind).address());
+  // A kernel of one stage has no third parameter, and so is not given that argument.
+  for (int stage = 0; stage < call_.stages; ++stage) {
+    launch_kernel(module_.function(NaiveKernel::kName), call_.naive_blocks, NaiveKernel::kThreads, stream_,
+                  PointerList(pointers), NaiveKernel::Settings{first, window_, call_.roundings(data)}, stage);
+  }
+  if (!scratch.empty()) stream_.synchronize();
 }
 
 void NestChecker::prepare(const NestOperands& operands, TestData data) {

@@ -32,6 +32,10 @@ struct CheckedCall {
   std::vector<reference::Array> outputs;
   i64 naive_blocks = 1;
   std::function<double(TestData)> roundings;  // NaiveKernel::Settings::roundings
+  // A naive kernel may run several times, with the stage's number as a third argument. Arrays of these sizes follow the
+  // tensors among its pointers, and last from stage to stage.
+  int stages = 1;
+  std::vector<i64> scratch_bytes{};
 };
 
 // Decides whether a program computes a loop nest, or anything else that has a naive kernel. Its checks throw
@@ -42,6 +46,7 @@ class NestChecker {
     std::uint64_t seed = 0;
     i64 reference_bytes = i64{1} << 30;  // for each kind of data. A larger reference is computed again for each use.
     TestData timing_data = TestData::normal;
+    MemoryKind scratch_kind = MemoryKind::device;
   };
 
   // `image` is nest_check_source, compiled.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "profiler/attention_check.hpp"
+#include "profiler/chain_check.hpp"
 #include "profiler/check_kernels.hpp"
 #include "profiler/checker.hpp"
 #include "profiler/nest_checker.hpp"
@@ -44,7 +45,8 @@ class NestProgramChecker final : public ProgramChecker {
                      const CheckerOptions& options)
       : tensors_(tensors),
         timing_data_(options.timing_data),
-        checker_(image, subject, device, {options.seed, options.reference_bytes, options.timing_data}) {}
+        checker_(image, subject, device,
+                 {options.seed, options.reference_bytes, options.timing_data, tensors.memory_kind()}) {}
 
   const Stream& stream() const override { return checker_.stream(); }
 
@@ -72,6 +74,7 @@ class NestProgramChecker final : public ProgramChecker {
 std::string checker_source(const Problem& problem, Definition definition) {
   if (const auto* loops = problem.as<LoopProblem>()) return nest_check_source(loops->nest);
   if (const auto* attention = problem.as<AttentionProblem>()) return attention_check_source(*attention);
+  if (const auto* chain = problem.as<ChainProblem>()) return chain_check_source(*chain);
   return check_kernels_source(problem.product(), definition);
 }
 
@@ -92,6 +95,9 @@ std::unique_ptr<ProgramChecker> make_checker(const Problem& problem, const std::
   }
   if (const auto* attention = problem.as<AttentionProblem>()) {
     return std::make_unique<NestProgramChecker>(checked_call_of(*attention), image, device, tensors, options);
+  }
+  if (const auto* chain = problem.as<ChainProblem>()) {
+    return std::make_unique<NestProgramChecker>(checked_call_of(*chain), image, device, tensors, options);
   }
   return std::make_unique<ProductProgramChecker>(problem.product(), image, device, tensors, options);
 }

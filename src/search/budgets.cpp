@@ -17,13 +17,16 @@ Seconds final_round_time(const Candidate& leader) {
 
 }  // namespace
 
+double estimated_us(const Problem& problem) {
+  static const Device typical = target_device(kDefaultTarget);
+  return kLeastKernelUs + roofline_us(problem, typical);
+}
+
 Budgets::Budgets(const std::vector<Problem>& problems, const SearchOptions& options)
     : trials_(options.trials), time_limit_s_(options.time_limit_s) {
-  // Not the GPU in use, since a finished search must be recognised before the driver has started.
-  const Device typical = target_device(kDefaultTarget);
   for (size_t index = 0; index < problems.size(); ++index) {
     const i64 count = options.counts.empty() ? 1 : options.counts.at(index);
-    accounts_.push_back({.workload_us = real(count) * (kLeastKernelUs + roofline_us(problems[index], typical))});
+    accounts_.push_back({.workload_us = real(count) * estimated_us(problems[index])});
   }
 }
 

@@ -13,6 +13,10 @@ struct Budget {
   std::optional<Seconds> time;
 };
 
+// A rough time on a typical GPU. It is not for the GPU in use, since a finished search must be recognised before the
+// driver has started.
+double estimated_us(const Problem& problem);
+
 // Divides a command's budgets among its problems as they divide the workload's time. What one leaves goes to those
 // that have yet to start. The clock starts when this is made.
 class Budgets {
@@ -23,6 +27,7 @@ class Budgets {
   void run_side_by_side(size_t problems) { side_by_side_ = problems; }
 
   double share_of_all(size_t index) const;
+  double workload_us(size_t index) const { return accounts_[index].workload_us; }
   // The trials that a problem would get if it started now.
   std::optional<size_t> trials_of(size_t index) const;
   // The budget is the problem's own until it finishes. Time for a final round is set aside if `leader`, the best

@@ -28,7 +28,7 @@ constexpr int kJobsForTwoProblems = 8;
 // A worker holds several copies of the tensors, and a reference. Of tensors within this part of the memory, two fit.
 constexpr i64 kSmallShare = 64;
 
-// What the problems of SearchOptions::share_effort have between them, and the least that one gets.
+// What the problems of SearchOptions::whole_us have between them, and the least that one gets.
 constexpr double kSharedTopk = 160;
 constexpr i64 kLeastTopk = 2;
 
@@ -52,9 +52,9 @@ struct Search::State {
       : options(std::move(all_options)), budgets(problems, options) {
     for (const Problem& problem : problems) tasks.push_back({problem});
     options.old_leaders.resize(problems.size());
-    for (size_t index = 0; index < tasks.size() && options.share_effort && !options.topk; ++index) {
-      tasks[index].topk =
-          std::clamp<i64>(std::llround(kSharedTopk * budgets.share_of_all(index)), kLeastTopk, kMeasuringTopk);
+    for (size_t index = 0; index < tasks.size() && options.whole_us > 0 && !options.topk; ++index) {
+      tasks[index].topk = std::clamp<i64>(std::llround(kSharedTopk * budgets.workload_us(index) / options.whole_us),
+                                          kLeastTopk, kMeasuringTopk);
     }
   }
 

@@ -36,8 +36,9 @@ struct SearchOptions {
   SpaceOptions space;
   std::string strategy = "model";  // one of strategy_names()
   std::optional<i64> topk;         // by default kMeasuringTopk, or kOfflineTopk
-  // Without `topk`, a problem gets fewer trials the less of the workload's time it takes, so that many stay quick.
-  bool share_effort = false;
+  // The estimated time of the model that the problems are from, or 0. Without `topk`, a problem then gets fewer trials
+  // the less of that time it takes, so that many stay quick.
+  double whole_us = 0;
   // How often each problem runs in the user's workload; empty for once each.
   std::vector<i64> counts;
   // For each problem, configurations of another database, best first; or empty. The first `topk` (by default

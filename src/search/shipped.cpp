@@ -43,8 +43,10 @@ const std::vector<ShippedRow>& shipped_rows() {
 }  // namespace
 
 Shipped shipped_for(const Problem& problem, const Device& device) {
+  Problem layer = problem;
+  if (layer.as<ProductProblem>() != nullptr) layer.product().constant_weights = false;
   for (const ShippedRow& row : shipped_rows()) {
-    if (row.problem == problem && row.gpu == device.name) return row.shipped;
+    if (row.problem == layer && row.gpu == device.name) return row.shipped;
   }
   return {};
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/walk.hpp"
+
 namespace convtune {
 namespace {
 
@@ -54,6 +56,17 @@ double evicted_sums_cycles(const Product& product, const Device& device, i64 sha
 double mma_sync_rate(const Device& device, DataType dtype) {
   const double peak = device.tflops(dtype) * 1e3 / 2 / device.clock_ghz / device.multiprocessors;
   return device.hardware_arch == 90 ? kHopperMmaSyncRate * peak : peak;
+}
+
+i64 special_functions_of(const Epilogue& epilogue) {
+  if (!epilogue.formula) {
+    const Activation activation = epilogue.activation;
+    return activation == Activation::gelu                                          ? 1
+           : activation >= Activation::silu && activation != Activation::hardswish ? 2
+                                                                                   : 0;
+  }
+  return 2 * std::ranges::count_if(nodes_of({*epilogue.formula}),
+                                   [](const Expr& node) { return is_real_function(node.op()); });
 }
 
 double kernel_us(const Device& device, double cycles) { return kLaunchUs + cycles / device.clock_ghz / 1e3; }

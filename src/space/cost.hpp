@@ -40,6 +40,9 @@ double evicted_sums_cycles(const Product& product, const Device& device, i64 sha
 // Multiply-adds that one multiprocessor does in a cycle through mma.sync, or for f32 without it.
 double mma_sync_rate(const Device& device, DataType dtype);
 
+// How many exponentials, reciprocals and the like an epilogue takes for each output.
+i64 special_functions_of(const Epilogue& epilogue);
+
 // A kernel's time from its cycles, with the cost of a launch.
 double kernel_us(const Device& device, double cycles);
 

@@ -20,6 +20,8 @@ CudaVersion nvrtc_version();
 
 // The first releases that compile each feature. scripts/check_compilers holds the kernels to them.
 inline constexpr CudaVersion kOldestCuda{12, 0};
+// An older ptxas serialises wgmma unless its sums have been written before.
+inline constexpr CudaVersion kCudaForUnwrittenSums{12, 9};
 inline constexpr CudaVersion kCudaForAsyncStores{12, 1};   // st.async
 inline constexpr CudaVersion kCudaForFloat8OnSm89{12, 1};  // conversions
 inline constexpr CudaVersion kCudaForFloat8Mma{12, 4};     // mma.sync; wgmma has always had them

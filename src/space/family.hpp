@@ -29,6 +29,7 @@ struct Assessment {
 struct Core {
   Kernel kernel;
   i64 shares = 1;
+  i64 moment_parts = 0;  // of each image, if it writes their moments to its argument "partial_moments"
 };
 
 // A kind of kernel. Its parameters are listed in configs/spaces/NAME.json.
@@ -44,7 +45,13 @@ class Family {
 // A family for convolutions and GEMMs. It sees them as lowering restates them.
 class ProductFamily : public Family {
  public:
-  bool takes(const Problem& problem) const final { return problem.as<ProductProblem>() != nullptr; }
+  bool takes(const Problem& problem) const final {
+    const auto* chain = problem.as<ChainProblem>();
+    return chain != nullptr ? chain->layers.size() == 1 && fuses(*chain) : problem.as<ProductProblem>() != nullptr;
+  }
+
+  // Whether it can do the work that this chain has around its one layer.
+  virtual bool fuses(const ChainProblem& /*chain*/) const { return false; }
 
   virtual Reason misfit(const Product& product) const = 0;
   // Rules out one value of one parameter whatever the others are, which keeps the listing quick.
@@ -62,7 +69,7 @@ class DirectFamily : public Family {
   // It may refer to its arguments, and keep what all configurations share.
   virtual Assessor assessor(const Problem& problem, const Device& device) const = 0;
   // Only for a configuration that the assessor does not refuse.
-  virtual Recipe build(const Problem& problem, const Device& device, const Config& config, bool dependent) const = 0;
+  virtual Recipe build(const Problem& problem, const Device& device, const Config& config) const = 0;
 };
 
 const std::vector<const ProductFamily*>& product_families();
@@ -81,6 +88,9 @@ const DirectFamily& map_family();
 const DirectFamily& reduce_family();
 const DirectFamily& attention_mma_family();
 const DirectFamily& attention_wgmma_family();
+const DirectFamily& chain_wgmma_family();
+const DirectFamily& chain_gemv_family();
+const DirectFamily& inverted_residual_family();
 
 // The size, at most `limit`, that cuts an extent into equal tiles.
 inline i64 even_tile(i64 extent, i64 limit) { return ceil_div(extent, ceil_div(extent, limit)); }

@@ -40,10 +40,6 @@ Constant bits_type(std::string_view name, DataType type) {
   return {name, "using", bytes == 1 ? "unsigned char" : bytes == 2 ? "unsigned short" : "unsigned int"};
 }
 
-Constant format_constant(std::string_view name, DataType type) {
-  return {name, "Format", fmt::format("Format::{}", to_string(type))};
-}
-
 void add_types(Kernel& kernel, const Product& product) {
   kernel.add_constants({{"Index", "using", needs_wide_index(product) ? "long long" : "int"},
                         bits_type("Element", product.dtype),
@@ -74,23 +70,15 @@ void add_layout(Kernel& kernel, std::string_view name, const Tensor& tensor) {
 
 void add_epilogue(Kernel& kernel, const Product& product) {
   const Epilogue& epilogue = product.epilogue;
-  // ReLU comes free with rounding to 16 bits, so the kernel is told of it apart from the formula.
-  const bool ends_in_relu = epilogue.activation == Activation::relu;
-  Epilogue before_relu = epilogue;
-  if (ends_in_relu) before_relu.activation = Activation::none;
-  ScalarCode code(product.dtype == DataType::f32 ? Maths::exact : Maths::fast);
-  code.define(variable(0), "x");
-  code.define(variable(1), "residual");
-  code.line(fmt::format("return {};", code.value(before_relu.output())));
-  kernel.prelude =
-      fmt::format("__device__ __forceinline__ float apply_formula(float x, float residual) {{\n{}}}\n", code.text());
+  const SplitFormula formula(epilogue);
+  kernel.prelude = formula_code("apply_formula", formula.before_relu, product.dtype);
   const auto pitch_or_dense = [&](i64 pitch) { return pitch != 0 ? pitch : product.output.channels; };
   kernel.add_constants({{"alpha", epilogue.alpha},
                         {"has_scale", epilogue.scale},
                         {"has_bias", epilogue.bias},
                         {"terms", product.terms()},
                         {"has_residual", epilogue.residual},
-                        {"ends_in_relu", ends_in_relu},
+                        {"ends_in_relu", formula.ends_in_relu},
                         {"output_run", product.output.channels},
                         {"output_pitch", pitch_or_dense(product.pitch.out)},
                         {"residual_pitch", pitch_or_dense(product.pitch.residual)}});
@@ -110,6 +98,25 @@ Constant::Constant(std::string_view field, float number) : Constant(field, "floa
 Constant::Constant(std::string_view field, std::string_view cpp_type, std::string cpp_value)
     : name(field), type(cpp_type), spelling(std::move(cpp_value)) {}
 
+Constant format_constant(std::string_view name, DataType type) {
+  return {name, "Format", fmt::format("Format::{}", to_string(type))};
+}
+
+SplitFormula::SplitFormula(const Epilogue& epilogue)
+    : ends_in_relu(epilogue.activation == Activation::relu || epilogue.activation == Activation::relu6) {
+  Epilogue rest = epilogue;
+  if (ends_in_relu) rest.activation = Activation::none;
+  before_relu = epilogue.activation == Activation::relu6 ? min(rest.output(), 6.0) : rest.output();
+}
+
+std::string formula_code(std::string_view name, const Expr& formula, DataType dtype) {
+  ScalarCode code(dtype == DataType::f32 ? Maths::exact : Maths::fast);
+  code.define(variable(0), "x");
+  code.define(variable(1), "residual");
+  code.line(fmt::format("return {};", code.value(formula)));
+  return fmt::format("__device__ __forceinline__ float {}(float x, float residual) {{\n{}}}\n", name, code.text());
+}
+
 void Kernel::add_argument(std::string name, std::string type, decltype(Argument::value) value) {
   launch.arguments.push_back({std::move(name), std::move(value)});
   argument_types.push_back(std::move(type));
@@ -124,6 +131,11 @@ void Kernel::add_constants(const std::vector<Constant>& more) {
 
 Kernel kernel_for(const Product& product) {
   Kernel kernel;
+  kernel.null_members = {{"bias", "const Bias"},
+                         {"input", "const Element"},
+                         {"weights", "const Element"},
+                         {"residual", "const Out"},
+                         {"output", "Out"}};
   add_types(kernel, product);
   kernel.add_constants({{"wgrad", product.wgrad},
                         {"transposed", product.is_transposed()},
@@ -136,6 +148,7 @@ Kernel kernel_for(const Product& product) {
                         {"outputs", product.output.elements()},
                         {"batch", product.windowed().rows},
                         {"dynamic_batch", product.dynamic_batch},
+                        {"constant_weights", product.constant_weights},
                         {"image_pixels", product.image_pixels()},
                         {"channels", product.channels()},
                         {"input_pitch", product.has_input_pitch() ? product.pitch.a : product.channels()}});
@@ -168,7 +181,7 @@ void add_operands(Kernel& kernel, const Product& product) {
 
 void add_output(Kernel& kernel, const Product& product) {
   if (product.epilogue.residual) kernel.add_argument("residual", "const Out", product.residual);
-  kernel.add_argument("output", "Out", product.output.at);
+  if (product.keeps_output()) kernel.add_argument("output", "Out", product.output.at);
 }
 
 void add_tensors(Kernel& kernel, const Product& product, i64 shares) {

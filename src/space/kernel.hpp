@@ -23,6 +23,8 @@ struct Constant {
   std::string spelling;
 };
 
+Constant format_constant(std::string_view name, DataType type);
+
 // The one form of wgmma that a kernel uses.
 struct WgmmaShape {
   i64 n = 0;
@@ -33,11 +35,14 @@ struct WgmmaShape {
 struct Kernel {
   Launch launch;
   std::vector<std::string> argument_types;  // what each of the launch's arguments points to
+  // The names and types of further members of `Tensors`, which its headers mention and it never uses.
+  std::vector<std::pair<std::string, std::string>> null_members;
   std::vector<std::string> headers;
   // Generated definitions. The first may use common/math.cuh, and the headers may use it. The second follows the
   // headers, and may be that of `run`.
   std::string prelude, code;
-  std::vector<Constant> constants;
+  std::string root = "run";  // the function that its entry point calls
+  std::vector<Constant> constants = {{"beside_previous", false}};
   i64 resident_blocks = 1;  // on one multiprocessor; caps the registers
   std::optional<WgmmaShape> wgmma;
 
@@ -45,6 +50,17 @@ struct Kernel {
   // A constant replaces an earlier one of its name.
   void add_constants(const std::vector<Constant>& more);
 };
+
+// An epilogue's formula. A ReLU comes free with rounding to 16 bits, so a kernel is told of it apart from the rest.
+struct SplitFormula {
+  explicit SplitFormula(const Epilogue& epilogue);
+
+  Expr before_relu;
+  bool ends_in_relu;
+};
+
+// `float NAME(float x, float residual)` in CUDA, for a kernel whose operands have this type.
+std::string formula_code(std::string_view name, const Expr& formula, DataType dtype);
 
 // Whether offsets in the product's tensors need 64 bits.
 bool needs_wide_index(const Product& product);

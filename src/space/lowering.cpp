@@ -146,7 +146,9 @@ bool Lowering::agrees_with(const Config& pinned) const {
   return of(both) == *this;
 }
 
-Steps Lowering::steps(const ProductProblem& problem, bool dynamic_batch) const {
+Steps Lowering::steps(const Problem& any, bool dynamic_batch) const {
+  if (const auto* chain = any.as<ChainProblem>()) return {.before = {}, .core = product_of(*chain), .after = {}};
+  const ProductProblem& problem = any.product();
   Product given = product_of(fold_patches ? folded(problem) : problem);
   given.dynamic_batch = dynamic_batch && problem.batch > 1;
   Steps steps{.before = {}, .core = given, .after = {}};
@@ -162,11 +164,14 @@ Steps Lowering::steps(const ProductProblem& problem, bool dynamic_batch) const {
   } else if (move_if_changed(steps, core.weights, given.weights)) {
     steps.before.push_back(copy_between(given.weights, core.weights));
   }
+  core.constant_weights &= core.weights.at == given.weights.at;
   if (core.phases() == given.phases()) plan_output_copies(steps, given);
   return steps;
 }
 
-std::vector<Lowering> lowerings_of(const ProductProblem& problem) {
+std::vector<Lowering> lowerings_of(const Problem& any) {
+  if (any.as<ProductProblem>() == nullptr) return {Lowering()};
+  const ProductProblem& problem = any.product();
   std::vector<Lowering> lowerings;
   for (const bool fold : {false, true}) {
     if (fold && !can_fold(problem)) continue;

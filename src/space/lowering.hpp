@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "problem/problem.hpp"
 #include "space/config.hpp"
 #include "space/repack.hpp"
 
@@ -37,12 +38,12 @@ struct Lowering {
   bool agrees_with(const Config& pinned) const;
 
   // With `dynamic_batch`, the steps also serve every smaller batch.
-  Steps steps(const ProductProblem& problem, bool dynamic_batch = false) const;
+  Steps steps(const Problem& problem, bool dynamic_batch = false) const;
 
   bool operator==(const Lowering&) const = default;
 };
 
-// Those that apply to the problem, starting with the one that changes nothing.
-std::vector<Lowering> lowerings_of(const ProductProblem& problem);
+// Those that apply to the problem, starting with the one that changes nothing. Only a ProductProblem has others.
+std::vector<Lowering> lowerings_of(const Problem& problem);
 
 }  // namespace convtune

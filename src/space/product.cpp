@@ -100,9 +100,12 @@ i64 Product::store_vector() const {
                                           : output.vector_along(TensorAxis::channel);
 }
 
-double Product::flops() const { return 2 * real(groups()) * real(pixels()) * real(group_filters()) * real(depth()); }
+double Product::flops() const {
+  return 2 * real(groups()) * real(pixels()) * real(group_filters()) * real(depth() + shortcut_channels());
+}
 
 double Product::least_traffic_bytes() const {
+  if (chain) return chain_traffic_bytes;
   double unread = real(wgrad ? weights.bytes() : input_bytes());
   double share_read = 1;
   for (const Sweep& axis : axes) share_read *= std::min(1.0, real(axis.outputs * axis.filter) / real(axis.size));
@@ -123,8 +126,29 @@ Product product_of(const ProductProblem& problem) {
     set_layer(product, problem);
   }
   product.pitch = problem.pitch;
+  product.constant_weights = problem.constant_weights;
   if (problem.pitch.a != 0) product.input.slack = problem.pitch.a - product.input.channels;
   if (problem.pitch.out != 0) product.output.slack = problem.pitch.out - product.output.channels;
+  return product;
+}
+
+Product product_of(const ChainProblem& chain) {
+  using enum ChainTensor::Role;
+  Product product = product_of(chain.layers.at(0));
+  product.chain = std::make_shared<const ChainProblem>(chain);
+  product.chain_traffic_bytes = chain.least_traffic_bytes();
+  product.constant_weights = true;
+  for (const auto& [pointer, role] : {std::pair(&product.input.at, input),
+                                      {&product.weights.at, weights},
+                                      {&product.bias, bias},
+                                      {&product.residual, residual},
+                                      {&product.output.at, output}}) {
+    if (chain.has(role)) *pointer = {chain.buffer_of(role)};
+  }
+  for (const auto& [tensor, is_planar] :
+       {std::pair(&product.input, chain.planar_input.has_value()), {&product.output, chain.planar_output}}) {
+    if (is_planar && !tensor->is_also(kChannelsFirst)) tensor->order = kChannelsFirst;
+  }
   return product;
 }
 

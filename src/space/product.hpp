@@ -1,8 +1,9 @@
 #pragma once
 
 #include <array>
+#include <memory>
 
-#include "problem/product_problem.hpp"
+#include "problem/chain.hpp"
 #include "space/tensor.hpp"
 
 namespace convtune {
@@ -47,6 +48,15 @@ struct Product {
   Tensor input, weights, output;
   Pitches pitch;  // those of `input` and `output` are also in their slack
   Pointer bias{Buffer::bias}, residual{Buffer::residual};
+  bool constant_weights = false;
+  std::shared_ptr<const ChainProblem> chain;  // if it is the only layer of one, which has other work around it
+
+  bool keeps_output() const { return !chain || chain->keeps_last; }
+  bool has_prologue() const { return chain && chain->prologue; }
+  bool has_pool() const { return chain && !chain->pool.empty(); }
+  bool has_moments() const { return chain && chain->moments; }
+  bool has_planar_output() const { return chain && chain->planar_output; }
+  i64 shortcut_channels() const { return chain && chain->shortcut ? chain->shortcut->channels : 0; }
 
   const Sweep& frames() const { return axes[0]; }
   const Sweep& height() const { return axes[1]; }
@@ -97,11 +107,14 @@ struct Product {
   i64 input_bytes() const { return has_input_pitch() ? input.elements() * input.element_bytes : input.bytes(); }
   i64 output_bytes() const { return pitch.out != 0 ? output.elements() * output.element_bytes : output.bytes(); }
 
+  double chain_traffic_bytes = 0;  // predictions often ask for it
   double flops() const;
   double least_traffic_bytes() const;
 };
 
 // The problem as it lies in the caller's memory.
 Product product_of(const ProductProblem& problem);
+// Of a chain with one layer.
+Product product_of(const ChainProblem& chain);
 
 }  // namespace convtune

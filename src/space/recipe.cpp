@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "space/chain_kernel.hpp"
 #include "space/cost.hpp"
 #include "space/family.hpp"
 #include "space/lowering.hpp"
@@ -87,25 +88,49 @@ Assessment assess_candidate(const Problem& problem, const Device& device, const 
     return direct->assessor(problem, device)(candidate.config);
 
   const auto& product_family = dynamic_cast<const ProductFamily&>(family);
-  const Steps steps = Lowering::of(candidate.config).steps(problem.product());
+  const Steps steps = Lowering::of(candidate.config).steps(problem);
   if (const Reason misfit = product_family.misfit(steps.core); !misfit.empty()) return {.refusal = misfit};
   Assessment assessment = product_family.assess(steps.core, device, candidate.config);
   assessment.prediction.add_launches(steps.copying_us(device));
   return assessment;
 }
 
-Recipe lower_product(const ProductFamily& family, const ProductProblem& problem, const Device& device,
+bool copies_constants(const Repack& copy) { return copy.from.buffer == Buffer::b || copy.from.buffer == Buffer::bias; }
+
+void take_prepacked(Steps& steps) {
+  size_t count = 0;
+  for (const Repack& copy : steps.before) {
+    if (copies_constants(copy))
+      (copy.from.buffer == Buffer::b ? steps.core.weights.at : steps.core.bias) = {tensor_buffer(count++)};
+  }
+  std::erase_if(steps.before, copies_constants);
+}
+
+// The kernel ends only after the one before it, so that the next one's wait covers both.
+void run_beside_previous(Kernel& kernel) {
+  kernel.add_constants({{kBesideParameter, true}});
+  kernel.root = "run_beside_previous";
+  kernel.code += fmt::format(
+      "__device__ __forceinline__ void {}(const Tensors& tensors, Address shared) {{\n  run(tensors, shared);\n"
+      "  if (blockIdx.x + blockIdx.y + blockIdx.z == 0) wait_for_previous_kernel();\n}}\n",
+      kernel.root);
+}
+
+Recipe lower_product(const ProductFamily& family, const Problem& problem, const Device& device,
                      const Candidate& candidate, bool dependent) {
   const Lowering lowering = Lowering::of(candidate.config);
   const bool dynamic = is_dynamic(candidate.config);
-  const bool backwards = candidate.config.number_or(kBackwardsParameter, 0) != 0;
   Steps steps = lowering.steps(problem, dynamic);
+  if (candidate.config.number_or(kPrepackedParameter, 0) != 0) take_prepacked(steps);
   const Product& product = steps.core;
   Core core = family.build(product, device, candidate.config);
   const Pointer partial_sums = steps.take_workspace(core.shares > 1 ? 4 * core.shares * product.output.elements() : 0);
   if (core.shares > 1) core.kernel.add_argument("partial_sums", "Sum", partial_sums);
-  Recipe recipe{.kernels = {}, .batch = product.wgrad ? 1 : problem.batch, .workspace_bytes = {steps.workspace_bytes}};
-  Product given = product_of(problem);
+  const Pointer partial_moments =
+      steps.take_workspace(product.has_moments() ? partial_moments_bytes(*product.chain, core.moment_parts) : 0);
+  if (product.has_moments()) core.kernel.add_argument("partial_moments", "char", partial_moments);
+  Product given = Lowering().steps(problem).core;
+  Recipe recipe{.kernels = {}, .batch = given.batch(), .workspace_bytes = steps.workspace_bytes};
   given.dynamic_batch = product.dynamic_batch;
   if (!steps.before.empty()) {
     recipe.kernels.push_back(repack_kernel(steps.before, product, "_repack"));
@@ -113,6 +138,8 @@ Recipe lower_product(const ProductFamily& family, const ProductProblem& problem,
   }
   recipe.kernels.push_back(std::move(core.kernel));
   if (core.shares > 1) recipe.kernels.push_back(adding_kernel(product, device, core.shares, partial_sums));
+  if (product.has_moments())
+    recipe.kernels.push_back(merging_kernel(*product.chain, core.moment_parts, partial_moments));
   if (lowering.merge_phases && merging_spreads_nan(given)) {
     recipe.kernels.push_back(recomputing_repack_kernel(steps.after.at(0), given, "_repack_output"));
   } else if (!steps.after.empty()) {
@@ -120,22 +147,17 @@ Recipe lower_product(const ProductFamily& family, const ProductProblem& problem,
   }
 
   for (Kernel& kernel : recipe.kernels) {
-    kernel.launch.dependent = dependent;
     // An output larger than L2 cannot stay there for its reader, so it should not push the operands out either.
     const bool stream_output = &kernel == &recipe.kernels.back() && product.output_bytes() > device.l2_bytes;
-    kernel.launch.dynamic_shared = kernel.launch.shared_bytes > device.static_shared_limit();
-    kernel.add_constants({{"arch", i64{device.arch}},
-                          {"dependent_launch", dependent},
-                          {"stream_output", stream_output},
-                          {"backwards", backwards},
-                          {"shared_bytes", kernel.launch.shared_bytes},
+    kernel.add_constants({{"stream_output", stream_output},
                           {"input_image_bytes", given.input.bytes() / product.batch()}});  // of the caller's tensor
     if (dynamic) kernel.add_argument(std::string(kBatchArgument), "int", Scalar{Dim::batch()});
     rescale_batch(kernel.launch, product.batch() / recipe.batch);
     const bool first = &kernel == &recipe.kernels.front();
     plan_prefetch(kernel, first && !steps.before.empty() ? without_terms(given) : product, device, recipe.batch,
                   dependent && first);
-    if (backwards) kernel.add_constants({{"prefetch_input_bytes", i64{0}}});
+    if (candidate.config.number_or(kBackwardsParameter, 0) != 0)
+      kernel.add_constants({{"prefetch_input_bytes", i64{0}}});
   }
   return recipe;
 }
@@ -149,16 +171,39 @@ Recipe lower(const Problem& problem, const Device& device, const Candidate& cand
     if (!reason.empty())
       throw BadInput(fmt::format("{} cannot take {}: {}", family.name(), to_string(candidate.config), reason));
   };
-  const auto* product = problem.as<ProductProblem>();
-  const std::vector<Lowering> possible = product != nullptr ? lowerings_of(*product) : std::vector<Lowering>(1);
+  const std::vector<Lowering> possible = lowerings_of(problem);
   refuse_if(std::find(possible.begin(), possible.end(), Lowering::of(candidate.config)) == possible.end() ? kOutOfRange
                                                                                                           : "");
   if (is_dynamic(candidate.config)) require_dynamic_batch(problem);
   refuse_if(assess_candidate(problem, device, candidate).refusal);
   const bool dependent = candidate.config.number_or("dependent_launch", 0) != 0;
-  if (product != nullptr)
-    return lower_product(dynamic_cast<const ProductFamily&>(family), *product, device, candidate, dependent);
-  return dynamic_cast<const DirectFamily&>(family).build(problem, device, candidate.config, dependent);
+  const auto* direct = dynamic_cast<const DirectFamily*>(&family);
+  Recipe recipe = direct != nullptr ? direct->build(problem, device, candidate.config)
+                                    : lower_product(dynamic_cast<const ProductFamily&>(family), problem, device,
+                                                    candidate, dependent);
+  for (Kernel& kernel : recipe.kernels) {
+    kernel.launch.dependent = dependent;
+    kernel.launch.dynamic_shared = kernel.launch.shared_bytes > device.static_shared_limit();
+    kernel.add_constants({{"arch", i64{device.arch}},
+                          {"dependent_launch", dependent},
+                          {"backwards", candidate.config.number_or(kBackwardsParameter, 0) != 0},
+                          {"shared_bytes", kernel.launch.shared_bytes}});
+  }
+  if (dependent && candidate.config.number_or(kBesideParameter, 0) != 0) run_beside_previous(recipe.kernels.front());
+  return recipe;
+}
+
+std::vector<ConstantCopy> constant_copies(const Problem& problem, const Candidate& candidate) {
+  if (problem.as<ProductProblem>() == nullptr) return {};
+  const Steps steps = Lowering::of(candidate.config).steps(problem);
+  const Product& core = steps.core;
+  const i64 term_bytes = core.epilogue.bias_tables() * core.terms() * size_of(core.epilogue.bias_dtype(core.out_dtype));
+  std::vector<ConstantCopy> copies;
+  for (const Repack& copy : steps.before) {
+    if (copies_constants(copy))
+      copies.push_back({copy, copy.from.buffer == Buffer::b ? core.weights.bytes() : term_bytes});
+  }
+  return copies;
 }
 
 std::string_view compiler_refusal(const Problem& problem, const Device& device, const Candidate& candidate) {

@@ -5,6 +5,7 @@
 
 #include "space/kernel.hpp"
 #include "space/prediction.hpp"
+#include "space/repack.hpp"
 #include "space/space.hpp"
 
 namespace convtune {
@@ -12,6 +13,20 @@ namespace convtune {
 // With this parameter at 1, a kernel takes its tiles from the last to the first. No search sets it: alone, a kernel is
 // as fast either way, and only its place in a model decides.
 inline constexpr std::string_view kBackwardsParameter = "backwards";
+
+// Two more parameters that only a kernel's place in a model decides. With the first at 1, it runs beside the kernel
+// before it, with which it must share no tensor.
+inline constexpr std::string_view kBesideParameter = "beside_previous";
+// With this at 1, it makes none of the `constant_copies`, and is given their results as tensor_buffer(0), (1), ...
+inline constexpr std::string_view kPrepackedParameter = "prepacked";
+
+// A copy of the weights or the biases to the workspace, in the layout that a candidate's core kernel reads.
+struct ConstantCopy {
+  Repack repack;
+  i64 bytes = 0;  // of the result, with any gaps that the copy leaves
+};
+
+std::vector<ConstantCopy> constant_copies(const Problem& problem, const Candidate& candidate);
 
 // The kernels of a candidate, in the order in which they run.
 struct Recipe {

@@ -189,8 +189,8 @@ class Listing {
   }
 
   void list_lowerings(const ProductFamily& family, const std::vector<Parameter>& parameters, i64 room) {
-    for (const Lowering& lowering : lowerings_of(problem_.product())) {
-      const Steps steps = lowering.steps(problem_.product());
+    for (const Lowering& lowering : lowerings_of(problem_)) {
+      const Steps steps = lowering.steps(problem_);
       const Product& core = steps.core;
       Reason misfit = family.runs_on(device_) ? family.misfit(core) : kWrongArchitecture;
       if (!allowed(lowering)) misfit = kNoSuchLowering;
@@ -333,6 +333,21 @@ void require_dynamic_batch(const Problem& problem) {
   refuse_if(problem.product().operation == Operation::wgrad, "wgrad sums over the batch, so it cannot run in pieces");
   refuse_if(problem.product().trans_a, "with --trans-a, M is the distance between the rows of A");
   refuse_if(problem.product().gemm_batch > 1, "with --gemm-batch, M sets the distance between the products");
+}
+
+bool has_configuration(const Problem& problem, const Device& device) {
+  return std::ranges::any_of(all_families(), [&](const Family* family) {
+    if (!family->takes(problem) || !family->runs_on(device)) return false;
+    const auto any_runs = [&](const DirectFamily::Assessor& assess) {
+      return find_config(parameters_of(*family), [&](const Config& config) { return assess(config).refusal.empty(); });
+    };
+    if (const auto* direct = dynamic_cast<const DirectFamily*>(family))
+      return any_runs(direct->assessor(problem, device));
+    const auto& of_products = dynamic_cast<const ProductFamily&>(*family);
+    const Product core = Lowering().steps(problem).core;
+    return of_products.misfit(core).empty() &&
+           any_runs([&](const Config& config) { return of_products.assess(core, device, config); });
+  });
 }
 
 Space list_space(const Problem& problem, const Device& device, const SpaceOptions& options) {

@@ -52,4 +52,7 @@ Space list_space(const Problem& problem, const Device& device, const SpaceOption
 std::vector<std::string> family_names();
 std::vector<std::string> families_on(const Device& device);
 
+// Whether any configuration can run without lowering. It stops at the first, and so is far quicker than a listing.
+bool has_configuration(const Problem& problem, const Device& device);
+
 }  // namespace convtune

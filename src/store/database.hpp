@@ -57,7 +57,10 @@ struct TrialProgram {
 Program render_again(const Problem& problem, const Device& device, const Trial& trial);
 bool renders_as_stored(const Problem& problem, const Device& device, const Trial& trial);
 
-// A winner timed beside another library.
+// The start of Benchmark::peer where the peer is the same work without a fusion.
+inline constexpr std::string_view kUnfusedPeer = "unfused ";
+
+// A winner timed beside another library, or beside the kernels that it replaces in a model.
 struct Benchmark {
   double latency_ms = 0;
   std::string peer;  // with its version

@@ -70,6 +70,7 @@ extern "C" __global__ void __launch_bounds__(1024)
 #pragma unroll 1
   for (int which = 0; which < 4; ++which) {
     void* const tensor = which == 0 ? a : which == 1 ? b : which == 2 ? bias : residual;
+    if (tensor == nullptr) continue;
     const i64 size = which == 0 ? a_elements : which == 1 ? b_elements : which == 2 ? bias_elements : residual_elements;
     const Type type = which < 2 ? operand_type : which == 2 ? bias_type : out_type;
     const float factor = which < 2 ? spread.operands : which == 2 ? spread.biases : spread.residual;

@@ -29,10 +29,13 @@ __device__ __forceinline__ void prefetch_inputs(const Tensors& tensors) {
   }
 }
 
-// A thread must neither read nor write global memory before this.
+// Before this, a thread must not write global memory, and may read only constants.
+//
+// A kernel that runs beside the previous one shares no tensor with it. All kernels before that one are complete, since
+// it let this one start only after its own wait.
 __device__ __forceinline__ void wait_for_inputs() {
   if constexpr (P::dependent_launch) {
-    wait_for_previous_kernel();
+    P::beside_previous ? acquire_global_memory() : wait_for_previous_kernel();
     // Any sooner, and a chain of short kernels piles up on whichever multiprocessors have room.
     let_next_kernel_start();
   }

@@ -14,7 +14,7 @@ inline constexpr int kWarpgroupThreads = 128;
 
 // Every thread waits here until the rings' mbarriers are initialised.
 __device__ __forceinline__ NamedBarrier start_barrier() {
-  return {0, kWarpgroupThreads * P::consumers + P::producer_threads};
+  return {0, kWarpgroupThreads * (P::consumers + P::has_prologue) + P::producer_threads};
 }
 
 // Joins the threads of one consumer, the first or the second.

@@ -35,6 +35,7 @@ struct Destination {
   OutputRows rows;
   int group, first_filter;
   u32 share;
+  u32 part;  // its number among all consumers' runs or rectangles of pixels
 };
 
 // The terms of a thread's sums in one block: those of its two columns or of its two rows.

@@ -22,7 +22,8 @@ __device__ __forceinline__ void consume(const Tensors& tensors, const Consumer& 
     // 1. Find the tile, and request what its epilogue reads.
     const Work work = work_of(unit, pixels);
     const Destination to{OutputRows(work, P::split_pixels ? consumer.index : 0), work.group,
-                         work.first_filter + (P::split_filters ? consumer.index * kConsumerFilters : 0), work.share};
+                         work.first_filter + (P::split_filters ? consumer.index * kConsumerFilters : 0), work.share,
+                         P::split_pixels ? 2 * work.pixel_tile + consumer.index : work.pixel_tile};
     const TermTable terms(tensors, consumer, to);
     output.begin(to);
     // 2. Multiply, stage by stage as the producer fills the rings.
@@ -49,8 +50,8 @@ __device__ __forceinline__ void sync_barriers() {
   start_barrier().sync();
 }
 
-// A persistent, warp-specialised implicit GEMM: consumer warpgroups, then the producer's warps.
-// The headers before this one supply the pixel tile, the two feeds and the output.
+// A persistent, warp-specialised implicit GEMM: consumer warpgroups, one for a prologue if there is one, then the
+// producer's warps. The headers before this one supply the pixel tile, the feeds, the prologue and the output.
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   prefetch_inputs(tensors);
   // The shuffle tells the compiler that the value is the same across the warp.
@@ -59,10 +60,14 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   const u32 thread = threadIdx.x % kWarpgroupThreads;
   // Without releases to wait for, only a sync tells a block that what it multicast has arrived.
   constexpr bool kSyncsAtEnd = P::multicast_pixels && !P::pixels_refilled;
-  if (warpgroup == P::consumers) {
+  if (warpgroup == P::consumers + P::has_prologue) {
     // The producer sets up both rings, gives its spare registers to the consumers, and loads every stage.
     constexpr int kReadingWarps = P::pingpong ? 4 : 4 * P::consumers;
-    if (warp % 4 == 0 && elect_one()) PixelRing(shared).init(P::copied ? kWarpgroupThreads : 1, kReadingWarps);
+    constexpr int kPixelFillers = P::copied ? kWarpgroupThreads : P::has_prologue ? 4 : 1;
+    if (warp % 4 == 0 && elect_one()) {
+      PixelRing(shared).init(kPixelFillers, kReadingWarps);
+      if constexpr (P::has_prologue) PixelRing(shared + P::landing_shift).init(1, 1);
+    }
     if (warp % 4 == 1 && elect_one()) WeightRing(shared).init(P::copied ? kWarpgroupThreads : 1, kReadingWarps);
     sync_barriers();
     if constexpr (P::producer_registers > 0) release_registers<P::producer_registers>();
@@ -75,6 +80,10 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
       __syncwarp();
     }
     if constexpr (kSyncsAtEnd || (P::split_k > 1 && P::output_over_rings)) cluster_sync();
+  } else if (P::has_prologue && warpgroup == P::consumers) {
+    sync_barriers();
+    if constexpr (P::producer_registers > 0 && P::has_prologue) release_registers<P::prologue_registers>();
+    apply_prologue(tensors, shared, thread);
   } else {
     const Consumer consumer{warpgroup, thread, shared};
     Output output(tensors, consumer);

@@ -24,11 +24,12 @@ __device__ __forceinline__ void multiply_step(Sums& sums, Address pixels, Addres
   using Weights = Operand<P::weights_transposed, P::weight_panel, 8 * kRowBytes>;
   const u64 first_pixels = Pixels::describe(pixels), first_weights = Weights::describe(weights);
   constexpr int kMatrixBytes = P::pixels_on_m ? Pixels::matrix_bytes : Weights::matrix_bytes;
+  constexpr int kChannels = kGroupChannels > P::shortcut_channels ? kGroupChannels : P::shortcut_channels;
   begin_products();
 #pragma unroll
   for (int tap = 0; tap < P::taps_per_step; ++tap) {
 #pragma unroll
-    for (int k = 0; k < ceil_div(smaller(kGroupChannels, P::stage_channels) * kElementBytes, 32); ++k) {
+    for (int k = 0; k < ceil_div(smaller(kChannels, P::stage_channels) * kElementBytes, 32); ++k) {
       const u64 x = moved(first_pixels, tap_bytes(first_tap + tap) + k * Pixels::step_bytes);
       const u64 w = moved(first_weights, tap * kBlockFilters * kRowBytes + k * Weights::step_bytes);
 #pragma unroll

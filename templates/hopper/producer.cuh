@@ -64,6 +64,7 @@ __device__ __forceinline__ void produce(const Tensors& tensors, Address shared, 
   WeightRing weights(shared);
   PixelFeed pixel_feed(tensors, thread);
   WeightFeed weight_feed(tensors, thread);
+  ShortcutFeed shortcut(tensors);
   auto lookahead = [&] {
     if constexpr (kFeedsPixels && P::lookahead > 0) {
       return Lookahead(tensors, thread);
@@ -75,20 +76,27 @@ __device__ __forceinline__ void produce(const Tensors& tensors, Address shared, 
     const Work work = work_of(unit, count);
     if constexpr (kFeedsPixels) pixel_feed.aim(work);
     if constexpr (kFeedsWeights) weight_feed.aim(work);
+    shortcut.aim(work);
     return work;
   };
   u32 unit = first_unit();
   Work work = begin(unit, pixels_of(tensors));
-  if constexpr (P::dependent_launch) prefetch_first_stages<kFeedsPixels, kFeedsWeights>(pixel_feed, weight_feed, work);
-  wait_for_inputs();
+  // Constant weights fill their ring while the previous kernel still runs.
+  if constexpr (kFeedsPixels || !P::constant_weights) {
+    if constexpr (P::dependent_launch)
+      prefetch_first_stages<kFeedsPixels, kFeedsWeights>(pixel_feed, weight_feed, work);
+    wait_for_inputs();
+  }
 
   while (true) {
 #pragma unroll 1
     for (u32 load = work.first_load; load < work.end_load; ++load) {
       const Slice slice = slice_of(work, load);
+      const int shortcut_chunk = kShortcutLoads > 0 ? int(load) - kTaps * kChunks : -1;
       if constexpr (kFeedsPixels) {
         pixels.wait_until_empty();
-        pixel_feed.load(pixels.data(), pixels.full(), slice);
+        shortcut_chunk >= 0 ? shortcut.load_pixels(pixels.data(), pixels.full(), shortcut_chunk)
+                            : pixel_feed.load(pixels.data(), pixels.full() + P::landing_shift, slice);
         pixels.advance();
         lookahead.advance();
       }
@@ -96,7 +104,8 @@ __device__ __forceinline__ void produce(const Tensors& tensors, Address shared, 
 #pragma unroll 1
       for (int step = 0; step < steps; ++step) {
         weights.wait_until_empty();
-        weight_feed.load(weights.data(), weights.full(), {slice.tap + step, slice.channel});
+        shortcut_chunk >= 0 ? shortcut.load_weights(weights.data(), weights.full(), shortcut_chunk)
+                            : weight_feed.load(weights.data(), weights.full(), {slice.tap + step, slice.channel});
         weights.advance();
       }
     }

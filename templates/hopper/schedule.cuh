@@ -50,7 +50,7 @@ __device__ __forceinline__ Work work_of(u32 unit, PixelCount pixels) {
   if constexpr (P::multicast_weights) tile.pixel_tile = 2 * tile.pixel_tile + cluster_rank();
   if constexpr (P::multicast_pixels) tile.filter_tile = 2 * tile.filter_tile + cluster_rank();
   const Phase phase(place.phase, pixels);
-  const u64 loads = phase.taps() / kTapsPerLoad * kChunks;
+  const u64 loads = phase.taps() / kTapsPerLoad * kChunks + kShortcutLoads;
   constexpr u32 kShares = P::shares * P::split_k;
   return {phase,
           tile.pixel_tile,

@@ -13,6 +13,9 @@ inline constexpr int kBlockFilters = kConsumerFilters * (P::split_filters ? 2 : 
 inline constexpr int kRowBytes = P::stage_channels * kElementBytes;
 inline constexpr int kChunks = ceil_div(kGroupChannels, P::stage_channels);
 
+// The loads of a shortcut follow the layer's own.
+inline constexpr int kShortcutLoads = ceil_div(P::shortcut_channels, P::stage_channels);
+
 using Sums = Sum[P::m_tiles][P::n / 2];
 
 // Where in the reduction a stage begins.

@@ -3,12 +3,13 @@
 #include "hopper/panel.cuh"
 #include "ptx/tma.cuh"
 
-// Stores panels by TMA, which clips the edges and runs on while the next tile is multiplied.
+// Stores panels by TMA, which clips the edges and runs on while the next tile is multiplied. The header before this one
+// supplies `summarise`.
 class Output {
  public:
   __device__ __forceinline__ Output(const Tensors& tensors, const Consumer& consumer)
       : tensors_(tensors), consumer_(consumer) {
-    if (consumer.thread == 0) prefetch_map(tensors.output_map);
+    if (P::keeps_output && consumer.thread == 0) prefetch_map(tensors.output_map);
   }
 
   __device__ __forceinline__ void begin(const Destination& to) const {
@@ -28,7 +29,7 @@ class Output {
       fill_panel(panel, consumer_, sums, terms, tensors_.residual);
       fence_async_proxy();
       consumer_.sync();
-      if (consumer_.thread == 0) {
+      if (P::keeps_output && consumer_.thread == 0) {
         // A box is at most 128 bytes wide.
 #pragma unroll
         for (int filter = 0; filter < P::panel_filters; filter += 128 / kOutBytes) {
@@ -36,6 +37,7 @@ class Output {
         }
         commit_stores();
       }
+      summarise(tensors_, consumer_, to, panel);
     }
   }
 

@@ -6,7 +6,7 @@
 #include "ptx/barrier.cuh"
 #include "ptx/matrix.cuh"
 #include "ptx/wgmma.cuh"
-#include "stem/loader.cuh"
+#include "stem/weights.cuh"
 
 // sums[64 filters][n pixels] of the output row whose input starts at `patch_row`. An odd last slice is paired with
 // `zeros`.
@@ -40,10 +40,10 @@ __device__ __forceinline__ void stage_row(Address panel, const float (&sums)[P::
 }
 
 // One warpgroup keeps 64 filters (blockIdx.y) in registers and walks over tiles of `tile_rows` by `n` output pixels.
-// The next tile's input arrives while this one is multiplied. The header before this one supplies `store_row`.
+// The next tile's input arrives while this one is multiplied. The headers before this one supply the loader of rows,
+// the tiles and RowWriter.
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   prefetch_inputs(tensors);
-  constexpr u32 kImageTiles = u32(ceil_div(P::out_height, P::tile_rows)) * ceil_div(P::out_width, P::n);
   const UpTo<P::batch * kImageTiles> tiles{tensors.batch * kImageTiles};
   constexpr int kPanelBytes = P::n * 128;
   static_assert(2 * kPanelBytes + P::patch_height * kPatchRowBytes <= P::zeros_offset &&
@@ -51,23 +51,33 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   const Address patch = shared + 2 * kPanelBytes, zeros = shared + P::zeros_offset, raw = zeros + 16 * P::n;
   const int first_filter = 64 * blockIdx.y;
   const u32 filter = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-  const auto origin_of = [&](u32 tile) { return tile_origin<P::tile_rows, P::n>(in_walking_order(tile, tiles.count)); };
+  const auto origin_of = [&](u32 tile) { return origin_of_tile(in_walking_order(tile, tiles.count)); };
 
   for (u32 i = threadIdx.x; i < P::n; i += 128) store_shared<16>(zeros + 16 * i, {});
-  wait_for_inputs();
+  Weights weights;
+  if constexpr (!P::constant_weights) wait_for_inputs();
   Weights::request(shared, tensors.weights, first_filter);
+  if constexpr (P::constant_weights) {
+    finish_copies();
+    __syncthreads();
+    weights.pick(shared, filter);
+    wait_for_inputs();
+  }
   request_rows(raw, tensors.input, {tensors.batch}, window_corner(origin_of(blockIdx.x)));
   const Terms terms[2] = {load_terms(tensors, 0, first_filter + filter).widened(),
                           load_terms(tensors, 0, first_filter + filter + 8).widened()};
-  wait_for_copies<0>();
-  __syncthreads();
-  Weights weights;
-  weights.pick(shared, filter);
+  if constexpr (!P::constant_weights) {
+    wait_for_copies<0>();
+    __syncthreads();
+    weights.pick(shared, filter);
+  }
+  RowWriter writer{tensors, first_filter};
   u32 rows_done = 0;
 
 #pragma unroll 1
   for (u32 tile = blockIdx.x; tile < tiles.count; tile += gridDim.x) {
     const Place origin = origin_of(tile);
+    writer.begin(in_walking_order(tile, tiles.count));
     wait_for_copies<0>();
     __syncthreads();
     repack_rows(patch, raw, window_corner(origin));
@@ -84,8 +94,8 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
       const Address panel = shared + rows_done++ % 2 * kPanelBytes;
       if (kGroupFilters % 64 == 0 || first_filter + threadIdx.x / 32 * 16 < kGroupFilters)
         stage_row(panel, sums, terms);
-      store_row(tensors, panel, {origin.image, 0, origin.y + row, origin.x}, first_filter);
+      writer.store(panel, {origin.image, 0, origin.y + row, origin.x});
     }
   }
-  finish_rows();
+  writer.finish();
 }

@@ -1,26 +1,7 @@
 #pragma once
 
 #include "common/column_walk.cuh"
-#include "ptx/async_copy.cuh"
-#include "stem/slices.cuh"
-
-// Starts copying the 16-byte vector at `offset` of a tensor of `parts` times `kPart` values, with zeros past its end.
-template <Index kPart, int kParts, bool kVaries>
-__device__ __forceinline__ void copy_clipped(Address to, const Element* tensor, Index offset, bool wanted,
-                                             UpTo<kParts, kVaries> parts) {
-  constexpr int kMostLeft = kVaries && kPart % 8 != 0 ? 7 : kPart * kParts % 8;
-  const Index size = kPart * parts.count, whole = size & ~Index(7);
-  if (kMostLeft == 0 || !wanted || offset != whole) {
-    copy_or_zero<16>(to, tensor + offset, wanted && offset < whole);
-    return;
-  }
-  Packed<16> last = {};
-#pragma unroll
-  for (int i = 0; i < kMostLeft; ++i) {
-    if (!kVaries || whole + i < size) last.words[i / 2] |= u32(tensor[whole + i]) << i % 2 * 16;
-  }
-  store_shared<16>(to, last);
-}
+#include "stem/weights.cuh"
 
 inline constexpr int kRowValues = P::width * P::channels;
 
@@ -91,31 +72,3 @@ __device__ __forceinline__ void repack_rows(Address patch, Address raw, Place co
     };
   });
 }
-
-// A thread's share of 64 filters, as wgmma's register operand.
-struct Weights {
-  u32 products[kProducts][4];
-
-  // The filters lie together in memory, so they come in wide copies and are picked apart in shared memory.
-  __device__ __forceinline__ static void request(Address scratch, const Element* weights, int first_filter) {
-    for (u32 vector = threadIdx.x; vector < 8 * kDepth; vector += 128) {
-      copy_clipped<kGroupFilters * kDepth>(scratch + 16 * vector, weights, first_filter * kDepth + 8 * vector, true,
-                                           UpTo<1, false>{1});
-    }
-  }
-
-  __device__ __forceinline__ void pick(Address scratch, u32 filter) {
-    const u32 column = threadIdx.x % 4 * 2;
-    const Address first = scratch + 2 * (filter * kDepth + column);
-#pragma unroll
-    for (int i = 0; i < 4 * kProducts; ++i) {
-      const int index = product_slice(i / 4, i / 2 % 2);
-      const Slice slice = row_slice(index % kSlicesPerRow);
-      const int count = index < kSlices ? slice.count : 0;
-      const Address from = first + 2 * (i % 2 * 8 * kDepth + index / kSlicesPerRow * kWindow + slice.offset);
-      const u32 low = int(column) < count ? load_shared<2>(from).words[0] : 0;
-      const u32 high = int(column) + 1 < count ? load_shared<2>(from + 2).words[0] : 0;
-      products[i / 4][i % 4] = low | high << 16;
-    }
-  }
-};

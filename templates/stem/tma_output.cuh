@@ -2,19 +2,27 @@
 
 #include "ptx/barrier.cuh"
 #include "ptx/tma.cuh"
+#include "stem/tiles.cuh"
 
-// Waits until no store reads shared memory.
-__device__ __forceinline__ void finish_rows() {
-  if (threadIdx.x == 0) wait_for_stores<0>();
-}
+struct RowWriter {
+  const Tensors& tensors;
+  int first_filter;
 
-// Stores a [n pixels][64 filters] panel that all threads have just written, by TMA. The other panel is then free.
-__device__ __forceinline__ void store_row(const Tensors& tensors, Address panel, Place first, int first_filter) {
-  fence_async_proxy();
-  finish_rows();
-  __syncthreads();
-  if (threadIdx.x == 0) {
-    store_box(tensors.output_map, panel, {first_filter, first.x, first.y, first.image});
-    commit_stores();
+  __device__ __forceinline__ void begin(u32) const {}
+
+  // Stores a [n pixels][64 filters] panel that all threads have just written, by TMA. The other panel is then free.
+  __device__ __forceinline__ void store(Address panel, Place first) const {
+    fence_async_proxy();
+    finish();
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      store_box(tensors.output_map, panel, {first_filter, first.x, first.y, first.image});
+      commit_stores();
+    }
   }
-}
+
+  // Waits until no store reads shared memory.
+  __device__ __forceinline__ void finish() const {
+    if (threadIdx.x == 0) wait_for_stores<0>();
+  }
+};

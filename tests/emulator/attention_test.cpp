@@ -7,6 +7,7 @@
 #include "codegen/compiler.hpp"
 #include "emulator/attention_cases.hpp"
 #include "emulator/attention_exercise.hpp"
+#include "emulator/gpu_run.hpp"
 #include "emulator/host_run.hpp"
 #include "gpu_test.hpp"
 #include "profiler/profiler.hpp"
@@ -126,21 +127,11 @@ TEST_F(AttentionOnTheGpu, AgreesWithAFloat64Loop) {
   for (const Specimen& one : attention_cases(device())) {
     std::cout << label_of_attention(one) << std::endl;  // first, so that a hang follows the name of its cause
     const Executable executable = build_executable(one.program(), one.device);
-    const LoadedProgram program(executable.image, executable.plan);
     for (const Scores scores : {Scores::peaked, Scores::negative}) {
       const AttentionExercise exercise(attention_in(one), scores);
-      const Stream stream;
-      std::vector<DeviceMemory> memory;
-      Buffers buffers{};
-      for (const std::string& bytes : exercise.tensors()) {
-        const auto buffer = static_cast<size_t>(tensor_buffer(memory.size()));
-        buffers.at(buffer) = memory.emplace_back(std::ssize(bytes)).address();
-        stream.upload(bytes.data(), memory.back().region());
-      }
-      program.launch(buffers, stream.get());
-      std::string output = exercise.tensors().back();
-      stream.download(memory.back().region(), output.data());
-      EXPECT_EQ(exercise.mistakes_in(output), "") << label_of_attention(one);
+      std::vector<std::string> tensors = exercise.tensors();
+      run_on_the_gpu(executable, tensors);
+      EXPECT_EQ(exercise.mistakes_in(tensors.back()), "") << label_of_attention(one);
     }
   }
 }

@@ -19,7 +19,12 @@ class EmulatedEngine {
  public:
   explicit EmulatedEngine(const ModelPlan& plan) {
     for (const ModelPlan::Kernel& kernel : plan.kernels) {
-      programs_.emplace_back(Program{kernel.source, kernel.plan, plan.arch});
+      std::set<Buffer> constants;
+      for (const auto& [buffer, binding] :
+           std::ranges::find(plan.steps, programs_.size(), &ModelPlan::Step::kernel)->buffers) {
+        if (binding.area == Binding::Area::weight) constants.insert(buffer);
+      }
+      programs_.emplace_back(Program{kernel.source, kernel.plan, plan.arch}, constants);
     }
   }
 
@@ -61,7 +66,7 @@ class EmulatedEngine {
 };
 
 // It must agree with the interpreter, and stop doing so when its last step reads from the wrong place.
-void expect_right_engine(const ModelBuilder& model) {
+ModelPlan expect_right_engine(const ModelBuilder& model) {
   ModelPlan plan = compile_untuned(model, DataType::f16, /*offline=*/true);
   const std::vector<HostTensor> wanted = interpret(model.graph, model.inputs);
   const EmulatedEngine engine(plan);
@@ -72,6 +77,7 @@ void expect_right_engine(const ModelBuilder& model) {
     if (binding.area == Binding::Area::workspace) binding.offset += 16;
   }
   EXPECT_NE(disagreement(engine.run(plan, model.inputs), wanted, DataType::f16), "");
+  return plan;
 }
 
 TEST(EmulatedEngines, RunConvolutionsWithASplitAndAConcatenation) {
@@ -81,6 +87,19 @@ TEST(EmulatedEngines, RunConvolutionsWithASplitAndAConcatenation) {
   const ValueId joined = model.concat({first, model.add(model.conv(half, 16), half)});
   model.output(model.pool(Op::maximum, joined, 3, 2, 1));
   expect_right_engine(model);
+}
+
+// Its transposed layers copy their weights to another layout, which the engine does in advance.
+TEST(EmulatedEngines, RunBranchesSideBySideOnPackedWeights) {
+  ModelBuilder model(1, DataType::f16);
+  const ValueId x = model.relu(model.conv(model.input({1, 3, 8, 8}), 24, 3, 2));
+  const ValueId large = model.conv(model.upsampled(x), 12);
+  model.output(model.add(model.conv(large, 20, 3, 2), model.conv(x, 20, 2)));
+  const ModelPlan plan = expect_right_engine(model);
+  for (const char* parameter : {"beside_previous=1", "prepacked=1"}) {
+    EXPECT_THAT(plan.kernels,
+                testing::Contains(testing::Field(&ModelPlan::Kernel::params, testing::HasSubstr(parameter))));
+  }
 }
 
 TEST(EmulatedEngines, RunATransformerBlock) {

@@ -62,7 +62,10 @@ std::string faults_on_the_host(const Case& one) {
   return "";
 }
 
-HostProgram::HostProgram(const Program& program) : batch_(program.plan.batch) { compile_in(folder_, program); }
+HostProgram::HostProgram(const Program& program, const std::set<Buffer>& constants) : batch_(program.plan.batch) {
+  compile_in(folder_, program);
+  for (const Buffer buffer : constants) std::ofstream(folder_ / fmt::format("{}.constant", name_of(buffer))).close();
+}
 
 std::string HostProgram::run(std::map<Buffer, std::string>& tensors, bool backwards) const {
   const auto file_of = [&](Buffer buffer) { return folder_ / std::string(name_of(buffer)); };

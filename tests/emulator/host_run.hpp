@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -17,7 +18,8 @@ std::string faults_on_the_host(const Case& one);
 // A program compiled for the machine. Throws Error if it does not compile.
 class HostProgram {
  public:
-  explicit HostProgram(const Program& program);
+  // It may read `constants` before it waits for the previous kernel.
+  explicit HostProgram(const Program& program, const std::set<Buffer>& constants = {});
 
   // Runs it on the tensors' bytes. Gives the report of the machine or of a sanitizer, or nothing.
   std::string run(std::map<Buffer, std::string>& tensors, bool backwards) const;

@@ -76,12 +76,13 @@ TEST(PlantedFaults, AnIgnoredPitchIsCaught) {
 
 // None of these need change an output on a GPU.
 TEST(PlantedFaults, StrayAccessesAreCaught) {
-  expect_caught({{"mma", "exists = filter < kGroupFilters", "exists = filter <= kGroupFilters", "illegal access"},
-                 {"grouped", "min(first + lane % 16, kTilePixels - 1)", "first + lane % 16", "outside shared memory"},
-                 {"grouped", "lane % 4 / 2 * 4), values", "lane % 4 / 2 * 3), values", "misaligned address"},
-                 {"mma+dynamic_batch", "if (position >= count) return -1;", "if (position >= kPixels) return -1;",
-                  "illegal access"},
-                 {"mma+dependent_launch", "    wait_for_previous_kernel();", "", "before the wait for the previous"}});
+  expect_caught(
+      {{"mma", "exists = filter < kGroupFilters", "exists = filter <= kGroupFilters", "illegal access"},
+       {"grouped", "min(first + lane % 16, kTilePixels - 1)", "first + lane % 16", "outside shared memory"},
+       {"grouped", "lane % 4 / 2 * 4), values", "lane % 4 / 2 * 3), values", "misaligned address"},
+       {"mma+dynamic_batch", "if (position >= count) return -1;", "if (position >= kPixels) return -1;",
+        "illegal access"},
+       {"mma+dependent_launch", " : wait_for_previous_kernel();", " : void();", "before the wait for the previous"}});
 }
 
 // Without its guard against them, each of these kernels is right on numbers.

@@ -10,6 +10,7 @@
 
 #include "compile/assembly.hpp"
 #include "ir/values.hpp"
+#include "profiler/float64_chain.hpp"
 #include "profiler/float64_loop.hpp"
 #include "profiler/tensors.hpp"
 #include "reference/interpreter.hpp"
@@ -30,7 +31,8 @@ class HostEngine {
   }
 
   std::vector<HostTensor> run(const LoweredModel& model) {
-    for (step_ = 0; step_ < plan_.steps.size(); ++step_) {
+    for (const size_t step : latest_first(model)) {
+      step_ = step;
       const auto compute_step = [&] { model.steps[step_].problem.visit([&](const auto& kind) { compute(kind); }); };
       read_.clear();
       writes_among_reads_ = false;
@@ -42,6 +44,16 @@ class HostEngine {
   }
 
  private:
+  // Steps that run side by side go in the opposite order, which shows whether they share anything.
+  static std::vector<size_t> latest_first(const LoweredModel& model) {
+    std::vector<size_t> order;
+    for (size_t step = 0, first = 0; step < model.steps.size(); ++step) {
+      if (!model.steps[step].beside_previous) first = step;
+      order.insert(order.begin() + static_cast<std::ptrdiff_t>(first), step);
+    }
+    return order;
+  }
+
   std::string& area_of(const Binding& binding) {
     if (binding.area == Binding::Area::input) return inputs_.at(binding.index).bytes;
     if (binding.area == Binding::Area::output) return outputs_.at(binding.index).bytes;
@@ -79,6 +91,12 @@ class HostEngine {
     std::memcpy(array + offset * size_of(dtype), &bits, size_of(dtype));
   }
 
+  static void store_rows(char* array, const TensorType& type, i64 pitch, const std::vector<double>& values) {
+    const i64 run = type.shape.back();
+    for (i64 i = 0; i < std::ssize(values); ++i)
+      store(array, type.dtype, i / run * std::max(run, pitch) + i % run, values[i]);
+  }
+
   void compute(const LoopProblem& problem) {
     std::vector<std::string> copies;
     for (const auto& [dtype, elements] : problem.nest.inputs)
@@ -99,9 +117,22 @@ class HostEngine {
     operands.bias = input(Buffer::bias, problem.bias_dtype(), problem.bias_elements());
     operands.residual = input(Buffer::residual, problem.out_dtype, problem.residual_span());
     const std::vector<double> values = outputs_by_definition(problem, operands);
-    char* const out = output(Buffer::out, problem.out_dtype, problem.out_span());
-    const i64 run = problem.out_shape().back(), pitch = std::max(run, problem.pitch.out);
-    for (i64 i = 0; i < std::ssize(values); ++i) store(out, problem.out_dtype, i / run * pitch + i % run, values[i]);
+    store_rows(output(Buffer::out, problem.out_dtype, problem.out_span()), {problem.out_dtype, problem.out_shape()},
+               problem.pitch.out, values);
+  }
+
+  void compute(const ChainProblem& chain) {
+    const std::vector<ChainTensor> tensors = chain.tensors();
+    std::vector<std::string> operands;
+    for (const ChainTensor& tensor : tensors) {
+      if (!tensor.is_output())
+        operands.push_back(input(tensor_buffer(operands.size()), tensor.type.dtype, tensor.span()));
+    }
+    size_t place = operands.size();
+    for (const std::vector<double>& values : outputs_by_definition(chain, operands)) {
+      const ChainTensor& tensor = tensors[place];
+      store_rows(output(tensor_buffer(place++), tensor.type.dtype, tensor.span()), tensor.type, tensor.pitch, values);
+    }
   }
 
   void compute(const AttentionProblem& problem) {
@@ -148,7 +179,7 @@ std::vector<HostTensor> run_on_host(const LoweredModel& model, const std::vector
   for (const LoweredModel::Step& step : model.steps) check(step.problem);
   // Every step gets the same empty kernel, since only the bindings are needed.
   CompiledModel compiled =
-      assemble(model, {ModelPlan::Kernel{}}, std::vector<size_t>(model.steps.size()), pack_weights(model));
+      assemble(model, {ModelPlan::Kernel{}}, std::vector<size_t>(model.steps.size()), pack_weights(model), Device());
   return HostEngine(std::move(compiled.plan), inputs).run(model);
 }
 

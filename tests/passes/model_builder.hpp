@@ -94,13 +94,19 @@ class ModelBuilder {
   ValueId reshaped(ValueId x, const Shape& sizes) { return reshape(graph, x, sizes); }
   ValueId transposed(ValueId x, const Axes& order) { return transpose(graph, x, order); }
 
-  // It keeps the sizes, and has a bias.
-  ValueId conv(ValueId x, i64 filters, i64 taps = 3) {
+  // It has a bias, and without a stride it keeps the sizes.
+  ValueId conv(ValueId x, i64 filters, i64 taps = 3, i64 stride = 1, i64 groups = 1) {
     Shape sizes(rank(x), taps);
-    sizes[0] = filters, sizes[1] = shape(x)[1];
-    const std::vector<Axis> axes(rank(x) - 2, {.pad_begin = taps / 2, .pad_end = (taps - 1) / 2});
-    const ValueId y = graph.add_convolution(x, weights(sizes, elements_of(sizes) / filters), {axes});
+    sizes[0] = filters, sizes[1] = shape(x)[1] / groups;
+    const std::vector<Axis> axes(rank(x) - 2, {.stride = stride, .pad_begin = taps / 2, .pad_end = (taps - 1) / 2});
+    const ValueId y = graph.add_convolution(x, weights(sizes, elements_of(sizes) / filters), {axes, groups});
     return add(y, along(y, 1));
+  }
+  ValueId depthwise(ValueId x, i64 stride = 1) { return conv(x, shape(x)[1], 3, stride, shape(x)[1]); }
+  ValueId upsampled(ValueId x, i64 factor = 2) {
+    for (size_t i = 2; i < rank(x); ++i)
+      x = pick(x, i, factor * shape(x)[i], [&](const Expr& at) { return floor_div(at, factor); });
+    return x;
   }
   // Over the last axis, with a bias.
   ValueId linear(ValueId x, i64 columns) {
@@ -131,6 +137,12 @@ class ModelBuilder {
                              op == Op::sum ? apply(op, {value}) / apply(op, {to_real(inside)})
                                            : apply(op, {select(inside, value, -HUGE_VAL)}),
                              window);
+  }
+
+  // A squeeze-and-excitation block, for two spatial axes.
+  ValueId gated(ValueId x) {
+    const ValueId mean = map({reduce(Op::sum, x, {2, 3})}, [](const Exprs& v) { return v[0]; });
+    return mul(x, unary(Op::sigmoid, conv(silu(conv(mean, 4, 1)), shape(x)[1], 1)));
   }
 
   ValueId softmax(ValueId x, size_t which) {

@@ -40,7 +40,8 @@ class RandomModel : public ModelBuilder {
             &Self::any_matmul,      &Self::elementwise,     &Self::concatenation,   &Self::concatenation,
             &Self::dense_block,     &Self::split_block,     &Self::resampling,      &Self::resampling,
             &Self::any_pool,        &Self::any_norm,        &Self::any_norm,        &Self::any_attention,
-            &Self::any_view,        &Self::any_view,        &Self::with_integers};
+            &Self::any_view,        &Self::any_view,        &Self::with_integers,   &Self::layers_in_a_row,
+            &Self::layers_in_a_row, &Self::layers_in_a_row};
   }
 
   // Only channels that fill whole vectors let kernels work on slices in place.
@@ -148,6 +149,25 @@ class RandomModel : public ModelBuilder {
     // The same weights again, under another epilogue.
     const ValueId first = affine(y, 1);
     return add(first, elementwise(graph.add_convolution(any_tensor(shape(x)), w, convolution)));
+  }
+
+  // Layers that may become one kernel, unless something else reads what lies between them.
+  ValueId layers_in_a_row(ValueId x) {
+    const auto layer = [&](ValueId from, i64 filters, i64 stride = 1) {
+      const ValueId y = conv(from, filters, dice.pick({1, 1, 3}), stride);
+      return exposed(dice.one_in(3) ? affine(y, 1) : y);
+    };
+    const i64 width = channels(), stride = dice.between(1, 2), kind = dice.between(0, 5);
+    if (kind == 0) {
+      const ValueId shortcut = layer(x, width, stride);
+      return layer(exposed(relu(add(layer(activation(layer(x, width, stride)), width), shortcut))), width);
+    }
+    if (kind == 1) return layer(exposed(activation(depthwise(activation(layer(x, width)), stride))), width);
+    if (kind == 2) return elementwise(layer(exposed(upsampled(x, rank(x) < 5 ? dice.between(2, 3) : 2)), width));
+    const ValueId y = exposed(activation(layer(x, width)));
+    if (kind == 3) return pool(Op::maximum, y, stride + 1, 2, stride - 1);
+    if (kind == 4 && rank(x) == 4) return layer(exposed(gated(y)), width);
+    return layer(exposed(silu(group_norm(y, divisor_of(width)))), width);
   }
 
   ValueId as_matrices(ValueId x) {

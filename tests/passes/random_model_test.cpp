@@ -16,8 +16,14 @@ using Features = std::map<std::string, int>;
 void count_features(const LoweredModel& model, Features& counts) {
   const auto count = [&](const char* feature, bool present) { counts[feature] += present ? 1 : 0; };
   count("free copy", !model.placement.free_copies.empty());
+  for (const MadeFusion& fusion : model.fusions) ++counts[fmt::format("rule {}", static_cast<int>(fusion.site.first))];
   for (const LoweredModel::Step& step : model.steps) {
-    if (const auto* product = step.problem.as<ProductProblem>()) {
+    count("side by side", step.beside_previous);
+    if (const auto* chain = step.problem.as<ChainProblem>()) {
+      count("chain of three", chain->layers.size() == 3);
+      count("chain that keeps its first output", chain->keeps_first);
+      count("chain with a pitch", chain->layers[0].pitch.a + chain->layers.back().pitch.out != 0);
+    } else if (const auto* product = step.problem.as<ProductProblem>()) {
       count("transposed convolution", product->operation == Operation::transposed);
       count("transposed A", product->trans_a);
       count("stack of GEMMs", product->gemm_batch > 1);
@@ -48,8 +54,20 @@ Precision narrow_precision(const Graph& graph, std::uint64_t seed) {
   return precision;
 }
 
+// Most models get every fusion, as if there were a kernel for any chain. Some then get only half of those.
+FusionPolicy random_policy(const Graph& graph, const Precision& precision, std::uint64_t seed) {
+  if (seed % 7 == 0) return {};
+  FusionPolicy policy{.can_run = [](const ChainProblem& /*chain*/) { return true; }, .side_by_side = true};
+  if (seed % 3 != 0) return policy;
+  Dice dice(seed);
+  for (const MadeFusion& fusion : lower_model(graph, precision, policy).fusions) {
+    if (dice.one_in(2)) policy.declined.insert(fusion.site);
+  }
+  return policy;
+}
+
 TEST(RandomModels, GiveTheInterpretersOutputsWhenLowered) {
-  constexpr i64 kUsualCount = 200;
+  constexpr i64 kUsualCount = 300;
   const std::vector<std::uint64_t> seeds = model_seeds(kUsualCount);
   Features features;
   for (const std::uint64_t seed : seeds) {
@@ -58,7 +76,7 @@ TEST(RandomModels, GiveTheInterpretersOutputsWhenLowered) {
     for (const Precision& precision : {Precision{.inner = DataType::f32}, narrow_precision(model.graph, seed)}) {
       std::string fault;
       try {
-        const LoweredModel lowered = lower_model(model.graph, precision);
+        const LoweredModel lowered = lower_model(model.graph, precision, random_policy(model.graph, precision, seed));
         count_features(lowered, features);
         fault = disagreement(run_on_host(lowered, model.inputs), wanted, *precision.inner);
       } catch (const std::exception& error) {
@@ -69,7 +87,7 @@ TEST(RandomModels, GiveTheInterpretersOutputsWhenLowered) {
     }
   }
   if (std::ssize(seeds) < kUsualCount) return;
-  EXPECT_EQ(features.size(), 14);
+  EXPECT_EQ(features.size(), 27);
   for (const auto& [feature, count] : features) EXPECT_GE(count, 3) << "too few models have: " << feature;
 }
 

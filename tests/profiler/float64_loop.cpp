@@ -115,12 +115,6 @@ double activate(const Epilogue& epilogue, double z) {
   return z;
 }
 
-double formula_at(const Expr& formula, double sum, double residual) {
-  if (formula.args().empty()) return formula.as_real().value_or(formula.number() == 0 ? sum : residual);
-  const auto arg = [&](size_t i) { return i < formula.args().size() ? formula_at(formula.arg(i), sum, residual) : 0; };
-  return formula.op() == Op::select ? arg(arg(0) != 0 ? 1 : 2) : compute_real(formula.op(), arg(0), arg(1));
-}
-
 }  // namespace
 
 std::vector<ProductProblem> awkward_problems() {
@@ -177,6 +171,12 @@ std::vector<ProductProblem> awkward_problems() {
   return problems;
 }
 
+double formula_at(const Expr& formula, double sum, double residual) {
+  if (formula.args().empty()) return formula.as_real().value_or(formula.number() == 0 ? sum : residual);
+  const auto arg = [&](size_t i) { return i < formula.args().size() ? formula_at(formula.arg(i), sum, residual) : 0; };
+  return formula.op() == Op::select ? arg(arg(0) != 0 ? 1 : 2) : compute_real(formula.op(), arg(0), arg(1));
+}
+
 HostInputs::HostInputs(const ProductProblem& problem)
     : a(problem.a_span() * size_of(problem.dtype), 0),
       b(problem.b_elements() * size_of(problem.dtype), 0),
@@ -213,7 +213,9 @@ std::string without_gaps(const std::string& spread, const TensorType& type, i64 
   return dense;
 }
 
-Values outputs_by_definition(const ProductProblem& problem, const HostInputs& inputs) {
+Values outputs_by_definition(const ProductProblem& problem, const HostInputs& inputs) { return outputs_from_sums(problem, inputs, {}); }
+
+Values outputs_from_sums(const ProductProblem& problem, const HostInputs& inputs, const Values& first_sums) {
   const Epilogue& epilogue = problem.epilogue;
   const Values bias = values_of(problem.bias_dtype(), inputs.bias);
   const Shape shape = problem.out_shape();
@@ -222,6 +224,7 @@ Values outputs_by_definition(const ProductProblem& problem, const HostInputs& in
   const Values residual =
       values_of(problem.out_dtype, without_gaps(inputs.residual, {problem.out_dtype, shape}, problem.pitch.residual));
   Values outputs = (problem.is_gemm() ? gemm_sums : convolution_sums)(problem, a, values_of(problem.dtype, inputs.b));
+  for (size_t i = 0; i < first_sums.size(); ++i) outputs[i] += first_sums[i];
   Shape at(shape.size());
   for (size_t i = 0; i < outputs.size(); ++i, advance(at, shape)) {
     const i64 channel = problem.layout == Layout::nchw ? at[1] : at.back();

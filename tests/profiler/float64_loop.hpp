@@ -33,6 +33,11 @@ std::string without_gaps(const std::string& spread, const TensorType& type, i64 
 
 // The unrounded outputs, without gaps, from the definition of each operation.
 std::vector<double> outputs_by_definition(const ProductProblem& problem, const HostInputs& inputs);
+// The same, with sums that start from these, if there are any.
+std::vector<double> outputs_from_sums(const ProductProblem& problem, const HostInputs& inputs, const std::vector<double>& first_sums);
+
+// With `sum` for variable(0), and `residual` for variable(1).
+double formula_at(const Expr& formula, double sum, double residual);
 
 // Fails the test unless the reference's outputs for normal data are well within even the tightest tolerance.
 void expect_float64_agrees(const ProductProblem& problem, const HostInputs& inputs,

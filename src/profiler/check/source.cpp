@@ -80,8 +80,20 @@ std::string tensor_constants(const ProductProblem& problem) {
        constant("residual_elements", problem.residual_span()), constant("out_elements", problem.out_elements())});
 }
 
-// In the functions of templates/check/formula.cuh, which have the names of the operations.
-std::string formula_function(const Expr& formula) {
+std::string epilogue_constants(const ProductProblem& problem, const Layer& layer) {
+  const Epilogue& epilogue = problem.epilogue;
+  return in_namespace(
+      "epilogue",
+      {formula_function("formula", epilogue.formula.value_or(variable(0))),
+       flag("has_formula", epilogue.formula.has_value()), flag("scale", epilogue.scale), flag("bias", epilogue.bias),
+       flag("residual", epilogue.residual), choice("Activation", "activation", epilogue.activation),
+       real("slope", epilogue.slope), real("alpha", epilogue.alpha), real("beta", epilogue.beta),
+       constant("channels", problem.out_channels()), constant("channel_stride", layer.out_channel_stride())});
+}
+
+}  // namespace
+
+std::string formula_function(std::string_view name, const Expr& formula) {
   const Exprs nodes = nodes_of({formula});
   std::string body;
   for (size_t i = 0; i < nodes.size(); ++i) {
@@ -94,22 +106,9 @@ std::string formula_function(const Expr& formula) {
                                   : fmt::format("op_{}({})", to_string(nodes[i].op()), fmt::join(args, ", "));
     body += fmt::format("  const float v{} = {};\n", i, value);
   }
-  return fmt::format("__device__ inline float formula(float x0, float x1) {{\n{}  return v{};\n}}\n", body,
+  return fmt::format("__device__ inline float {}(float x0, float x1) {{\n{}  return v{};\n}}\n", name, body,
                      nodes.size() - 1);
 }
-
-std::string epilogue_constants(const ProductProblem& problem, const Layer& layer) {
-  const Epilogue& epilogue = problem.epilogue;
-  return in_namespace(
-      "epilogue",
-      {formula_function(epilogue.formula.value_or(variable(0))), flag("has_formula", epilogue.formula.has_value()),
-       flag("scale", epilogue.scale), flag("bias", epilogue.bias), flag("residual", epilogue.residual),
-       choice("Activation", "activation", epilogue.activation), real("slope", epilogue.slope),
-       real("alpha", epilogue.alpha), real("beta", epilogue.beta), constant("channels", problem.out_channels()),
-       constant("channel_stride", layer.out_channel_stride())});
-}
-
-}  // namespace
 
 ProductProblem auxiliary_layer(Definition definition, ProductProblem problem) {
   problem.filters = problem.groups = problem.channels;

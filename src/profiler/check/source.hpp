@@ -17,4 +17,7 @@ ProductProblem auxiliary_layer(Definition definition, ProductProblem problem);
 // definition, the problem is its auxiliary_layer.
 std::string portable_check_source(const ProductProblem& problem, Definition definition = Definition::product);
 
+// A CUDA function of two floats. It calls those of templates/check/formula.cuh, which have the operations' names.
+std::string formula_function(std::string_view name, const Expr& formula);
+
 }  // namespace convtune

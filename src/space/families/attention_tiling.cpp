@@ -90,18 +90,13 @@ DirectFamily::Assessor AttentionFamily::assessor(const Problem& problem, const D
   };
 }
 
-Recipe AttentionFamily::build(const Problem& problem, const Device& device, const Config& config,
-                              bool dependent) const {
+Recipe AttentionFamily::build(const Problem& problem, const Device& device, const Config& config) const {
   const AttentionProblem& attention = *problem.as<AttentionProblem>();
   Kernel kernel = build_kernel(attention, device, config);
   if (attention.mask == AttentionMask::additive) {
     kernel.add_argument("mask", "const Element", pointer_to(attention, "mask"));
   }
   kernel.add_argument("output", "Element", pointer_to(attention, "output"));
-  kernel.launch.dependent = dependent;
-  kernel.launch.dynamic_shared = kernel.launch.shared_bytes > device.static_shared_limit();
-  kernel.add_constants(
-      {{"arch", i64{device.arch}}, {"dependent_launch", dependent}, {"shared_bytes", kernel.launch.shared_bytes}});
   return {.kernels = {kernel}};
 }
 

@@ -43,7 +43,7 @@ class AttentionFamily : public DirectFamily {
  public:
   bool takes(const Problem& problem) const final { return problem.as<AttentionProblem>() != nullptr; }
   Assessor assessor(const Problem& problem, const Device& device) const final;
-  Recipe build(const Problem& problem, const Device& device, const Config& config, bool dependent) const final;
+  Recipe build(const Problem& problem, const Device& device, const Config& config) const final;
 
  private:
   virtual Assessment assess(const AttentionProblem& problem, const Device& device, const Config& config) const = 0;

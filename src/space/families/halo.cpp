@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "space/chain_kernel.hpp"
 #include "space/families/hopper_family.hpp"
 #include "space/families/hopper_maps.hpp"
 
@@ -14,11 +15,15 @@ struct Patch {
   // `widest` is the most output columns in a tile. At 8 the tile is a strip, in which no product is thrown away.
   Patch(i64 consumer_pixels, i64 parts, i64 widest, const Product& product) : strips(widest == 8) {
     const i64 out_width = product.width().outputs;
-    columns = strips ? 8 : even_tile(out_width, std::min(widest, consumer_pixels));
+    // A consumer's rectangle is whole windows of a pool.
+    const i64 row_step = product.has_pool() ? product.chain->pool[0].stride : 1;
+    const i64 column_step = product.has_pool() ? product.chain->pool[1].stride : 1;
+    columns = strips ? 8 : round_up(even_tile(out_width, std::min(widest, consumer_pixels)), column_step);
     width = product.width().extent(columns);
     const i64 most_rows = strips ? consumer_pixels / 8 : (consumer_pixels - columns) / width + 1;
-    tiles_down = ceil_div(product.height().outputs, most_rows * parts);
-    consumer_rows = ceil_div(product.height().outputs, tiles_down * parts);
+    fits = most_rows >= row_step && columns % column_step == 0 && columns <= consumer_pixels;
+    tiles_down = ceil_div(product.height().outputs, std::max<i64>(1, most_rows / row_step) * row_step * parts);
+    consumer_rows = round_up(ceil_div(product.height().outputs, tiles_down * parts), row_step);
     height = product.height().extent(consumer_rows * parts);
     image_tiles = tiles_down * ceil_div(out_width, columns);
     // Slots that hold no output are still read.
@@ -30,7 +35,7 @@ struct Patch {
   Patch(const Tile& tile, const Config& config, const Product& product)
       : Patch(tile.consumer_pixels(), tile.pixel_parts(), config.number("tile_width"), product) {}
 
-  bool strips;
+  bool strips, fits;
   i64 columns, consumer_rows, width, height, tiles_down, image_tiles, read_pixels;
 };
 
@@ -42,10 +47,22 @@ PixelSource pixel_source(const Tile& tile, const Patch& patch, const Product& pr
           .copy_registers = 20};
 }
 
+// The rectangles of one image, one for each consumer that has pixels of its own.
+i64 image_parts(const Tile& tile, const Patch& patch, const Product& product) {
+  return patch.image_tiles * product.frames().outputs * tile.pixel_parts();
+}
+
 // Implicit GEMM that loads each input patch once, for all taps.
 class HaloFamily final : public hopper::WarpSpecialisedFamily {
  public:
   std::string_view name() const override { return "halo"; }
+
+  bool fuses(const ChainProblem& chain) const override {
+    const auto tiles = [](const Axis& window) {
+      return window.filter == window.stride && window.pad_begin + window.pad_end == 0;
+    };
+    return !chain.shortcut && std::ranges::all_of(chain.pool, tiles) && WarpSpecialisedFamily::fuses(chain);
+  }
 
   Reason misfit(const Product& product) const override {
     if (product.wgrad) return kNoWeightGradients;
@@ -71,11 +88,14 @@ class HaloFamily final : public hopper::WarpSpecialisedFamily {
     const Patch patch(tile, config, product);
     if (std::max(patch.width, patch.height) > hopper::kMostBoxSide)
       return {.refusal = "the patch is more than 256 pixels on a side"};
+    if (!patch.fits) return {.refusal = "the tile is not whole windows of the pool"};
     Assessment assessment = assess_plan(tile, pixel_source(tile, patch, product), product, device);
+    if (product.has_moments())
+      assessment.prediction.add_launches(merging_us(*product.chain, device, image_parts(tile, patch, product)));
     const i64 fewer = tile.consumer_pixels() - (tile.pixels_on_m ? 64 : 8);
     const bool one_suffices = tile.pixel_parts() > 1 && patch.consumer_rows >= product.height().outputs;
     if (one_suffices ||
-        (fewer > 0 &&
+        (fewer > 0 && !product.has_pool() &&
          Patch(fewer, tile.pixel_parts(), config.number("tile_width"), product).image_tiles == patch.image_tiles)) {
       assessment.waste = kTileTooLarge;
     }
@@ -91,22 +111,23 @@ class HaloFamily final : public hopper::WarpSpecialisedFamily {
     Kernel kernel =
         kernel_of(tile, source, plan, product,
                   tile.copied ? Headers{weight_loader(product), "halo/copied_pixels.cuh", "hopper/copied_weights.cuh"}
-                              : Headers{"halo/tma_pixels.cuh", "hopper/tma_weights.cuh"});
+                              : Headers{"halo/tma_pixels.cuh", "hopper/tma_weights.cuh", "halo/stage_rows.cuh"});
     kernel.add_constants({{"strips", patch.strips},
                           {"tile_columns", patch.columns},
                           {"consumer_rows", patch.consumer_rows},
                           {"patch_width", patch.width},
                           {"patch_height", patch.height},
+                          {"image_parts", image_parts(tile, patch, product)},
                           {"patch_vector", product.input_vector()}});
     if (!tile.copied) {
       hopper::add_map(kernel, "input_map", hopper::patch_map(product, tile.stage_channels, patch.width, patch.height));
       hopper::add_map(kernel, "weight_map", hopper::weight_map(tile, plan, product));
     }
-    if (plan.tma_store) {
+    if (plan.tma_store && product.keeps_output()) {
       hopper::add_map(kernel, "output_map",
                       hopper::rectangle_map(product, plan.panel_filters, patch.columns, patch.consumer_rows));
     }
-    return {kernel};
+    return {.kernel = kernel, .moment_parts = image_parts(tile, patch, product)};
   }
 };
 

@@ -43,6 +43,11 @@ constexpr double kUnhiddenWrites = 0.305;
 constexpr double kLastWrites = 0.37;
 constexpr double kCrowdingCost = 0.07;  // of each further block on a multiprocessor
 
+// The work around a chain's layer. These are estimates from its instructions.
+constexpr double kPlanarOutputsPerCycle = 4;
+constexpr double kSummaryCost = 1.4;
+constexpr double kPrologueValuesPerCycle = 8;  // with an exponential; there are twice as many without
+
 // DRAM.
 constexpr double kPartialLineCost = 0.0145;
 constexpr double kLongKernelCycles = 150000;
@@ -82,7 +87,10 @@ struct Model {
 
   // A narrow wgmma waits for its operands, which pass through shared memory at 128 bytes a cycle.
   double multiplying() const {
-    const i64 depth_steps = ceil_div(std::min(product.group_channels(), tile.stage_channels) * tile.element_bytes, 32);
+    const i64 depth_steps =
+        ceil_div(std::min(std::max(product.group_channels(), product.shortcut_channels()), tile.stage_channels) *
+                     tile.element_bytes,
+                 32);
     const double products = taps() * real(depth_steps * tile.m_tiles * tile.pixel_parts() * tile.filter_parts());
     return products * std::max(kTensorOverhead * real(tile.n) / 2, kOperandOverhead * (16 + real(tile.n) / 4));
   }
@@ -142,6 +150,13 @@ struct Model {
            (kIdleL2Gain + (1 - kIdleL2Gain) * std::min(1.0, real(blocks()) / device.multiprocessors));
   }
 
+  double rewriting() const {
+    if (!product.has_prologue()) return 0;
+    const bool is_cheap =
+        product.chain->prologue->formula.args().empty() || product.chain->prologue->formula.op() == Op::max;
+    return loads() * real(source.load_bytes / tile.element_bytes) / (kPrologueValuesPerCycle * (is_cheap ? 2 : 1));
+  }
+
   // A ring hides the latency of all its stages but the one in use.
   double waiting() const {
     const auto ahead = [](i64 stages) { return std::max(real(stages - 1), 0.5); };
@@ -153,10 +168,12 @@ struct Model {
 
   double writing() const {
     const double outputs = real(tile.block_pixels() * tile.block_filters());
+    if (product.has_planar_output()) return kEpilogueCycles + outputs / kPlanarOutputsPerCycle;
     if (tile.split_k > 1) return kEpilogueCycles + outputs / kClusterSumsPerCycle;
     if (plan.shares > 1) return kEpilogueCycles + outputs / kPartialSumsPerCycle;
     const double bytes = outputs * real(std::max<i64>(2, product.output.element_bytes)) *
-                         (product.epilogue.residual ? kResidualCost : 1);
+                         (product.epilogue.residual ? kResidualCost : 1) *
+                         (product.has_moments() || product.has_pool() ? kSummaryCost : 1);
     const double by_threads = real(product.store_vector() * product.output.element_bytes) *
                               (product.phases() > 1 ? kPhasedStoresPerCycle : kStoresPerCycle);
     return kEpilogueCycles + bytes / (plan.tma_store ? kTmaStoreBytesPerCycle : by_threads) +
@@ -165,7 +182,8 @@ struct Model {
 
   double whole_tile(double multiplies, double loads, double waits, double writes) const {
     const double steps = kStepCycles * taps() / real(plan.taps_per_step);
-    const double reducing = overlapped({multiplies, loads, waits, steps / together()}) + kUnhiddenLoads * loads;
+    const double reducing =
+        overlapped({multiplies, loads, waits, steps / together(), rewriting()}) + kUnhiddenLoads * loads;
     const bool writes_meanwhile = tile.schedule == Schedule::pingpong || together() > 1;
     const double cycles = writes_meanwhile ? overlapped({reducing, kAlternatingShare * (reducing + writes)})
                                            : reducing + kUnhiddenWrites * writes;
@@ -175,10 +193,11 @@ struct Model {
   // For the whole kernel.
   double dram() const {
     const double least = dram_cycles(product, device);
-    const double panel = plan.panel_filters < product.group_filters() && tile.split_k * plan.shares == 1
-                             ? std::min(64.0, real(plan.panel_row_bytes) / 2)
-                             : 64;
-    const double written = least * real(product.output_bytes()) / product.least_traffic_bytes();
+    const double panel =
+        plan.panel_filters > 0 && plan.panel_filters < product.group_filters() && tile.split_k * plan.shares == 1
+            ? std::min(64.0, real(plan.panel_row_bytes) / 2)
+            : 64;
+    const double written = least * std::min(1.0, real(product.output_bytes()) / product.least_traffic_bytes());
     const double partial_lines = kPartialLineCost * written * (64 * 64 / (panel * panel) - 1);
     // Multiprocessors get unequal shares of the bandwidth, and in a long persistent kernel the slowest ends last.
     const double length = std::min(1.0, least / kLongKernelCycles);

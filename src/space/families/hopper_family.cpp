@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "space/chain_kernel.hpp"
 #include "space/cost.hpp"
 #include "space/cuda_version.hpp"
 
@@ -39,11 +40,37 @@ Reason waste(const Tile& tile, const Plan& plan, const Product& product, const D
   return "";
 }
 
+// The headers and arguments for the work around a chain's layer, or the empty stand-ins for that work.
+void add_fused_work(Kernel& kernel, const Plan& plan, const Product& product) {
+  const auto add_header = [&](bool is_used, std::string_view name) {
+    kernel.headers.push_back(fmt::format("fused/{}{}.cuh", is_used ? "" : "no_", name));
+  };
+  add_header(product.shortcut_channels() > 0, "shortcut");
+  add_header(product.has_prologue(), "prologue");
+  add_header(product.has_pool() || product.has_moments(), product.has_pool()      ? "pool"
+                                                          : product.has_moments() ? "moments"
+                                                                                  : "summary");
+  kernel.add_constants({{"shortcut_channels", product.shortcut_channels()},
+                        {"has_prologue", product.has_prologue()},
+                        {"prologue_registers", plan.prologue_registers},
+                        {"landing_shift", plan.landing_shift},
+                        {"keeps_output", product.keeps_output()},
+                        {"with_variance", product.has_moments() && product.chain->moments->with_variance}});
+  if (product.has_prologue()) add_prologue(kernel, *product.chain);
+  if (product.has_pool()) add_pool(kernel, *product.chain);
+  if (!product.keeps_output()) kernel.null_members.emplace_back("output_map", "const TensorMap");
+}
+
 }  // namespace
+
+bool WarpSpecialisedFamily::fuses(const ChainProblem& chain) const {
+  const int endings = (chain.planar_output ? 1 : 0) + (chain.pool.empty() ? 0 : 1) + (chain.moments ? 1 : 0);
+  return !chain.planar_input && endings <= 1 && !(chain.prologue && chain.shortcut) && chain.layers[0].groups == 1;
+}
 
 Reason WarpSpecialisedFamily::misfit(const Product& product) const {
   if (product.dtype == DataType::f32) return "the tensor cores do not multiply f32 exactly";
-  if (product.has_cells_last()) return "needs channels last";
+  if (product.has_cells_last() && !product.has_planar_output()) return "needs channels last";
   if ((product.input_transposed() || product.weights_transposed()) && product.element_bytes() != 2) {
     return "wgmma transposes only 16-bit operands";
   }
@@ -111,13 +138,15 @@ Assessment WarpSpecialisedFamily::assess_plan(const Tile& tile, const PixelSourc
 
 Kernel WarpSpecialisedFamily::kernel_of(const Tile& tile, const PixelSource& source, const Plan& plan,
                                         const Product& product, std::vector<std::string> feeds) {
-  const std::string_view output = plan.shares > 1    ? "partial"
-                                  : tile.split_k > 1 ? "split"
-                                  : plan.tma_store   ? "tma"
-                                                     : "thread";
+  const std::string_view output = product.has_planar_output() ? "planar"
+                                  : plan.shares > 1           ? "partial"
+                                  : tile.split_k > 1          ? "split"
+                                  : plan.tma_store            ? "tma"
+                                                              : "thread";
   const i64 step_depth = plan.taps_per_step * std::min(tile.stage_channels, product.group_channels());
   Kernel kernel = kernel_for(product);
   kernel.headers = std::move(feeds);
+  add_fused_work(kernel, plan, product);
   kernel.headers.insert(kernel.headers.end(), {fmt::format("hopper/{}_output.cuh", output), "hopper/kernel.cuh"});
   kernel.add_constants({
       {"copied", tile.copied},
@@ -144,7 +173,7 @@ Kernel WarpSpecialisedFamily::kernel_of(const Tile& tile, const PixelSource& sou
       {"pixel_panel", tile.pixel_panel()},
       {"weight_panel", tile.weight_panel(product)},
       {"lookahead", plan.lookahead},
-      {"clear_sums", nvrtc_version() < CudaVersion{12, 9}},
+      {"clear_sums", nvrtc_version() < kCudaForUnwrittenSums},
       {"promotion_steps", is_float8(product.dtype) ? std::max<i64>(1, kFloat8Run / step_depth) : 0},
       {"resident_weights", plan.resident_weights},
       {"taps_per_step", plan.taps_per_step},
@@ -170,7 +199,7 @@ Kernel WarpSpecialisedFamily::kernel_of(const Tile& tile, const PixelSource& sou
   const i64 cluster_tiles = (tile.multicast == Multicast::weights ? 2 : 1) * most_tiles;
   const Dim blocks = ceil_div(source.tiles(), cluster_tiles) * (plan.units / plan.units_down * tile.cluster());
   kernel.launch.grid[0] = plan.block_tiles > 0 ? blocks : min(blocks, plan.clusters * tile.cluster());
-  kernel.launch.block[0] = 128 * tile.consumers() + plan.producer_threads;
+  kernel.launch.block[0] = 128 * tile.consumers() + plan.prologue_threads + plan.producer_threads;
   kernel.launch.cluster = tile.cluster();
   kernel.launch.shared_bytes = plan.shared_bytes;
   kernel.resident_blocks = tile.resident_blocks;

@@ -28,11 +28,27 @@ int choice(const Config& config, std::string_view name, std::initializer_list<st
 // 8-bit floats are summed in short runs, which are then added to the totals.
 i64 sum_registers(const Tile& tile, const Product& product) { return tile.sums() * (is_float8(product.dtype) ? 2 : 1); }
 
+// With a warpgroup for the prologue, there may be four.
+bool plan_registers_with_prologue(Plan& plan, const Tile& tile, i64 consumer) {
+  constexpr i64 kPrologue = 72, kProducer = 40, kConsumer = 200;
+  constexpr i64 kBesideWgmma = 30;  // ptxas wants any one instruction to fit the registers with which a thread starts
+  plan.prologue_threads = 128;
+  const i64 even_share = register_limit(128 * (tile.consumers() + 1) + plan.producer_threads, tile.resident_blocks);
+  if (std::max(consumer, kPrologue) <= even_share) return true;
+  plan.producer_threads = 128;
+  plan.producer_registers = kProducer;
+  plan.prologue_registers = kPrologue;
+  plan.consumer_registers = kConsumer;
+  return tile.consumers() == 2 && tile.resident_blocks == 1 && consumer <= kConsumer &&
+         tile.n / 2 + kBesideWgmma <= even_share;
+}
+
 // Uses setmaxnreg only where the registers that every thread starts with are too few.
 bool plan_registers(Plan& plan, const Tile& tile, const PixelSource& source, const Product& product) {
   const i64 consumer = sum_registers(tile, product) + (tile.copied ? 32 : 28);
   const i64 producer = tile.copied ? 36 + source.copy_registers : 24;
   plan.producer_threads = tile.copied ? 128 : 64;
+  if (product.has_prologue()) return plan_registers_with_prologue(plan, tile, consumer);
   const i64 even_share = register_limit(128 * tile.consumers() + plan.producer_threads, tile.resident_blocks);
   if (std::max(consumer, producer) <= even_share) return true;
   if (tile.consumers() == 1 || tile.resident_blocks > 1) return false;
@@ -53,7 +69,7 @@ i64 panel_filters(const Tile& tile, const Plan& plan, const Product& product) {
 }
 
 i64 output_bytes(const Tile& tile, const Plan& plan) {
-  if (plan.shares > 1) return 0;
+  if (plan.shares > 1 || plan.panel_filters == 0) return 0;
   if (tile.split_k > 1) return tile.consumers() * round_up(tile.m_tiles * tile.n / 8, tile.split_k) * 2048;
   return tile.consumers() * plan.panel_buffers *
          round_up(tile.consumer_pixels() * plan.panel_row_bytes, kSwizzlePeriod);
@@ -104,7 +120,7 @@ bool fit_streamed(Plan& plan, const Tile& tile, const PixelSource& source, i64 r
 bool fit_rings(Plan& plan, const Tile& tile, const PixelSource& source, const Product& product, i64 room) {
   const bool keeps = may_keep_weights(tile, plan, source, product);
   const auto resident = [&](i64 left) { return keeps && fit_resident(plan, tile, source, left); };
-  const i64 panels = ceil_div(tile.consumer_filters(), plan.panel_filters);
+  const i64 panels = plan.panel_filters > 0 ? ceil_div(tile.consumer_filters(), plan.panel_filters) : 1;
   const i64 most_buffers = plan.tma_store || product.epilogue.residual ? panels : 1;
   if (plan.tiles_per_block() == 1 && tile.schedule != Schedule::pingpong) {
     plan.panel_buffers = most_buffers;
@@ -142,6 +158,15 @@ Reason sharing_refusal(const Tile& tile, const Product& product) {
   return rows % 16 != 0 || !pairs_up ? "the multicast operand does not split in two" : "";
 }
 
+// What the work around a chain's layer rules out.
+Reason chain_refusal(const Tile& tile, const Product& product) {
+  if (tile.copied) return "fuses only with TMA";
+  const bool needs_whole_sums =
+      product.has_pool() || product.has_moments() || product.has_planar_output() || product.has_prologue();
+  if (needs_whole_sums && (tile.split_k > 1 || tile.workspace_split)) return "cannot split the reduction of this chain";
+  return product.has_prologue() && tile.multicast == Multicast::pixels ? "a prologue needs pixels of its own" : "";
+}
+
 Reason plan_grid(Plan& plan, const Tile& tile, const PixelSource& source, const Product& product,
                  const Device& device) {
   const i64 stack = product.is_stacked() ? product.groups() : 1;
@@ -155,7 +180,8 @@ Reason plan_grid(Plan& plan, const Tile& tile, const PixelSource& source, const 
 
   const i64 fitting = device.multiprocessors * tile.resident_blocks / tile.cluster();
   const i64 loads =
-      ceil_div(product.group_channels(), tile.stage_channels) * product.most_taps() / source.taps_per_load;
+      ceil_div(product.group_channels(), tile.stage_channels) * product.most_taps() / source.taps_per_load +
+      ceil_div(product.shortcut_channels(), tile.stage_channels);
   if (tile.workspace_split) {
     if (2 * plan.units > fitting) return kGpuAlreadyFull;
     plan.shares = std::clamp<i64>(loads / 2, 2, fitting / plan.units);
@@ -172,7 +198,8 @@ Reason plan_grid(Plan& plan, const Tile& tile, const PixelSource& source, const 
 }  // namespace
 
 bool can_look_ahead(const Product& product) {
-  return product.taps() * product.phases() * product.groups() == 1 && !product.is_volume() && !product.wgrad;
+  return product.taps() * product.phases() * product.groups() == 1 && !product.is_volume() && !product.wgrad &&
+         product.shortcut_channels() == 0;
 }
 
 Tile::Tile(const Config& config, const Product& product)
@@ -210,6 +237,7 @@ Reason tile_refusal(const Tile& tile, const Product& product) {
   if (tile.block_filters() > kMostBoxSide) return "has more than 256 filters in a tile";
   if (product.dtype == DataType::s8 && tile.n > 32 && tile.n % 16 != 0) return "s8 needs an n that is a multiple of 16";
   if (const Reason reason = sharing_refusal(tile, product); !reason.empty()) return reason;
+  if (const Reason reason = product.chain ? chain_refusal(tile, product) : ""; !reason.empty()) return reason;
   if (!tile.copied && std::min(product.input_vector(), product.weight_vector()) * tile.element_bytes < 16) {
     return "TMA needs rows that are a multiple of 16 bytes";
   }
@@ -227,15 +255,20 @@ Plan make_plan(const Tile& tile, const PixelSource& source, const Product& produ
   if (const Reason reason = plan_grid(plan, tile, source, product, device); !reason.empty()) return {.refusal = reason};
 
   const i64 out_bytes = product.output.element_bytes;
-  plan.tma_store =
-      !tile.copied && tile.split_k * plan.shares * product.phases() == 1 && product.store_vector() * out_bytes == 16;
-  plan.panel_filters = panel_filters(tile, plan, product);
+  plan.tma_store = !tile.copied && !product.has_planar_output() && tile.split_k * plan.shares * product.phases() == 1 &&
+                   product.store_vector() * out_bytes == 16;
+  plan.panel_filters = product.has_planar_output() ? 0 : panel_filters(tile, plan, product);
   plan.panel_row_bytes = plan.panel_filters * out_bytes;
-  if (plan.panel_row_bytes < 16) return {.refusal = "an 8-bit output needs an n that is a multiple of 16"};
+  if (plan.panel_filters > 0 && plan.panel_row_bytes < 16)
+    return {.refusal = "an 8-bit output needs an n that is a multiple of 16"};
+  if ((product.has_pool() || product.has_moments()) && (!plan.tma_store || plan.panel_filters < 16)) {
+    return {.refusal = "a pool or moments need panels of at least 16 filters"};
+  }
   plan.pixel_stage_bytes = round_up(source.stage_bytes, kSwizzlePeriod);
   const i64 bias_bytes = (product.epilogue.scale ? 8 : 4) * tile.consumers() * tile.consumer_filters();
   const i64 budget = std::min(device.shared_per_block, device.shared_per_multiprocessor / tile.resident_blocks - 1024);
-  if (!fit_rings(plan, tile, source, product, budget - bias_bytes - kBarrierBytes)) return {.refusal = kTooMuchShared};
+  if (!fit_rings(plan, tile, source, product, budget - bias_bytes - (product.has_prologue() ? 2 : 1) * kBarrierBytes))
+    return {.refusal = kTooMuchShared};
   if (can_look_ahead(product) && !tile.copied && tile.split_k * plan.shares == 1 && plan.pixels_refilled()) {
     plan.lookahead = tile.lookahead;
   }
@@ -245,7 +278,8 @@ Plan make_plan(const Tile& tile, const PixelSource& source, const Product& produ
   plan.bias_offset = std::max(ring_bytes, plan.output_offset + output_bytes(tile, plan));
   plan.barrier_offset = plan.bias_offset + bias_bytes;
   plan.inbox_barrier_offset = plan.barrier_offset + 16 * (plan.weight_stages + plan.pixel_stages);
-  plan.shared_bytes = plan.inbox_barrier_offset + 16;
+  plan.landing_shift = product.has_prologue() ? 16 * (plan.pixel_stages + 1) : 0;
+  plan.shared_bytes = plan.inbox_barrier_offset + 16 + plan.landing_shift;
   return plan;
 }
 

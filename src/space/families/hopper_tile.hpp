@@ -74,6 +74,8 @@ struct Plan {
   i64 producer_threads = 0;
   i64 producer_registers = 0, consumer_registers = 0;  // 0 unless registers move from producer to consumers
 
+  i64 prologue_threads = 0, prologue_registers = 0;
+
   bool resident_weights = false;
   i64 taps_per_step = 1;
   i64 weight_stages = 0, weight_stage_bytes = 0;
@@ -83,6 +85,7 @@ struct Plan {
   bool output_over_rings = false;
   i64 panel_filters = 0, panel_row_bytes = 0, panel_buffers = 1;
   i64 output_offset = 0, bias_offset = 0, barrier_offset = 0, inbox_barrier_offset = 0, shared_bytes = 0;
+  i64 landing_shift = 0;  // from the pixel ring's barriers to those at which a prologue waits for the same stages
 
   i64 tiles_per_block() const { return ceil_div(units, clusters); }
   bool pixels_refilled() const { return pixel_stages < block_loads * tiles_per_block(); }

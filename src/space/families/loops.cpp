@@ -22,11 +22,11 @@ class LoopFamily final : public DirectFamily {
     };
   }
 
-  Recipe build(const Problem& problem, const Device& device, const Config& config, bool dependent) const override {
+  Recipe build(const Problem& problem, const Device& device, const Config& config) const override {
     const loops::Survey survey(problem.as<LoopProblem>()->nest);
     loops::Schedule schedule;
     plan_schedule(survey, device, config, schedule);
-    return build_kernels(survey, schedule, device, dependent);
+    return build_kernels(survey, schedule);
   }
 
  private:

@@ -179,6 +179,14 @@ class MmaFamily final : public ProductFamily {
  public:
   std::string_view name() const override { return "mma"; }
 
+  // It reads and writes any layout.
+  bool fuses(const ChainProblem& chain) const override {
+    return chain == ChainProblem{.layers = chain.layers,
+                                 .planar_input = chain.planar_input,
+                                 .planar_output = chain.planar_output} &&
+           chain.planar_input.value_or(chain.dtype()) == chain.dtype();
+  }
+
   Reason misfit(const Product& product) const override {
     if (product.phases() > kMostPhases) return kTooManyPhases;
     return product.depth() > kMostBlocks ? "sums more than 2^31 products for each output" : "";

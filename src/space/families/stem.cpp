@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "space/chain_kernel.hpp"
 #include "space/cost.hpp"
 #include "space/families/hopper_maps.hpp"
 
@@ -13,7 +14,7 @@ constexpr i64 kMostProducts = 44;  // each keeps four registers of weights
 struct Slices {
   explicit Slices(const Product& product) : step(product.width().stride * product.channels()) {
     const i64 window = product.width().filter * product.channels();
-    const i64 span_steps = std::max<i64>(1, 8 / step);
+    span_steps = std::max<i64>(1, 8 / step);
     const i64 span = span_steps * step;
     const i64 per_row = window / span * ceil_div(span, 8) + ceil_div(window % span, 8);
     const i64 cut_short = window % span % 8 != 0 ? 1 : 0;
@@ -22,8 +23,10 @@ struct Slices {
     products = ceil_div(product.height().filter * per_row, 2);
   }
 
-  i64 step, planes, last_shift, products;
+  i64 step, span_steps, planes, last_shift, products;
 };
+
+bool is_planar(const Product& product) { return product.chain && product.chain->planar_input; }
 
 struct Tiling {
   Tiling(const Product& product, const Config& config)
@@ -33,21 +36,34 @@ struct Tiling {
         resident(config.number("resident_blocks")),
         tma_store(config.number_or("tma_store", 0) != 0) {
     if (!in_range()) return;
-    patch_height = product.height().extent(rows);
+    computed_rows = rows;
+    image_tiles = ceil_div(product.height().outputs, rows) * ceil_div(product.width().outputs, n);
+    if (product.has_pool()) {
+      const Axis &y = product.chain->pool[0], &x = product.chain->pool[1];
+      computed_rows = (rows - 1) * y.stride + y.filter;
+      pooled_columns = n >= x.size ? x.output() : (n - x.filter) / x.stride + 1;
+      image_tiles = ceil_div(y.output(), rows) * ceil_div(x.output(), pooled_columns);
+    }
+    patch_height = product.height().extent(computed_rows);
     plane_pixels = n + slices.last_shift;
     // A row starts anywhere in its first vector, and a gather reads one word past its values.
     raw_vectors = ceil_div(7 + (plane_pixels - 1) * slices.step + 8 * slices.planes + 2, 8);
+    i64 raw_rows = patch_height;
+    if (is_planar(product)) {
+      const i64 vector = 16 / size_of(*product.chain->planar_input);
+      raw_vectors = ceil_div(vector + (plane_pixels + slices.span_steps - 1) * product.width().stride, vector);
+      raw_rows *= product.channels();
+    }
     const i64 panels_and_patch = 2 * n * 128 + patch_height * slices.planes * plane_pixels * 16;
     zeros_offset = std::max(panels_and_patch, 128 * product.depth());
-    shared_bytes = zeros_offset + 16 * n + patch_height * raw_vectors * 16;
-    image_tiles = ceil_div(product.height().outputs, rows) * ceil_div(product.width().outputs, n);
+    shared_bytes = zeros_offset + 16 * n + raw_rows * raw_vectors * 16;
     filter_tiles = ceil_div(product.group_filters(), 64);
   }
 
   bool in_range() const {
     return n >= 16 && n <= 256 && n % 16 == 0 && rows >= 1 && rows <= 64 && resident >= 1 && resident <= 16;
   }
-  i64 registers() const { return 4 * slices.products + n / 2 + 40; }
+  i64 registers() const { return 4 * slices.products + n / 2 + 40 + 4 * ceil_div(pooled_columns, 16); }
   i64 most_blocks(const Device& device) const {
     return std::max<i64>(1, device.multiprocessors * resident / filter_tiles);
   }
@@ -56,6 +72,8 @@ struct Tiling {
   i64 n, rows, resident;
   bool tma_store;
 
+  // With a pool, `rows` are those of its windows.
+  i64 computed_rows = 0, pooled_columns = 0;
   i64 patch_height = 0, plane_pixels = 0, raw_vectors = 0, zeros_offset = 0, shared_bytes = 0, image_tiles = 0,
       filter_tiles = 0;
 };
@@ -65,12 +83,12 @@ Prediction predict(const Tiling& tiling, const Product& product, const Device& d
   const i64 blocks = std::min(tiles, tiling.most_blocks(device));
   const double rounds = real(ceil_div(tiles, blocks));
   const double together = real(ceil_div(blocks * tiling.filter_tiles, device.multiprocessors));
-  const double multiplies = real(tiling.rows * tiling.slices.products * tiling.n) / 2;
-  const double stores = real(tiling.rows * tiling.n * std::min<i64>(64, product.group_filters())) /
-                        (tiling.tma_store ? 6 : 3) / real(product.store_vector());
+  const double multiplies = real(tiling.computed_rows * tiling.slices.products * tiling.n) / 2;
+  const double stores = real(tiling.computed_rows * tiling.n * std::min<i64>(64, product.group_filters())) /
+                        (tiling.tma_store || product.has_pool() ? 6 : 3) / real(product.store_vector());
   const double repack =
       real(ceil_div(tiling.patch_height * tiling.plane_pixels, kThreads) * (tiling.slices.planes + 1)) * 25;
-  const double alone = multiplies + stores + 2 * repack + 250 * real(tiling.rows + 1);
+  const double alone = multiplies + stores + 2 * repack + 250 * real(tiling.computed_rows + 1);
   const double start = kMemoryLatency + 40 * real(tiling.slices.products) * together;
   const double busy = together * overlapped({multiplies, stores + repack});
   const double dram = dram_cycles(product, device);
@@ -90,11 +108,23 @@ class StemFamily final : public ProductFamily {
   std::string_view name() const override { return "stem"; }
   bool runs_on(const Device& device) const override { return device.has_wgmma(); }
 
+  bool fuses(const ChainProblem& chain) const override {
+    const ProductProblem& layer = chain.layers[0];
+    const auto is_usual = [](const Axis& window) {
+      return window.filter >= window.stride && window.filter <= std::min<i64>(window.stride + 1, 8) &&
+             window.pad_begin < window.stride;
+    };
+    const bool pool_fits = !chain.keeps_last && std::ranges::all_of(chain.pool, is_usual) && layer.filters % 8 == 0;
+    return !chain.prologue && !chain.shortcut && !chain.moments && !chain.planar_output &&
+           (chain.pool.empty() || pool_fits) &&
+           (!chain.planar_input || layer.axes.back().size * size_of(*chain.planar_input) % 16 == 0);
+  }
+
   Reason misfit(const Product& product) const override {
     const Sweep& x = product.width();
     if (product.groups() != 1 || product.channels() > 16) return "needs at most 16 channels, in one group";
-    if (!product.is_channels_last() || product.has_cells_last() || product.wgrad || product.is_transposed() ||
-        product.is_volume()) {
+    if (((!product.is_channels_last() || product.has_cells_last()) && !is_planar(product)) || product.wgrad ||
+        product.is_transposed() || product.is_volume()) {
       return "needs a forward convolution of one or two axes, with channels last";
     }
     if (product.element_bytes() != 2 || product.output.element_bytes != 2 || product.epilogue.residual) {
@@ -117,6 +147,7 @@ class StemFamily final : public ProductFamily {
   Assessment assess(const Product& product, const Device& device, const Config& config) const override {
     const Tiling tiling(product, config);
     if (!tiling.in_range()) return {.refusal = kOutOfRange};
+    if (tiling.tma_store && product.has_pool()) return {.refusal = "threads store the pooled outputs"};
     if (tiling.tma_store && product.store_vector() < 8) return {.refusal = "TMA needs a multiple of 8 filters"};
     if (tiling.shared_bytes > device.shared_per_block) return {.refusal = kTooMuchShared};
     if (tiling.registers() > register_limit(kThreads, tiling.resident)) return {.refusal = kTooManyRegisters};
@@ -132,9 +163,17 @@ class StemFamily final : public ProductFamily {
   Core build(const Product& product, const Device& device, const Config& config) const override {
     const Tiling tiling(product, config);
     Kernel kernel = kernel_for(product);
-    kernel.headers = {tiling.tma_store ? "stem/tma_output.cuh" : "stem/thread_output.cuh", "stem/kernel.cuh"};
+    kernel.headers = {is_planar(product) ? "stem/planar_loader.cuh" : "stem/loader.cuh",
+                      product.has_pool() ? "stem/pooled_output.cuh"
+                      : tiling.tma_store ? "stem/tma_output.cuh"
+                                         : "stem/thread_output.cuh",
+                      "stem/kernel.cuh"};
+    if (is_planar(product)) kernel.add_constants({format_constant("source_format", *product.chain->planar_input)});
+    if (product.has_pool()) add_pool(kernel, *product.chain);
     kernel.add_constants({{"n", tiling.n},
-                          {"tile_rows", tiling.rows},
+                          {"tile_rows", tiling.computed_rows},
+                          {"pooled_rows", tiling.rows},
+                          {"pooled_columns", tiling.pooled_columns},
                           {"planes", tiling.slices.planes},
                           {"plane_pixels", tiling.plane_pixels},
                           {"patch_height", tiling.patch_height},

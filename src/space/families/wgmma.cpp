@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "space/chain_kernel.hpp"
 #include "space/families/hopper_family.hpp"
 #include "space/families/hopper_maps.hpp"
 
@@ -38,7 +39,7 @@ PixelSource pixel_source(const Tile& tile, const Product& product) {
 std::vector<std::string> feed_headers(const Tile& tile, const Product& product) {
   if (tile.copied) return {pixel_loader(product), weight_loader(product), "wgmma/copied_pixels.cuh"};
   return {pixels_are_matrix(product) ? "wgmma/matrix_pixels.cuh" : "wgmma/im2col_pixels.cuh",
-          weights_are_matrix(product) ? "hopper/tma_weights.cuh" : "wgmma/im2col_weights.cuh"};
+          weights_are_matrix(product) ? "hopper/tma_weights.cuh" : "wgmma/im2col_weights.cuh", "wgmma/stage_rows.cuh"};
 }
 
 void add_operand_maps(Kernel& kernel, const Tile& tile, const hopper::Plan& plan, const Product& product) {
@@ -53,10 +54,28 @@ void add_operand_maps(Kernel& kernel, const Tile& tile, const hopper::Plan& plan
                                               : hopper::im2col_map(product, tile.weight_panel(product), positions));
 }
 
+void add_shortcut(Kernel& kernel, const Tile& tile, const hopper::Plan& plan, const ChainProblem& chain) {
+  Product shortcut = product_of(*chain.shortcut);
+  shortcut.input.at = {chain.buffer_of(ChainTensor::Role::shortcut_input)};
+  shortcut.weights.at = {chain.buffer_of(ChainTensor::Role::shortcut_weights)};
+  kernel.add_constants(
+      {{"shortcut_stride_y", shortcut.height().stride}, {"shortcut_stride_x", shortcut.width().stride}});
+  hopper::add_map(kernel, "shortcut_map", hopper::im2col_map(shortcut, tile.stage_channels, loaded_pixels(tile)));
+  hopper::add_map(kernel, "shortcut_weight_map", hopper::weight_map(tile, plan, shortcut));
+}
+
 // Implicit GEMM that loads one tap of a run of output pixels at a time.
 class WgmmaFamily final : public hopper::WarpSpecialisedFamily {
  public:
   std::string_view name() const override { return "wgmma"; }
+
+  bool fuses(const ChainProblem& chain) const override {
+    const auto can_gather = [](const ProductProblem& shortcut) {
+      return shortcut.axes.size() < 3 && shortcut.channels % 8 == 0 && hopper::im2col_can_address(product_of(shortcut));
+    };
+    return chain.pool.empty() && (!chain.prologue || is_pointwise(chain.layers[0])) &&
+           (!chain.shortcut || can_gather(*chain.shortcut)) && WarpSpecialisedFamily::fuses(chain);
+  }
 
   Assessment assess(const Product& product, const Device& device, const Config& config) const override {
     const Tile tile(config, product);
@@ -64,7 +83,13 @@ class WgmmaFamily final : public hopper::WarpSpecialisedFamily {
     if (!tile.copied && !hopper::im2col_can_address(product)) {
       return {.refusal = "the stride, the padding or the filter is too large for an im2col tensor map"};
     }
+    if (product.has_moments() && product.image_pixels() % tile.consumer_pixels() != 0) {
+      return {.refusal = "moments need runs of pixels that lie within one image"};
+    }
     Assessment assessment = assess_plan(tile, pixel_source(tile, product), product, device);
+    if (product.has_moments())
+      assessment.prediction.add_launches(
+          merging_us(*product.chain, device, product.image_pixels() / tile.consumer_pixels()));
     const i64 step = tile.pixels_on_m ? 64 : (product.input_transposed() ? 64 : 8) * tile.pixel_parts();
     if (smaller_tile_suffices(product.pixels(), tile.block_pixels(), step)) assessment.waste = kTileTooLarge;
     return assessment;
@@ -78,7 +103,10 @@ class WgmmaFamily final : public hopper::WarpSpecialisedFamily {
     if (!tile.copied) add_operand_maps(kernel, tile, plan, product);
     if (plan.tma_store)
       hopper::add_map(kernel, "output_map", hopper::run_map(product, plan.panel_filters, tile.consumer_pixels()));
-    return {kernel, plan.shares};
+    if (product.shortcut_channels() > 0) add_shortcut(kernel, tile, plan, *product.chain);
+    const i64 image_parts = product.image_pixels() / tile.consumer_pixels();
+    kernel.add_constants({{"image_parts", image_parts}});
+    return {kernel, plan.shares, image_parts};
   }
 };
 

@@ -88,16 +88,13 @@ class NestWriter {
     store(false, {{Exprs(nest_.reduced.size()), equal(lane_, 0)}});
   }
 
-  Kernel kernel(const Device& device, bool dependent) const {
+  Kernel kernel() const {
     Kernel kernel;
     kernel.headers = {"common/prologue.cuh", "loops/access.cuh", "loops/reducers.cuh", "loops/combine.cuh"};
     kernel.code = fmt::format("__device__ __forceinline__ void run(const Tensors& tensors, Address shared) {{\n{}}}\n",
                               code_.text());
-    kernel.add_constants({{"arch", i64{device.arch}},
-                          {"dependent_launch", dependent},
-                          {"threads", schedule_.threads},
-                          {"lanes", schedule_.lanes},
-                          {"lane_step", schedule_.lane_step()}});
+    kernel.add_constants(
+        {{"threads", schedule_.threads}, {"lanes", schedule_.lanes}, {"lane_step", schedule_.lane_step()}});
     size_t buffer = 0;
     for (size_t i = 0; i < nest_.inputs.size(); ++i) {
       kernel.add_argument(fmt::format("in{}", i), "const char", Pointer{tensor_buffer(buffer++)});
@@ -108,7 +105,6 @@ class NestWriter {
     kernel.launch.grid[0] = {schedule_.row_blocks() * schedule_.split};
     kernel.launch.block[0] = schedule_.threads;
     kernel.launch.shared_bytes = shared_bytes_;
-    kernel.launch.dependent = dependent;
     return kernel;
   }
 
@@ -292,16 +288,16 @@ class NestWriter {
 
 }  // namespace
 
-Recipe build_kernels(const Survey& survey, const Schedule& schedule, const Device& device, bool dependent) {
+Recipe build_kernels(const Survey& survey, const Schedule& schedule) {
   NestWriter writer(survey, schedule);
   writer.write_nest();
-  Recipe recipe{.kernels = {writer.kernel(device, dependent)}};
+  Recipe recipe{.kernels = {writer.kernel()}};
   if (schedule.split == 1) return recipe;
 
   const Schedule finishing = finishing_schedule(survey, schedule.split);
   NestWriter finisher(survey, finishing);
   finisher.write_finish();
-  recipe.kernels.push_back(finisher.kernel(device, dependent));
+  recipe.kernels.push_back(finisher.kernel());
   recipe.kernels.back().launch.suffix = "_finish";
   const Exprs& reductions = survey.reductions.at(0);
   for (size_t i = 0; i < reductions.size(); ++i) {

@@ -145,6 +145,8 @@ Twins barrier_twins() {
           {"mbarrier.try_wait.parity?(.acquire.cluster).shared::cta.b64", wait_on_mbarrier},
           {"fence.mbarrier_init.release.cluster", do_nothing},
           {"fence.proxy.async.shared::cta", [](const Instruction&) { own_shared().fence(); }},
+          // It stands in for the wait, in a kernel that runs beside the previous one.
+          {"fence.acq_rel.gpu", [](const Instruction&) { Cluster::current().note_previous_kernel_ended(); }},
           {"griddepcontrol.launch_dependents", do_nothing},
           {"griddepcontrol.wait", [](const Instruction&) { Cluster::current().note_previous_kernel_ended(); }}};
 }

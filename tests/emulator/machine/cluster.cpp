@@ -129,7 +129,7 @@ void Cluster::note_previous_kernel_ended() {
 
 void Cluster::forbid_tensors(bool forbidden) {
   if (std::exchange(tensors_forbidden_, forbidden) == forbidden) return;
-  for (const GuardedMemory& tensor : grid_.tensors) tensor.forbid(forbidden);
+  for (const GuardedMemory* tensor : grid_.tensors) tensor->forbid(forbidden);
 }
 
 std::string Cluster::describe_running_thread() {

@@ -19,7 +19,7 @@ struct Grid {
   std::size_t shared_bytes = 0;
   bool dependent = false;  // a thread may touch `tensors` only once it has waited for the previous kernel
   bool backwards = false;  // the last blocks and threads go first
-  std::span<const GuardedMemory> tensors;
+  std::span<const GuardedMemory* const> tensors;
   std::function<void()> kernel;
 };
 

@@ -20,7 +20,7 @@ namespace {
 constexpr const char* kUsage =
     "usage: emulator FOLDER BATCH forwards|backwards\n"
     "         Runs FOLDER/kernels.so by FOLDER/plan.json, on the files a, b, bias, residual and out there,\n"
-    "         or on t0, t1, ...\n"
+    "         or on t0, t1, ... A file such as b.constant lets a kernel read b before its wait.\n"
     "       emulator --decode STATEMENT...\n"
     "         Fails if an instruction has no host twin.";
 
@@ -93,6 +93,10 @@ class Run {
         value.pointer = address(std::get<Pointer>(argument.value));
       }
     }
+    std::vector<const GuardedMemory*> awaited;
+    for (size_t i = 0; i < tensors_.size(); ++i) {
+      if (!std::filesystem::exists(file_of(static_cast<Buffer>(i)) += ".constant")) awaited.push_back(&tensors_[i]);
+    }
     Start* const start = kernels_.symbol<Start>(fmt::format("start_{}{}", kProgramName, launch.suffix).c_str());
     run_grid({.blocks = as_dim3(launch.grid[0].at(batch_), launch.grid[1].at(batch_), launch.grid[2].at(batch_)),
               .threads = as_dim3(launch.block[0], launch.block[1], launch.block[2]),
@@ -100,7 +104,7 @@ class Run {
               .shared_bytes = static_cast<std::size_t>(launch.shared_bytes),
               .dependent = launch.dependent,
               .backwards = backwards_,
-              .tensors = tensors_,
+              .tensors = awaited,
               .kernel = [&] { start(parameters.data()); }});
   }
 

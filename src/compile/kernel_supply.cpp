@@ -1,0 +1,114 @@
+#include "compile/kernel_supply.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "search/budgets.hpp"
+#include "support/error.hpp"
+#include "support/parallel.hpp"
+
+namespace convtune {
+
+KernelSupply::KernelSupply(const CompileOptions& options, BuildTarget target, CompileObserver& observer)
+    : options_(options), target_(std::move(target)), observer_(observer) {
+  if (target_.gpu) context_.emplace(*target_.gpu);
+}
+
+void KernelSupply::share_effort_as_in(const LoweredModel& model) {
+  model_us_ = 0;
+  for (const LoweredModel::Step& step : model.steps) model_us_ += estimated_us(step.problem);
+}
+
+void KernelSupply::tune(const LoweredModel& model) {
+  std::vector<size_t> steps(model.steps.size());
+  std::iota(steps.begin(), steps.end(), 0);
+  tune(model, steps);
+}
+
+bool KernelSupply::tune(const LoweredModel& model, const std::vector<size_t>& steps) {
+  // A time limit is spent on the first lowering. What only a later one has is guessed.
+  if (!options_.tune || (options_.search.time_limit_s && !tuned_.empty())) return false;
+  std::map<std::string, i64> counts;
+  for (const LoweredModel::Step& step : model.steps) ++counts[canonical_key(step.problem)];
+  SearchOptions options = options_.search;
+  std::vector<Problem> problems;
+  for (const size_t step : steps) {
+    const std::string key = canonical_key(model.steps[step].problem);
+    if (!tuned_.emplace(key, counts.at(key)).second) continue;
+    problems.push_back(model.steps[step].problem);
+    options.counts.push_back(counts.at(key));
+    selected_.erase(key);
+  }
+  if (problems.empty()) return false;
+
+  if (target_.gpu && is_exclusive(*target_.gpu)) context_.reset();  // or the search's worker could not use the GPU
+  results_.reset();
+  options.history = options_.database;
+  options.idle_processes += context_ ? 1 : 0;
+  options.whole_us = model_us_;
+  // An engine has a launcher, so trials of kernels that need none would be wasted.
+  if (target_.device.has_dependent_launch() && options.space.dependent_launch)
+    options.space.pinned.set("dependent_launch", 1);
+  observer_.tuning_started(problems);
+  bool interrupted = false;
+  {
+    Search search(problems, std::move(options));
+    Database database(options_.database, Database::Access::create);
+    interrupted = std::ranges::any_of(search.run(database, observer_), &SearchResult::interrupted);
+  }
+  if (interrupted) {
+    throw Error(fmt::format("interrupted. The trials so far are in '{}'.\nTo resume, run the same command again.",
+                            options_.database.string()),
+                ExitCode::interrupted);
+  }
+  observer_.stage_started("loading the kernels");
+  if (target_.gpu && !context_) context_.emplace(*target_.gpu);
+  return true;
+}
+
+const Results* KernelSupply::results() {
+  if (std::error_code absent; !results_ && std::filesystem::exists(options_.database, absent))
+    results_.emplace(options_.database);
+  return results_ ? &*results_ : nullptr;
+}
+
+ProgramCheck KernelSupply::check_for(const Problem& problem) const {
+  return target_.gpu ? first_use_check(problem, {*target_.gpu, target_.device}) : ProgramCheck();
+}
+
+StepKernels KernelSupply::kernels_for(const LoweredModel& model) {
+  StepKernels found;
+  std::map<std::string, size_t> places;
+  std::vector<const Problem*> problems;
+  for (const LoweredModel::Step& step : model.steps) {
+    const auto [entry, is_new] = places.emplace(canonical_key(step.problem), problems.size());
+    if (is_new) problems.push_back(&step.problem);
+    found.of_step.push_back(entry->second);
+  }
+  found.kernels.resize(problems.size());
+  const Results* stored = results();
+  for_each_in_parallel(problems.size(), [&](size_t index) {
+    const Problem& problem = *problems[index];
+    if (const auto known = selected_.find(canonical_key(problem)); known != selected_.end()) {
+      found.kernels[index] = known->second;
+      return;
+    }
+    Selected selected = select_kernel(stored, problem, target_.device, check_for(problem));
+    const Config parameters = parse_config(selected.choice.params);
+    found.kernels[index] = {
+        .family = parameters.word(kFamilyParameter),
+        .params = to_string(without_family(parameters)),
+        .problem = to_flags(problem),
+        .source = std::move(selected.program.source),
+        .image = std::move(selected.compilation.image),
+        .plan = std::move(selected.program.plan),
+        .latency_ms = selected.choice.guess ? std::nullopt : std::optional(selected.choice.latency_ms),
+        .floor_ms = roofline_us(problem, target_.device) / 1e3};
+  });
+  for (const auto& [key, place] : places) selected_.try_emplace(key, found.kernels[place]);
+  return found;
+}
+
+}  // namespace convtune

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "compile/model_compiler.hpp"
+#include "compile/selection.hpp"
+#include "gpu/owners.hpp"
+#include "passes/lowered_model.hpp"
+
+namespace convtune {
+
+// The GPU to build for, and the one to run on unless it is offline.
+struct BuildTarget {
+  Device device;
+  std::optional<int> gpu;
+};
+
+// A model's kernels. Steps with equal problems share one.
+struct StepKernels {
+  std::vector<ModelPlan::Kernel> kernels;
+  std::vector<size_t> of_step;
+};
+
+// Tunes and selects the kernels for the lowerings of one model. Between its calls, the GPU's context is current.
+class KernelSupply {
+ public:
+  KernelSupply(const CompileOptions& options, BuildTarget target, CompileObserver& observer);
+
+  const BuildTarget& target() const { return target_; }
+  // Whether it may time things on a GPU.
+  bool measures() const { return options_.tune && target_.gpu; }
+  // A kernel's share of the tuning effort is its share of this model's estimated time, in whichever lowering it is met.
+  void share_effort_as_in(const LoweredModel& model);
+
+  // Those steps' problems, unless it has tuned them already. It does nothing under --no-tune. Returns whether it
+  // tuned any.
+  bool tune(const LoweredModel& model, const std::vector<size_t>& steps);
+  void tune(const LoweredModel& model);
+
+  // Each is a stored winner, or else a checked guess.
+  StepKernels kernels_for(const LoweredModel& model);
+  ProgramCheck check_for(const Problem& problem) const;
+  // Null if there is no database yet.
+  const Results* results();
+
+ private:
+  const CompileOptions& options_;
+  BuildTarget target_;
+  CompileObserver& observer_;
+  std::optional<Context> context_;
+  std::optional<Results> results_;
+  double model_us_ = 0;
+  std::set<std::pair<std::string, i64>> tuned_;        // a problem's key, and how often the model had it
+  std::map<std::string, ModelPlan::Kernel> selected_;  // by key
+};
+
+}  // namespace convtune

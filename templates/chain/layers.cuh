@@ -1,0 +1,63 @@
+#pragma once
+
+#include "common/values.cuh"
+#include "ptx/memory.cuh"
+
+// Layer0, Layer1 and so on are generated. Each has a layer's sizes, and its epilogue's formula as `apply`.
+
+// The scales and biases of neighbouring filters. Each is unused if the epilogue has none.
+template <int kCount>
+struct RunTerms {
+  Floats<kCount> scales, biases;
+};
+
+// A layer's bias buffer holds its scales, then its biases. It is f32 if there are scales.
+template <class Layer>
+struct TermFormat {
+  static constexpr int bytes = Layer::has_scale ? 4 : 2, tables = Layer::has_scale + Layer::has_bias;
+  static constexpr Format format = Layer::has_scale ? Format::f32 : P::format;
+
+  // `load(byte)` gives kCount terms from that byte of a buffer whose tables are `table_filters` long.
+  template <int kCount, class Load>
+  __device__ __forceinline__ static RunTerms<kCount> read(u32 filter, u32 table_filters, Load load) {
+    RunTerms<kCount> terms = {};
+    if constexpr (Layer::has_scale) terms.scales = unpack<format, kCount>(load(bytes * filter));
+    if constexpr (Layer::has_bias)
+      terms.biases = unpack<format, kCount>(load(bytes * (Layer::has_scale * table_filters + filter)));
+    return terms;
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ static RunTerms<kCount> from_shared(Address buffer, u32 filter, u32 table_filters) {
+    return read<kCount>(filter, table_filters, [=](u32 byte) { return load_shared<kCount * bytes>(buffer + byte); });
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ static RunTerms<kCount> from_global(const char* buffer, u32 filter) {
+    return read<kCount>(filter, Layer::filters, [=](u32 byte) { return load_global<kCount * bytes>(buffer + byte); });
+  }
+};
+
+// The epilogue of a run's i-th sum, but for a ReLU at its end.
+template <class Layer, int kCount>
+__device__ __forceinline__ float before_relu(float sum, const RunTerms<kCount>& terms, int i, float residual) {
+  if constexpr (Layer::has_scale) sum *= terms.scales.at[i];
+  if constexpr (Layer::has_bias) sum += terms.biases.at[i];
+  return Layer::apply(sum, residual);
+}
+
+// Rounds two such values. Where it can, rounding applies the ReLU at no cost.
+template <class Layer>
+__device__ __forceinline__ u32 round_pair(float low, float high) {
+  if constexpr (Layer::ends_in_relu && !kRoundingClamps) low = larger_or_nan(low, 0), high = larger_or_nan(high, 0);
+  return narrow_pair < P::format, Layer::ends_in_relu && kRoundingClamps > (low, high);
+}
+
+// Turns the run's sums `first` and `first + 1` into two outputs. `residual` is unused if the epilogue has none.
+template <class Layer, int kCount>
+__device__ __forceinline__ u32 finish_pair(float low, float high, const RunTerms<kCount>& terms, int first,
+                                           u32 residual) {
+  const Floats<2> other = Layer::has_residual ? unpack<P::format, 2>(Packed<4>{{residual}}) : Floats<2>{};
+  return round_pair<Layer>(before_relu<Layer>(low, terms, first, other.at[0]),
+                           before_relu<Layer>(high, terms, first + 1, other.at[1]));
+}

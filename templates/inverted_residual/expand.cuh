@@ -1,0 +1,123 @@
+#pragma once
+
+#include "inverted_residual/tiling.cuh"
+#include "ptx/matrix.cuh"
+
+// Computes each chunk of the patch from the block's input, with mma.sync.
+//
+// The padding is zero after the expansion, so only pixels of the image are multiplied: those of a window that is as
+// large as the patch, but moved inside the image. The padding is cleared once.
+class Patch {
+ public:
+  __device__ __forceinline__ Patch(const Tensors& tensors, Address shared, const BlockTile& tile)
+      : tensors_(tensors),
+        shared_(shared),
+        tile_(tile),
+        top_(min(max(tile.top(), 0), Depthwise::height - kHeight)),
+        left_(min(max(tile.left(), 0), Depthwise::width - kWidth)) {
+    if (top_ != tile.top() || left_ != tile.left() || kHeight * kWidth < kPatchPixels) {
+      for (u32 byte = 16 * threadIdx.x; byte < kPatchPixels * P::patch_pitch; byte += 16 * kThreads)
+        store_shared<16>(data(0) + byte, {});
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * kWarpTiles; ++i) {
+      const u32 pixel = 16 * (threadIdx.x / 32 + i / 2 * P::warps) + i % 2 * 8 + threadIdx.x % 32 / 4;
+      const int y = top_ + pixel / kWidth - tile.top(), x = left_ + pixel % kWidth - tile.left();
+      // One spare pixel after the patch takes those that are not wanted.
+      const bool wanted = pixel < kHeight * kWidth && within(y, P::patch_height) && within(x, P::patch_width);
+      targets_[i] = data(0) + (wanted ? y * P::patch_width + x : kPatchPixels) * P::patch_pitch + threadIdx.x % 4 * 8;
+    }
+  }
+
+  __device__ __forceinline__ Address data(int) const { return shared_ + P::patch_offset; }
+
+  __device__ __forceinline__ void request_constants(int chunk) const {
+    const Address stage = stage_of(shared_, chunk);
+    const int first = chunk * P::chunk_channels;
+    copy_rows<P::chunk_channels, 2 * kSteps>(
+        tensors_.expand_weights,
+        [&](u32 filter) { return stage + P::expand_weights_offset + row_of_filter(filter) * kRowBytes; },
+        [&](u32 filter, u32 vector) {
+          const bool exists = first + filter < Expand::filters && 8 * vector < Expand::channels;
+          return exists ? tensors_.expand_weights + 2 * (first + filter) * Expand::channels + 16 * vector : nullptr;
+        });
+    copy_terms<Expand>(stage + P::expand_terms_offset, tensors_.expand_bias, first);
+  }
+
+  // All of the input comes with the first chunk.
+  __device__ __forceinline__ void request_input(int chunk) const {
+    if (chunk != tile_.first_chunk) return;
+    copy_rows<kHeight * kWidth, 2 * kSteps>(
+        tensors_.input, [&](u32 pixel) { return shared_ + P::input_offset + pixel * kRowBytes; },
+        [&](u32 pixel, u32 vector) {
+          const long long offset =
+              (long long)tile_.input_pixel(top_ + pixel / kWidth, left_ + pixel % kWidth) * P::input_pitch;
+          return 8 * vector < Expand::channels ? tensors_.input + 2 * offset + 16 * vector : nullptr;
+        });
+  }
+
+  __device__ __forceinline__ void compute(int chunk) const {
+    const Address stage = stage_of(shared_, chunk);
+    const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+    const Address pixels = shared_ + P::input_offset + (16 * warp + lane % 16) * kRowBytes + lane / 16 * 16;
+    const Address weights =
+        stage + P::expand_weights_offset + (lane / 16 * 8 + lane % 8) * kRowBytes + lane / 8 % 2 * 16;
+#pragma unroll
+    for (int first = 0; first < kWarpTiles; first += kBatch) {
+      const auto exists = [&](int m) {
+        return first + m < kWarpTiles &&
+               ((first + m + 1) * P::warps <= kTiles || warp + (first + m) * P::warps < kTiles);
+      };
+      if (!exists(0)) break;
+      float sums[kBatch][kUnits][2][4] = {};
+#pragma unroll
+      for (int k = 0; k < kSteps; ++k) {
+        u32 a[kBatch][4] = {};
+#pragma unroll
+        for (int m = 0; m < kBatch; ++m) {
+          if (exists(m)) load_matrices<4>(a[m], pixels + (first + m) * P::warps * 16 * kRowBytes + 32 * k);
+        }
+#pragma unroll
+        for (int unit = 0; unit < kUnits; ++unit) {
+          u32 b[4];
+          load_matrices<4>(b, weights + unit * 16 * kRowBytes + 32 * k);
+#pragma unroll
+          for (int i = 0; i < 2 * kBatch; ++i) {
+            if (first + i / 2 < kWarpTiles)
+              mma_16x8(sums[i / 2][unit][i % 2], a[i / 2], b[i % 2 * 2], b[i % 2 * 2 + 1]);
+          }
+        }
+      }
+#pragma unroll
+      for (int unit = 0; unit < kUnits; ++unit) {
+        const RunTerms<4> terms = TermFormat<Expand>::from_shared<4>(stage + P::expand_terms_offset,
+                                                                     16 * unit + lane % 4 * 4, P::chunk_channels);
+#pragma unroll
+        for (int i = 0; i < 2 * kBatch; ++i) {
+          if (!exists(i / 2)) continue;
+          const auto pair = [&](int half) {
+            const float* own = sums[i / 2][unit][half] + i % 2 * 2;
+            return finish_pair<Expand>(own[0], own[1], terms, 2 * half, 0);
+          };
+          store_shared<8>(targets_[smaller(2 * first + i, 2 * kWarpTiles - 1)] + 32 * unit, {{pair(0), pair(1)}});
+        }
+      }
+    }
+  }
+
+ private:
+  static constexpr int kHeight = smaller(P::patch_height, Depthwise::height),
+                       kWidth = smaller(P::patch_width, Depthwise::width);
+  static constexpr int kPatchPixels = P::patch_height * P::patch_width;
+  // Tiles of 16 pixels, units of 16 filters, and steps of 16 channels.
+  static constexpr int kTiles = ceil_div(kHeight * kWidth, 16), kWarpTiles = ceil_div(kTiles, P::warps);
+  static constexpr int kUnits = P::chunk_channels / 16, kSteps = ceil_div(Expand::channels, 16);
+  static constexpr int kBatch = smaller(kUnits > 2 ? 1 : 2, kWarpTiles);
+  static constexpr int kRowBytes = 32 * kSteps + 16;  // the extra 16 bytes spread a column over the banks
+
+  const Tensors& tensors_;
+  Address shared_;
+  const BlockTile& tile_;
+  int top_, left_;
+  Address targets_[2 * kWarpTiles];
+};

@@ -1,0 +1,76 @@
+#pragma once
+
+#include "chain/layers.cuh"
+#include "ptx/async_copy.cuh"
+
+// Expand, Depthwise and Project are generated names for the layers. A block takes a rectangle of one image's outputs,
+// and walks through the depthwise layer's channels in chunks.
+inline constexpr int kThreads = 32 * P::warps;
+inline constexpr int kTilePixels = P::tile_height * P::tile_width;
+inline constexpr int kFilterTaps = Depthwise::filter_height * Depthwise::filter_width;
+inline constexpr int kChunks = ceil_div(Depthwise::filters, P::chunk_channels);
+inline constexpr u32 kTilesAcross = ceil_div(Depthwise::out_width, P::tile_width);
+inline constexpr u32 kImageTiles = kTilesAcross * ceil_div(Depthwise::out_height, P::tile_height);
+
+struct BlockTile {
+  int image, y, x;  // of its first output
+  u32 number;       // through all images
+  int first_chunk, end_chunk;
+
+  __device__ __forceinline__ BlockTile() : number(in_walking_order(blockIdx.x, gridDim.x) / P::channel_split) {
+    const int part = blockIdx.x % P::channel_split;
+    image = number / kImageTiles;
+    y = number % kImageTiles / kTilesAcross * P::tile_height;
+    x = number % kTilesAcross * P::tile_width;
+    first_chunk = part * kChunks / P::channel_split;
+    end_chunk = (part + 1) * kChunks / P::channel_split;
+  }
+
+  // Of the patch of the depthwise layer's input. It may start in the padding.
+  __device__ __forceinline__ int top() const { return y * Depthwise::stride_y - Depthwise::pad_top; }
+  __device__ __forceinline__ int left() const { return x * Depthwise::stride_x - Depthwise::pad_left; }
+
+  __device__ __forceinline__ Index input_pixel(int row, int column) const {
+    return (Index(image) * Depthwise::height + row) * Depthwise::width + column;
+  }
+
+  // Of the output at a place in the tile, or -1 past an edge.
+  __device__ __forceinline__ Index output_pixel(int row, int column) const {
+    const bool exists = (Depthwise::out_height % P::tile_height == 0 || y + row < Depthwise::out_height) &&
+                        (Depthwise::out_width % P::tile_width == 0 || x + column < Depthwise::out_width);
+    return exists ? (Index(image) * Depthwise::out_height + y + row) * Depthwise::out_width + x + column : -1;
+  }
+};
+
+// Starts copying kRows rows of kVectors 16-byte vectors. `from(row, vector)` gives null for zeros.
+template <int kRows, int kVectors, class To, class From>
+__device__ __forceinline__ void copy_rows(const char* any_valid, To to, From from) {
+#pragma unroll 2
+  for (int i = threadIdx.x; i < kRows * kVectors; i += kThreads) {
+    const u32 row = u32(i) / kVectors, vector = u32(i) % kVectors;
+    const char* source = from(row, vector);
+    copy_or_zero<16>(to(row) + 16 * vector, source != nullptr ? source : any_valid, source != nullptr);
+  }
+}
+
+// mma.sync gives a thread two neighbouring columns of each 8. With the filters of each 16 in this order, it has four
+// neighbouring filters.
+__device__ __forceinline__ u32 row_of_filter(u32 filter) {
+  return filter / 16 * 16 + filter / 2 % 2 * 8 + filter % 16 / 4 * 2 + filter % 2;
+}
+
+// Starts copying a chunk's part of a layer's bias buffer.
+template <class Layer>
+__device__ __forceinline__ void copy_terms(Address to, const char* terms, int first) {
+  using Stored = TermFormat<Layer>;
+  constexpr int kTableBytes = Stored::bytes * P::chunk_channels;
+  copy_rows<Stored::tables, kTableBytes / 16>(
+      terms, [&](u32 table) { return to + table * kTableBytes; },
+      [&](u32 table, u32 vector) {
+        const int filter = first + vector * (16 / Stored::bytes);
+        return filter < Layer::filters ? terms + Stored::bytes * (table * Layer::filters + filter) : nullptr;
+      });
+}
+
+// The weights of a chunk lie in one of two stages.
+__device__ __forceinline__ Address stage_of(Address shared, int chunk) { return shared + chunk % 2 * P::stage_bytes; }

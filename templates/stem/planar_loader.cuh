@@ -1,0 +1,62 @@
+#pragma once
+
+#include "common/column_walk.cuh"
+#include "ptx/async_copy.cuh"
+#include "ptx/convert.cuh"
+#include "stem/slices.cuh"
+
+// For a channels-first input, perhaps of another type. Its rows are whole vectors, so the padding arrives as zeros.
+// raw is [patch_height][channels][raw_vectors][16 bytes].
+inline constexpr int kSourceBytes = P::source_format == Format::f32 ? 4 : 2;
+inline constexpr int kVectorValues = 16 / kSourceBytes;
+inline constexpr int kRawRowBytes = 16 * P::raw_vectors;
+
+__device__ __forceinline__ void request_rows(Address raw, const Element* input, ImageCount, Place corner) {
+  walk_columns<P::patch_height, P::channels * P::raw_vectors, 128>(threadIdx.x, [&](u32 place, u32 first_row) {
+    const int channel = place / P::raw_vectors,
+              x = (corner.x & -kVectorValues) + place % P::raw_vectors * kVectorValues;
+    const Index first =
+        ((Index(corner.image) * P::channels + channel) * P::height + corner.y + int(first_row)) * P::width + x;
+    return [=](int step) {
+      const u32 row = first_row + step;
+      copy_or_zero<16>(
+          raw + row * P::channels * kRawRowBytes + 16 * place,
+          reinterpret_cast<const char*>(input) + (long long)(first + Index(step) * P::width) * kSourceBytes,
+          within(corner.y + row, P::height) && within(x, P::width));
+    };
+  });
+  commit_copies();
+}
+
+// Two operands from the bits of two of the input's values.
+__device__ __forceinline__ u32 operand_pair(u32 low, u32 high) {
+  if constexpr (P::source_format == P::format) return low | high << 16;
+  return narrow_pair<P::format, false>(to_float<P::source_format>(low), to_float<P::source_format>(high));
+}
+
+// Interleaves the channels, and spreads the rows over the planes.
+__device__ __forceinline__ void repack_rows(Address patch, Address raw, Place corner) {
+  walk_columns<P::patch_height, P::plane_pixels, 128>(threadIdx.x, [&](u32 pixel, u32 first_row) {
+    return [=](int step) {
+      const u32 row = first_row + step;
+      const Address run = raw + row * P::channels * kRawRowBytes +
+                          kSourceBytes * ((corner.x & (kVectorValues - 1)) + pixel * P::stride_x);
+      u32 values[kSpan];
+#pragma unroll
+      for (int i = 0; i < smaller(kSpan, kWindow); ++i) {
+        values[i] =
+            load_shared<kSourceBytes>(run + i % P::channels * kRawRowBytes + i / P::channels * kSourceBytes).words[0];
+      }
+#pragma unroll
+      for (int plane = 0; plane < P::planes; ++plane) {
+        const Slice slice = plane_slice(plane);
+        const auto value = [&](int i) { return i < slice.count ? values[slice.offset % kSpan + i] : 0; };
+        Packed<16> pairs;
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          pairs.words[i] = 2 * i < slice.count ? operand_pair(value(2 * i), value(2 * i + 1)) : 0;
+        store_shared<16>(patch + row * kPatchRowBytes + plane * kPlaneBytes + 16 * pixel, pairs);
+      }
+    };
+  });
+}
