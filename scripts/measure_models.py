@@ -60,7 +60,9 @@ class Bench:
         return self.turn()(function)
 
     def optimize(self, model: Callable[..., Any], *args: object, **kwargs: object) -> Any:  # noqa: ANN401
-        fast = convtune.optimize(model, args, self.options.db, example_kwargs=kwargs, search_flags=self.flags, verbose=False)
+        fast = convtune.optimize(
+            model, args, self.options.db, example_kwargs=kwargs, search_flags=self.flags, verbose=False
+        )
         self.say(fast.report.summary())
         assert not any(part.refusal for part in fast.report.parts) and not fast.report.operators
         return fast
@@ -104,7 +106,9 @@ def resnet(seed: int = 0) -> torch.nn.Module:
     """With the statistics that batch norm really sees, so that activations keep a usual size."""
     torch.manual_seed(seed)
     with torch.device("cuda"), torch.no_grad():
-        model: torch.nn.Module = torchvision.models.resnet50(norm_layer=functools.partial(torch.nn.BatchNorm2d, momentum=1))
+        model: torch.nn.Module = torchvision.models.resnet50(
+            norm_layer=functools.partial(torch.nn.BatchNorm2d, momentum=1)
+        )
         for name, parameter in model.named_parameters():
             if name.endswith("bn3.weight"):
                 parameter.uniform_(0.1, 0.4)  # the last scale of a residual branch
@@ -121,7 +125,10 @@ def pipeline(part: str) -> Any:  # noqa: ANN401
     diffusers = importlib.import_module("diffusers")
     torch.manual_seed(0)
     widths = {"unet": (320, 640, 1280, 1280), "vae": (128, 256, 512, 512)}
-    sizes = {name: {"block_out_channels": widths[name] if name == part else (64,) * 4, "layers_per_block": 2} for name in widths}
+    sizes = {
+        name: {"block_out_channels": widths[name] if name == part else (64,) * 4, "layers_per_block": 2}
+        for name in widths
+    }
     with torch.device("cuda"):
         unet = diffusers.UNet2DConditionModel(64, cross_attention_dim=768, **sizes["unet"])
         vae = diffusers.AutoencoderKL(3, 3, ("DownEncoderBlock2D",) * 4, ("UpDecoderBlock2D",) * 4, **sizes["vae"])
@@ -137,14 +144,18 @@ def diffusion(bench: Bench) -> None:
     part, _, is_baseline = bench.name.partition("-")
     pipe, random = pipeline(part), functools.partial(torch.randn, device="cuda", dtype=torch.float16)
     prompts = random(2, 77, 768)
-    args = (random(2, 4, 64, 64), torch.tensor(500, device="cuda"), prompts) if part == "unet" else (random(1, 4, 64, 64),)
+    args = (
+        (random(2, 4, 64, 64), torch.tensor(500, device="cuda"), prompts) if part == "unet" else (random(1, 4, 64, 64),)
+    )
 
     def target_in(module: Any) -> Any:  # noqa: ANN401
         return module if part == "unet" else module.decode
 
     def generated() -> torch.Tensor:
         given = {"prompt_embeds": prompts[:1], "negative_prompt_embeds": prompts[1:], "output_type": "pt"}
-        result: torch.Tensor = pipe(**given, num_inference_steps=3, generator=torch.Generator("cuda").manual_seed(1)).images
+        result: torch.Tensor = pipe(
+            **given, num_inference_steps=3, generator=torch.Generator("cuda").manual_seed(1)
+        ).images
         return result
 
     model = target_in(getattr(pipe, part))
@@ -180,7 +191,9 @@ def weights(bench: Bench) -> None:
     fast = bench.optimize(first, x)
     held = torch.cuda.memory_allocated() - before
     packed = sum(call.engine.recipe.weight_bytes for call in fast._variants.all[0].plan.calls)
-    bench.say(f"the model has {size / 1e6:.1f} MB; the engine {packed / 1e6:.1f} MB, and PyTorch {held / 1e6:.1f} MB more")
+    bench.say(
+        f"the model has {size / 1e6:.1f} MB; the engine {packed / 1e6:.1f} MB, and PyTorch {held / 1e6:.1f} MB more"
+    )
 
     bits = fast(x)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
@@ -193,7 +206,8 @@ def weights(bench: Bench) -> None:
             seconds = time.perf_counter() - start
         graph.replay()
         is_right = torch.equal(y, bits) if model is first else error_of(y, wanted) < 0.02
-        bench.say(f"new weights in {seconds:.3f} s; the graph gives {'the first bits' if model is first else 'their result'}: {is_right}")
+        outcome = "the first bits" if model is first else "their result"
+        bench.say(f"new weights in {seconds:.3f} s; the graph gives {outcome}: {is_right}")
         assert is_right
 
     with tempfile.TemporaryDirectory() as folder:
@@ -202,7 +216,9 @@ def weights(bench: Bench) -> None:
         check = "import torch; m, x, y = torch.load('saved.pt', weights_only=False); assert torch.equal(m(x), y)"
         check += "; assert m.report.layers[0].in_convtune and not m.report.other_inputs"
         subprocess.run([sys.executable, "-c", check], cwd=folder, env=os.environ | paths, check=True)
-        bench.say(f"saved in {saved.stat().st_size / 1e6:.1f} MB; another process, without the command, gets the same bits")
+        bench.say(
+            f"saved in {saved.stat().st_size / 1e6:.1f} MB; another process, without the command, gets the same bits"
+        )
 
 
 @torch.enable_grad()
@@ -219,7 +235,8 @@ def training(bench: Bench) -> None:
     exact = step(model, is_mixed=False)
     torch.backends.cudnn.benchmark = True
     inductor = torch.compile(model, dynamic=False)
-    ours = torch.compile(model, dynamic=False, backend="convtune", options={"db": bench.options.db, "search_flags": bench.flags})  # type: ignore[dict-item]
+    options: dict[str, Any] = {"db": bench.options.db, "search_flags": bench.flags}
+    ours = torch.compile(model, dynamic=False, backend="convtune", options=options)
     errors = []
     for name, function in (("eager", model), ("torch.compile", inductor), ("convtune", ours)):
         with bench.turn() if function is model else contextlib.nullcontext():  # cuDNN times its kernels
@@ -227,13 +244,14 @@ def training(bench: Bench) -> None:
         errors.append(error_of(step(function), exact))
         bench.say(f"{name}: the gradients are {errors[-1]:.3e} from those in f32")
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        step(ours), torch.cuda.synchronize()
+        step(ours)
+        torch.cuda.synchronize()
     kernels = [event for event in profile.events() or () if event.device_type.name == "CUDA"]
     for word in ("convtune", "triton", "cudnn|xmma|cutlass|nvjet", "at::"):
         alike = [each.device_time for each in kernels if any(part in each.name for part in word.split("|"))]
         bench.say(f"{len(alike)} kernels of {word} take {sum(alike):.0f} us")
     theirs_us, ours_us = bench.microseconds([lambda: step(inductor), lambda: step(ours)], 4)
-    bench.say(f"forward and backward take {ours_us:.0f} us, and with torch.compile {theirs_us:.0f}: {theirs_us / ours_us:.3f}x")
+    bench.say(f"both passes take {ours_us:.0f} us, and with torch.compile {theirs_us:.0f}: {theirs_us / ours_us:.3f}x")
     assert errors[2] <= 1.1 * max(errors[:2])
 
 
@@ -247,7 +265,9 @@ def measure(bench: Bench) -> None:
     # Only these parts of optimize and of the backend need the GPU to themselves.
     with (
         mock.patch.object(tuning, "run", bench.in_turn(tuning.run)),
-        mock.patch.multiple(gpu, time_calls=bench.in_turn(gpu.time_calls), time_in_turn=bench.in_turn(gpu.time_in_turn)),
+        mock.patch.multiple(
+            gpu, time_calls=bench.in_turn(gpu.time_calls), time_in_turn=bench.in_turn(gpu.time_in_turn)
+        ),
         torch.no_grad(),
     ):
         MEASUREMENTS[bench.name](bench)
@@ -264,7 +284,11 @@ def main() -> int:
         measure(Bench(options.names[0], options))
         return 0
 
-    names = [each for name in options.names for each in (["unet-compiled", "vae-compiled"] if name == "baselines" else [name])]
+    names = [
+        each
+        for name in options.names
+        for each in (["unet-compiled", "vae-compiled"] if name == "baselines" else [name])
+    ]
     with tempfile.TemporaryDirectory() as folder:
         flags = [f"--db={options.db}", f"--folder={folder}", f"--time-limit={options.time_limit or 0}"]
         processes = [subprocess.Popen([sys.executable, __file__, name, *flags]) for name in names]

@@ -162,7 +162,13 @@ class CallBuilder {
     const Exprs index = axes_of(shape);
     const Expr first = per_channel(epilogue.scale ? *fused_.scale : *fused_.bias, index[1]);
     const Expr last = per_channel(epilogue.bias ? *fused_.bias : *fused_.scale, index[1]);
-    add_operand(Buffer::bias, {problem_.bias_dtype(), shape}, select(less(index[0], 1), first, last));
+    Expr value = select(less(index[0], 1), first, last);
+    // Where the two are the rows of one table already, no kernel need copy them.
+    if (const Graph& graph = rebuilder_.graph(); first.op() == Op::load && graph.shape(first.number()) == shape) {
+      const auto row = [&](const Expr& which) { return graph.at(first.number(), {which, index[1]}); };
+      if (first == row(0) && last == row(1)) value = row(index[0]);
+    }
+    add_operand(Buffer::bias, {problem_.bias_dtype(), shape}, value);
   }
 
   ValueId add_operand(Buffer buffer, const TensorType& type, const Expr& value) {

@@ -60,13 +60,18 @@ def product(problem, a, b):
     if problem["op"] == "gemm":
         m, n, k = problem["m"], problem["n"], problem["k"]
         left = tensor_at(a, [k, m], dtype).T if problem["trans_a"] else tensor_at(a, [m, k], dtype)
-        return left.float() @ (tensor_at(b, [n, k], dtype).T if problem["trans_b"] else tensor_at(b, [k, n], dtype)).float()
+        return (
+            left.float()
+            @ (tensor_at(b, [n, k], dtype).T if problem["trans_b"] else tensor_at(b, [k, n], dtype)).float()
+        )
     if problem["op"] in ("dgrad", "wgrad"):
         return gradient(problem, a, b)
     channels, filters, groups, window = (problem[key] for key in ("channels", "filters", "groups", "filter_size"))
     x = image_at(a, [problem["batch"], channels, *problem["size"]], dtype, problem["layout"]).float()
     w, zeros = image_at(b, [filters, channels // groups, *window], dtype, problem["layout"]).float(), [0] * len(window)
-    return torch.convolution(padded(x, problem["pads"]), w, None, problem["stride"], zeros, problem["dilation"], False, zeros, groups)
+    return torch.convolution(
+        padded(x, problem["pads"]), w, None, problem["stride"], zeros, problem["dilation"], False, zeros, groups
+    )
 
 
 def finish(problem, y, bias, residual):

@@ -30,7 +30,9 @@ def command(*arguments, code=0):
 
 
 def weights_in(path):
-    tensors = {name: values for name, values in safetensors.numpy.load_file(path).items() if name.startswith("weights/")}
+    tensors = {
+        name: values for name, values in safetensors.numpy.load_file(path).items() if name.startswith("weights/")
+    }
     return {int(name.split("/")[1]): values.tobytes() for name, values in tensors.items()}
 
 
@@ -65,7 +67,9 @@ def test_gives_the_weights_that_compiling_would_and_then_the_first_again(first, 
     assert "4 of the 4 weights are new" in command("refit", first, "--weights", other, "-o", tmp_path / "b.engine")
     command("compile", other, "--dtype=f16", "--batch=2", *OFFLINE, "-o", tmp_path / "compiled.engine")
     assert weights_in(tmp_path / "b.engine") == weights_in(tmp_path / "compiled.engine") != weights_in(first)
-    again = command("refit", tmp_path / "b.engine", "--weights", first.with_suffix(".onnx"), "-o", tmp_path / "a.engine", "--json")
+    again = command(
+        "refit", tmp_path / "b.engine", "--weights", first.with_suffix(".onnx"), "-o", tmp_path / "a.engine", "--json"
+    )
     assert weights_in(tmp_path / "a.engine") == weights_in(first)
     assert json.loads(again)["inputs"][0]["shape"] == [2, 8, 4, 4]
 
@@ -83,7 +87,9 @@ def test_refuses_by_name_what_is_more_than_weights(first, tmp_path):
 
 
 def test_python_packs_only_the_weights_whose_tensors_changed(tmp_path):
-    old = nn.Sequential(nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8), nn.PReLU(), nn.Upsample(scale_factor=1.5, mode="bilinear"))
+    old = nn.Sequential(
+        nn.Conv2d(8, 8, 3), nn.BatchNorm2d(8), nn.PReLU(), nn.Upsample(scale_factor=1.5, mode="bilinear")
+    )
     new = copy.deepcopy(old.eval())
     with torch.no_grad():
         new[1].running_var.uniform_(2, 3), new[2].weight.fill_(0.7)
@@ -98,7 +104,10 @@ def test_python_packs_only_the_weights_whose_tensors_changed(tmp_path):
             run = part_engines.tuning.subprocess.Popen
             offline = lambda words, run=run, **options: run([w for w in words if w != "--device=0"], **options)  # noqa: E731
             real = part_engines.PartEngine.compiled
-            with mock.patch("subprocess.Popen", offline), mock.patch.object(part_engines, "PartEngine", lambda file, _: file):
+            with (
+                mock.patch("subprocess.Popen", offline),
+                mock.patch.object(part_engines, "PartEngine", lambda file, _: file),
+            ):
                 engine_file, kernels = real(onnx_model, sample, ["--no-tf32=conv", *OFFLINE], device)
         (path := tmp_path / f"{len(engines)}.engine").write_bytes(engine_file)
         engines.append(weights_in(path))
@@ -106,7 +115,9 @@ def test_python_packs_only_the_weights_whose_tensors_changed(tmp_path):
 
     def fetch(names):
         state = new.state_dict()
-        return onnx_model.literals | {name: on_host(state[name.removeprefix("weight:")]) for name in names if "weight:" in name}
+        return onnx_model.literals | {
+            name: on_host(state[name.removeprefix("weight:")]) for name in names if "weight:" in name
+        }
 
     recipe = part_engines.Recipe(part_engines.Recipe((tmp_path / "0.engine").read_bytes()).bare_engine())
     every, some = recipe.pack(None, fetch), recipe.pack({"weight:2.weight"}, fetch)

@@ -211,7 +211,10 @@ class OnCpu(Cases, unittest.TestCase):
             self.assertEqual(layers_in_engines(self.optimized(small_network(), self.random(2, 3, 12, 12))), [])
 
     def test_the_sample_is_the_example_unless_that_is_blank(self):
-        model, ids = Model(lambda m, x, ids: m.line(x + m.table(ids)), line=nn.Linear(4, 4), table=nn.Embedding(9, 4)), torch.tensor([3, 8])
+        model, ids = (
+            Model(lambda m, x, ids: m.line(x + m.table(ids)), line=nn.Linear(4, 4), table=nn.Embedding(9, 4)),
+            torch.tensor([3, 8]),
+        )
         for x in (self.random(2, 4), torch.zeros(2, 4)):
             with mock.patch.object(cpu_kernels.CpuEngine, "compiled", wraps=cpu_kernels.CpuEngine.compiled) as spy:
                 self.optimized(model, x, ids)

@@ -84,7 +84,9 @@ class Training(Case):
         for each in (function, self.model):
             with spy_on(calls.Launcher) as spy:
                 y = each(x)
-                results.append((y, torch.autograd.grad(y, [p for layer in layers for p in layer.parameters()], y.cos())))
+                results.append(
+                    (y, torch.autograd.grad(y, [p for layer in layers for p in layer.parameters()], y.cos()))
+                )
             self.launched = self.launched if each is self.model else [call.args[0].call for call in spy.call_args_list]
         assert_close(*results)
         return sorted(call.problem["op"] for call in self.launched if not call.auxiliary)

@@ -4,11 +4,13 @@ import collections
 import copy
 import dataclasses
 import functools
+import gc
 from unittest import mock
 
 import torch
 from pytorch_case import BACKEND, DEVICE, Case, Net, assert_close, block, image, needs_gpu, optimize
 from torch import nn
+from torch.multiprocessing.reductions import StorageWeakRef
 
 import convtune
 from convtune import parking, variants
@@ -56,7 +58,10 @@ class Calls(Case):
         module = with_kwargs(model, image(), scale=0.5, skip=image(), parts=[Pair({"x": image()}, None)])
         wanted = model(x, skip, 0.5, parts=parts)
         with without_tracing():
-            results = module(x, skip, scale=0.5, parts=parts), module(parts=parts, as_tuple=False, scale=0.5, skip=skip, x=x)
+            results = (
+                module(x, skip, scale=0.5, parts=parts),
+                module(parts=parts, as_tuple=False, scale=0.5, skip=skip, x=x),
+            )
         for got in results:
             self.assertEqual((type(got), type(got.extras["pair"])), (Result, Pair))
             assert_close(vars(got), vars(wanted))
@@ -125,7 +130,9 @@ class Attributes(Case):
         model, x = Flexible(), image()
         module = optimize(model, x)
         self.assertEqual((module.config, module.device, module.training), (model.config, model.device, False))
-        self.assertEqual([name for name, _ in module.named_parameters()], [name for name, _ in model.named_parameters()])
+        self.assertEqual(
+            [name for name, _ in module.named_parameters()], [name for name, _ in model.named_parameters()]
+        )
         self.assertFalse(hasattr(module, "absent"))
         assert_close(module.decode(x), model.decode(x))
         assert_close(nn.Sequential(module).state_dict(), nn.Sequential(model).state_dict(), check_stride=True)
@@ -146,7 +153,12 @@ class Attributes(Case):
     def test_weights_that_only_engines_read_leave_the_gpu_until_they_are_used(self):
         model, new, x = Net(lambda m, x: block(m, x).cumprod(1) * m.b.bias[0]), Net(block), image()
         module = optimize(model, x)
-        expected = {"a.weight", "a.bias", "b.weight", *(f"norm.{name}" for name in ("weight", "bias", "running_mean", "running_var"))}
+        expected = {
+            "a.weight",
+            "a.bias",
+            "b.weight",
+            *(f"norm.{name}" for name in ("weight", "bias", "running_mean", "running_var")),
+        }
         module.load_state_dict(new.state_dict()), model.load_state_dict(new.state_dict())
         module.to(DEVICE).float().requires_grad_(False)
         self.assertEqual((parked(module), parked(copy.deepcopy(module))), (expected, expected))
@@ -155,6 +167,18 @@ class Attributes(Case):
             tensor[0].mul_(3)
         self.assertEqual(parked(module), expected - {"a.weight"})
         assert_close(module(x), model(x))
+
+    def test_nothing_keeps_the_memory_of_a_parked_weight(self):
+        memories, park = [], parking.park
+
+        def note_and_park(model, wanted):
+            memories.extend(StorageWeakRef(each.untyped_storage()) for each in model.parameters())
+            park(model, wanted)
+
+        with mock.patch.object(parking, "park", note_and_park):
+            module = optimize(Net(block), image())
+        gc.collect()
+        self.assertEqual([each.expired() for each in memories], [True] * len(list(module.parameters())))
 
     def test_new_values_need_no_tracing_even_of_one_element_or_of_a_computed_weight(self):
         def wiring(m, x):

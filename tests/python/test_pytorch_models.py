@@ -56,7 +56,9 @@ class Models(Case):
         mask[1, 5:] = 0
         bert = transformers.BertModel(transformers.BertConfig(**sizes, intermediate_size=24))
         self.optimized(lifelike(bert), input_ids=ids, attention_mask=mask)
-        llama = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes, intermediate_size=24, num_key_value_heads=1))
+        llama = transformers.LlamaForCausalLM(
+            transformers.LlamaConfig(**sizes, intermediate_size=24, num_key_value_heads=1)
+        )
         self.optimized(lifelike(llama), ids, attention_mask=mask, use_cache=False)
 
     def test_diffusers_in_a_pipeline(self):
@@ -66,13 +68,17 @@ class Models(Case):
         )
         vae = diffusers.AutoencoderKL(3, 3, ("DownEncoderBlock2D",) * 2, ("UpDecoderBlock2D",) * 2, **BLOCKS)
         scheduler = diffusers.DDIMScheduler(steps_offset=1, clip_sample=False)
-        pipe = diffusers.StableDiffusionPipeline(lifelike(vae), None, None, lifelike(unet), scheduler, None, None, None, False)
+        pipe = diffusers.StableDiffusionPipeline(
+            lifelike(vae), None, None, lifelike(unet), scheduler, None, None, None, False
+        )
         pipe.set_progress_bar_config(disable=True)
         prompts = {"prompt_embeds": random(1, 5, 8), "negative_prompt_embeds": random(1, 5, 8)}
 
         def generated():
             generator = torch.Generator(DEVICE).manual_seed(1)
-            return pipe(**prompts, height=16, width=16, num_inference_steps=2, generator=generator, output_type="pt").images
+            return pipe(
+                **prompts, height=16, width=16, num_inference_steps=2, generator=generator, output_type="pt"
+            ).images
 
         wanted, timestep = generated(), torch.tensor(9, device=DEVICE)
         pipe.unet = self.optimized(unet, random(2, 4, 8, 8), timestep, encoder_hidden_states=random(2, 5, 8))

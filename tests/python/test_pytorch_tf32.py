@@ -28,7 +28,9 @@ class Tf32(Case):
     def types(self, module):
         """Of the module's convolution and linear layer, and of conv2d."""
         with (
-            mock.patch.object(calls.Launcher, "__call__", autospec=True, side_effect=calls.Launcher.__call__) as kernels,
+            mock.patch.object(
+                calls.Launcher, "__call__", autospec=True, side_effect=calls.Launcher.__call__
+            ) as kernels,
             mock.patch.object(EngineCall, "__call__", autospec=True, side_effect=EngineCall.__call__) as engines,
         ):
             module(self.x), convtune.conv2d(self.x, self.model.a.weight, db=None)

@@ -69,7 +69,7 @@ def split(target: object) -> tuple[nn.Module, Entry]:
             return target.__self__, Entry(method=names[0])
     if not callable(target):
         raise BadInput(f"the model is a {type(target).__name__}; give a module, a method or a function")
-    variables = _variables_of(target) if isinstance(target, types.FunctionType) else {}
+    variables: dict[str, Any] = _variables_of(target) if isinstance(target, types.FunctionType) else {}
     modules = {name: value for name, value in variables.items() if isinstance(value, nn.Module)}
     model = next(iter(modules.values())) if len(modules) == 1 else nn.ModuleDict(modules)
     return model, Entry(function=target, modules=tuple(modules))

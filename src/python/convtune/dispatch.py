@@ -43,17 +43,17 @@ def _is_intercepted() -> bool:
 # torch.compile calls these as it traces, and does not look into them.
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _wake(number: int) -> None:
     _dispatchers[number].wake()
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _has_trainable_weights(number: int) -> bool:
     return _dispatchers[number].variants.watch.has_trainable_tensors()
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _suits_switches(number: int, place: int) -> bool:
     dispatcher = _dispatchers[number]
     return dispatcher.suits_switches(dispatcher.variants.all[place])
@@ -124,13 +124,13 @@ class Dispatcher:
         return self._target(*args, **kwargs)
 
     def _obstacle(self, tensors: Sequence[torch.Tensor]) -> str | None:
+        if _is_intercepted():
+            return "a tracer or a transform must see its operators"
         for tensor in tensors:
             if type(tensor) not in _ORDINARY_TENSORS or tensor.layout != torch.strided:
                 return "unlike the example"
         if gradients.in_forward_mode() or gradients.are_needed(tensors):
             return "a gradient is needed"
-        if _is_intercepted():
-            return "a tracer or a transform must see its operators"
         return "a forward hook is registered for all modules" if has_global_hooks() else None
 
     def _needs_gradients(self) -> bool:

@@ -100,7 +100,8 @@ class OnnxModel:
         return weights | {name: (tensor, list(range(tensor.dim()))) for name, tensor in self.literals.items()}
 
     def _initializers(self) -> list[dict[str, Any]]:
-        listed, offset = [], 0
+        listed: list[dict[str, Any]] = []
+        offset = 0
         for name, (tensor, order) in self._stored().items():
             place = [{"key": "location", "value": _DATA_FILE}, {"key": "offset", "value": str(offset)}]
             listed.append({"name": name, "dims": [tensor.shape[axis] for axis in order]})

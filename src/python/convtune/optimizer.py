@@ -78,7 +78,7 @@ class OptimizedModule(nn.Module):
         """Stays in inference mode, since batch norm is folded."""
         return self
 
-    def state_dict(self, *args: Any, **kwargs: Any) -> Any:  # type: ignore[override]  # noqa: ANN401
+    def state_dict(self, *args: Any, **kwargs: Any) -> Any:  # noqa: ANN401
         return self._variants.model.state_dict(*args, **kwargs)
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:  # noqa: ANN401

@@ -60,12 +60,15 @@ class _Parked(torch.Tensor):
         return self._as_ordinary().__reduce_ex__(protocol)
 
 
-class ParkedParameter(_Parked, WatchedParameter):  # type: ignore[misc]
+class ParkedParameter(_Parked, WatchedParameter):
     pass
 
 
 class ParkedTensor(_Parked, WatchedTensor):  # type: ignore[misc]
     pass
+
+
+_PARKED: dict[type, type[torch.Tensor]] = {WatchedParameter: ParkedParameter, WatchedTensor: ParkedTensor}
 
 
 def is_parked(tensor: object) -> bool:
@@ -96,7 +99,7 @@ def park(model: nn.Module, wanted: Container[int]) -> None:
         tensors = [each for each in found.values() if each.layout == torch.strided and torch._C._has_storage(each)]
         owners = Counter(tensor.untyped_storage()._cdata for tensor in tensors)
         for tensor in tensors:
-            kind = {WatchedParameter: ParkedParameter, WatchedTensor: ParkedTensor}.get(type(tensor))
+            kind = _PARKED.get(type(tensor))
             is_alone = owners[tensor.untyped_storage()._cdata] == 1 and is_dense(tensor.shape, tensor.stride())
             if kind and id(tensor) in wanted and is_alone and tensor.is_floating_point() and gpu.has(tensor.device):
                 vars(tensor)["host"] = tensor.detach().to("cpu", copy=True)

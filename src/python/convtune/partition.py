@@ -38,8 +38,8 @@ def _waits_for_writes(nodes: Sequence[Node]) -> dict[Node, list[Node]]:
 
     def memories(values: Iterable[Node]) -> set[object]:
         """A caller may pass the same memory for several inputs."""
-        is_input = lambda root: root.op == "placeholder" and "is_fixed" not in root.meta  # noqa: E731
-        return {"inputs" if is_input(root) else root for root in aliasing.roots(values)}
+        roots = aliasing.roots(values)
+        return {"inputs" if root.op == "placeholder" and "is_fixed" not in root.meta else root for root in roots}
 
     for node in nodes if any(map(aliasing.written, nodes)) else ():
         changed = memories(aliasing.written(node))

@@ -139,8 +139,9 @@ class _Planner:
         del earlier_calls
 
     def _listed_operators(self) -> list[Node]:
-        is_work = lambda node: isinstance(node.meta.get("val"), torch.Tensor | tuple | list) or aliasing.written(node)  # noqa: E731
-        return [node for node in self.reasons if is_work(node) and not node.meta["is_view"]]
+        """Views and arithmetic on sizes cost nothing."""
+        nodes = [node for node in self.reasons if not node.meta["is_view"]]
+        return [n for n in nodes if isinstance(n.meta.get("val"), torch.Tensor | tuple | list) or aliasing.written(n)]
 
     def _time(self, node: Node, args: Any, kwargs: Any) -> None:  # noqa: ANN401
         if aliasing.written(node):

@@ -77,7 +77,7 @@ def _run_convolution(role: int, tensors: Any, layer: Sequence[Any], theirs: Run,
     stride, padding, dilation, is_transposed, _output_padding, groups = layer
 
     def describe(result: torch.Tensor, db: str | None) -> Product | None:
-        x, w, y = *tensors[:2], tensors[2] if role else result
+        x, w, y = tensors[0], tensors[1], tensors[2] if role else result
         rank, (wide, narrow) = w.dim() - 2, (y, x) if is_transposed else (x, y)
         steps, pads, gaps = (per_axis(each, rank) for each in (stride, padding, dilation))
         windows = zip(wide.shape[2:], w.shape[2:], steps, pads, gaps, strict=False)
@@ -118,8 +118,10 @@ def _run_gradients(args: Sequence[Any], run: Run) -> tuple[torch.Tensor | None, 
     return gradient(1) if wanted[0] else None, gradient(2) if wanted[1] else None, of_bias
 
 
-def _linear(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, **out: torch.Tensor) -> torch.Tensor:
-    return torch.mm(a, b, **out) if bias is None else torch.addmm(bias, a, b, **out)
+def _linear(
+    a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None, out: torch.Tensor | None = None
+) -> torch.Tensor:
+    return torch.mm(a, b, out=out) if bias is None else torch.addmm(bias, a, b, out=out)
 
 
 def _run_linear(tensors: Any, out: torch.Tensor | None, run: Run) -> torch.Tensor:  # noqa: ANN401

@@ -71,7 +71,9 @@ def _shared_members(value: Any, ran: Container[types.CodeType] | None) -> dict[s
     return {kind.__name__: kind} if _is_users(kind.__module__) else {}
 
 
-def slots_of(model: nn.Module, *, shared: bool = False, code: object = None, ran: Container[types.CodeType] | None = None) -> Iterator[Slot]:
+def slots_of(
+    model: nn.Module, *, shared: bool = False, code: object = None, ran: Container[types.CodeType] | None = None
+) -> Iterator[Slot]:
     """Parameters, buffers and attributes, and what they hold in turn. With `shared`, the shared slots follow,
     and among them those of `code`, a function that calls the model. If `ran` is given, other code reaches no variable.
     """

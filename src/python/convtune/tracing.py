@@ -136,7 +136,8 @@ def _export(model: torch.nn.Module, call: Call, inputs: Sequence[torch.Tensor]) 
     structures = []
 
     def run(model: torch.nn.Module, tensors: Sequence[torch.Tensor]) -> tuple[object, ...]:
-        structures.append(flatten(call(model, tensors), leaves := []))
+        leaves: list[object] = []
+        structures.append(flatten(call(model, tensors), leaves))
         return tuple(leaves)
 
     try:

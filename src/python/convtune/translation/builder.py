@@ -58,7 +58,7 @@ class Value(torch.Tensor):
     @staticmethod
     def like(tensor: torch.Tensor, builder: "Builder", label: str) -> "Value":
         onnx_type(tensor.dtype)
-        value = torch.Tensor._make_wrapper_subclass(Value, tensor.shape, dtype=tensor.dtype, device="cpu")
+        value = torch.Tensor._make_wrapper_subclass(Value, tensor.shape, dtype=tensor.dtype, device=torch.device("cpu"))
         value.builder, value.label = builder, label
         return value
 

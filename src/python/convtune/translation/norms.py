@@ -13,8 +13,9 @@ def _affine(b: Builder, a: Arguments, shape: Sequence[int]) -> list[Operand]:
 
 
 @translates("batch_norm", "instance_norm", "native_batch_norm", "_native_batch_norm_legit_no_training")
+@translates("cudnn_batch_norm", "_batch_norm_no_update")
 def _batch_norm(b: Builder, a: Arguments) -> Result:
-    channels, epsilon = a.x.shape[1:2], float(a.eps)
+    channels, epsilon = a.x.shape[1:2], float(a.epsilon if a.eps is None else a.eps)
     operands = [a.x, *_affine(b, a, channels)]
     if a.use_input_stats:
         result = b.op("InstanceNormalization", *operands, epsilon=epsilon)

@@ -73,7 +73,7 @@ def _vector_norm(b: Builder, a: Arguments) -> Result:
 
 @translates("cosine_similarity")
 def _cosine_similarity(b: Builder, a: Arguments) -> Result:
-    pair = torch.broadcast_tensors(a.x.float(), a.x2.float())  # type: ignore[no-untyped-call]
+    pair = torch.broadcast_tensors(a.x.float(), a.x2.float())
     first, second = (each / each.norm(dim=a.dim, keepdim=True).clamp_min(a.eps) for each in pair)
     return b.cast((first * second).sum(a.dim), a.result.dtype)
 

@@ -58,7 +58,8 @@ def _uneven_averages(x: torch.Tensor, axis: int, count: int) -> torch.Tensor:
     starts, ends = cells * size // count, -((cells + 1) * -size // count)
     places = starts + torch.arange(int((ends - starts).max()), device="cpu")
     windows = x.movedim(axis, -1).index_select(-1, places.clamp(max=size - 1).flatten()).unflatten(-1, places.shape)
-    return (windows.masked_fill(places >= ends, 0).sum(-1) / (ends - starts)[:, 0]).movedim(-1, axis)
+    averages: torch.Tensor = windows.masked_fill(places >= ends, 0).sum(-1) / (ends - starts)[:, 0]
+    return averages.movedim(-1, axis)
 
 
 @translates(*(f"{kind}_pool{rank}d" for kind in ("adaptive_avg", "_adaptive_avg", "adaptive_max") for rank in _RANKS))
