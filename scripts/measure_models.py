@@ -1,100 +1,40 @@
 #!/usr/bin/env python3
-"""Measures convtune in PyTorch, on models with random weights. Needs a GPU, torchvision and diffusers.
+"""Measures convtune in PyTorch, on models with random weights. Needs a GPU, torchvision, timm and diffusers.
 
-    unet, vae   Stable Diffusion 1.5's UNet and decoder, in a pipeline: errors, and times in a CUDA graph
-    baselines   The same two under torch.compile; these are two processes, unet-compiled and vae-compiled
-    overhead    ResNet-50 at batch 1, called directly and in a CUDA graph
-    weights     ResNet-50: the memory held, new weights, and saving and loading
-    training    A step of ResNet-50 at batch 128 under bf16 autocast, beside torch.compile
+    architectures  Ten of torchvision's and timm's at batch 32, or any one of them by name, beside torch.compile
+    unet, vae      Stable Diffusion 1.5's UNet and decoder, in a pipeline: errors, and times in a CUDA graph
+    baselines      The same two under torch.compile, which are also unet-compiled and vae-compiled
+    overhead       ResNet-50 at batch 1, called directly and in a CUDA graph
+    weights        ResNet-50: the memory held, saving and loading, and new weights
+    training       A step of ResNet-50 at batch 128 under bf16 autocast, beside torch.compile
 
-Each runs in a process of its own. They trace and compile side by side, and take turns to tune and to time.
-Exits 1 if one fails or is wrong.
+Each runs in a process of its own, and times come only when all are ready. Exits 1 if one fails or is wrong.
 """
 
 import argparse
 import contextlib
 import copy
-import fcntl
 import functools
 import importlib
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import torch
+import torch._inductor.config
 import torchvision  # type: ignore[import-untyped]
 from torch.utils._pytree import tree_leaves
 
-import convtune
-from convtune import gpu, tuning
+from model_bench import Bench, compile_now, in_graph, is_all_engines, microseconds
 
-Function = Callable[[], object]
-
-
-class Bench:
-    """One measurement's process."""
-
-    def __init__(self, name: str, options: argparse.Namespace) -> None:
-        self.name, self.options, self.folder, self._began = name, options, Path(options.folder), time.perf_counter()
-        self.flags = ["--idle-processes=8", *([f"--time-limit={options.time_limit}"] if options.time_limit else [])]
-
-    def say(self, text: str) -> None:
-        print(f"{time.perf_counter() - self._began:5.0f} s  {self.name}: {text}", flush=True)
-
-    @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        torch.cuda.synchronize()
-        with (self.folder / "gpu.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            yield
-
-    def in_turn(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        return self.turn()(function)
-
-    def optimize(self, model: Callable[..., Any], *args: object, **kwargs: object) -> Any:  # noqa: ANN401
-        fast = convtune.optimize(
-            model, args, self.options.db, example_kwargs=kwargs, search_flags=self.flags, verbose=False
-        )
-        self.say(fast.report.summary())
-        assert not any(part.refusal for part in fast.report.parts) and not fast.report.operators
-        return fast
-
-    def microseconds(self, functions: Sequence[Function], calls: int, *, waits: bool = False) -> list[float]:
-        """For each function, the median of rounds in which they take turns. With `waits`, each call is waited for."""
-        rounds: list[list[float]] = [[] for _ in functions]
-        with self.turn():
-            for _ in range(7):
-                for function, times in zip(functions, rounds, strict=True):
-                    function()
-                    torch.cuda.synchronize()
-                    start = time.perf_counter()
-                    for _ in range(calls):
-                        function()
-                        if waits:
-                            torch.cuda.synchronize()
-                    torch.cuda.synchronize()
-                    times.append(1e6 * (time.perf_counter() - start) / calls)
-        return [statistics.median(times) for times in rounds]
-
-    def time_in_graph(self, function: Function) -> None:
-        (us,) = self.microseconds([in_graph(function)], 5)
-        (self.folder / f"{self.name}.json").write_text(json.dumps(us))
-        self.say(f"{us:.0f} us in a CUDA graph")
-
-
-def in_graph(function: Function) -> Function:
-    function(), function()
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        function()
-    return graph.replay
+TORCHVISION = ("shufflenet_v2_x1_0", "regnet_y_1_6gf", "resnext50_32x4d", "mobilenet_v3_large", "swin_t")
+TIMM = ("resnetv2_50d_gn", "rexnet_100", "ghostnet_100", "poolformer_s12", "vit_small_patch16_224")
 
 
 def error_of(found: object, exact: object) -> float:
@@ -102,22 +42,49 @@ def error_of(found: object, exact: object) -> float:
     return float(torch.dist(ours, theirs) / theirs.norm())
 
 
-def resnet(seed: int = 0) -> torch.nn.Module:
-    """With the statistics that batch norm really sees, so that activations keep a usual size."""
+def is_right(bench: Bench, ours: object, pytorchs: object, exact: object) -> bool:
+    our_error, their_error = error_of(ours, exact), error_of(pytorchs, exact)
+    bench.say(f"error against f32 {our_error:.2e}; PyTorch's f16 {their_error:.2e}")
+    return our_error <= 1.5 * their_error + 2e-4
+
+
+@torch.no_grad()
+def network(name: str, seed: int = 0) -> Any:  # noqa: ANN401
+    """Every branch counts, and batch norm has the statistics that it really sees, so activations keep a usual size."""
     torch.manual_seed(seed)
-    with torch.device("cuda"), torch.no_grad():
-        model: torch.nn.Module = torchvision.models.resnet50(
-            norm_layer=functools.partial(torch.nn.BatchNorm2d, momentum=1)
-        )
-        for name, parameter in model.named_parameters():
-            if name.endswith("bn3.weight"):
-                parameter.uniform_(0.1, 0.4)  # the last scale of a residual branch
-        model(torch.randn(8, 3, 224, 224))
-    return model.eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    create = importlib.import_module("timm").create_model if name in TIMM else torchvision.models.get_model
+    model = create(name).cuda().eval()
+    for key, parameter in model.named_parameters():
+        if key.endswith(("bn3.weight", ".scale")):  # the last scale of a residual branch
+            parameter.uniform_(0.1, 0.4)
+        elif parameter.dim() == 1:
+            parameter.uniform_(0.5, 1) if key.endswith("weight") else parameter.normal_(0, 0.2)
+        elif not parameter.any():
+            parameter.normal_(0, 0.02)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.train().momentum = 1
+    model(images(8))
+    return model.eval().to(memory_format=torch.channels_last)
 
 
 def images(batch: int) -> torch.Tensor:
     return torch.randn(batch, 3, 224, 224, device="cuda").contiguous(memory_format=torch.channels_last)
+
+
+def architecture(bench: Bench) -> None:
+    model, x = network(bench.name), images(32).half()
+    exact = model(x.float())
+    torch._inductor.config.freezing = True  # which folds batch norms
+    compiled = torch.compile(copy.deepcopy(model.half()), dynamic=False)
+    compile_now(lambda: compiled(x))
+    fast = bench.optimize(model, images(32).half())
+    is_close = is_right(bench, fast(x), model(x), exact)
+    bench.have_machine_alone()
+    torch.backends.cudnn.benchmark = True
+    ours, theirs = microseconds([in_graph(lambda: fast(x)), in_graph(lambda: compiled(x))], 10)
+    bench.say(f"{ours:.0f} us in a CUDA graph, and with torch.compile {theirs:.0f}: {theirs / ours:.2f}x")
+    assert is_close and is_all_engines(fast)
 
 
 def pipeline(part: str) -> Any:  # noqa: ANN401
@@ -158,34 +125,43 @@ def diffusion(bench: Bench) -> None:
         ).images
         return result
 
+    def time_in_graph(function: Callable[..., object]) -> None:
+        bench.have_machine_alone()
+        torch.backends.cudnn.benchmark = True
+        (us,) = microseconds([in_graph(lambda: function(*args, return_dict=False))], 5)
+        (bench.folder / f"{bench.name}.json").write_text(json.dumps(us))
+        bench.say(f"{us:.0f} us in a CUDA graph")
+
     model = target_in(getattr(pipe, part))
     if is_baseline:
         compiled = torch.compile(model, dynamic=False)
-        return bench.time_in_graph(lambda: compiled(*args, return_dict=False))
+        compile_now(lambda: compiled(*args, return_dict=False))
+        time_in_graph(compiled)
+        return
     exact = target_in(copy.deepcopy(getattr(pipe, part)).float())(*(x.float() if x.dim() else x for x in args))
-    before, fast = generated(), bench.optimize(model, *args)
-    ours, theirs = error_of(fast(*args), exact), error_of(model(*args), exact)
-    bench.say(f"error against f32 {ours:.2e}; PyTorch's f16 {theirs:.2e}")
-    bench.time_in_graph(lambda: fast(*args))
+    before, fast = generated(), bench.optimize(model, *args, return_dict=False)
+    is_close = is_right(bench, fast(*args, return_dict=False), model(*args), exact)
     setattr(*((pipe, "unet") if part == "unet" else (pipe.vae, "decode")), fast)
     distance = error_of(generated(), before)
     bench.say(f"in a pipeline, the image is {distance:.2e} from PyTorch's; other inputs: {fast.report.other_inputs}")
-    assert ours <= 1.5 * theirs + 2e-4 and distance < 0.05 and not fast.report.other_inputs
-    return None
+    time_in_graph(fast)
+    assert is_close and distance < 0.05 and is_all_engines(fast)
 
 
 def overhead(bench: Bench) -> None:
     x = images(1).half()
-    fast = bench.optimize(resnet().half(), x)
+    fast = bench.optimize(network("resnet50").half(), x)
     graph = in_graph(lambda: fast(x))
+    bench.have_machine_alone()
     for waits in (False, True):
-        direct, replayed = bench.microseconds([lambda: fast(x), graph], 200, waits=waits)
+        direct, replayed = microseconds([lambda: fast(x), graph], 200, waits=waits)
         manner = "each waited for" if waits else "back to back"
         bench.say(f"{manner}: {direct:.1f} us, and {replayed:.1f} us in a CUDA graph: {direct - replayed:+.1f} us")
+    assert is_all_engines(fast)
 
 
 def weights(bench: Bench) -> None:
-    first, second, x = resnet().half(), resnet(1).half(), images(1).half()
+    first, second, x = network("resnet50").half(), network("resnet50", 1).half(), images(1).half()
     wanted, size = second(x), sum(each.nbytes for each in first.state_dict().values())
     before = torch.cuda.memory_allocated()
     fast = bench.optimize(first, x)
@@ -196,20 +172,6 @@ def weights(bench: Bench) -> None:
     )
 
     bits = fast(x)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        y = fast(x)
-    for model in (second, first):
-        with bench.turn():
-            start = time.perf_counter()
-            fast.load_state_dict(model.state_dict())
-            torch.cuda.synchronize()
-            seconds = time.perf_counter() - start
-        graph.replay()
-        is_right = torch.equal(y, bits) if model is first else error_of(y, wanted) < 0.02
-        outcome = "the first bits" if model is first else "their result"
-        bench.say(f"new weights in {seconds:.3f} s; the graph gives {outcome}: {is_right}")
-        assert is_right
-
     with tempfile.TemporaryDirectory() as folder:
         torch.save([fast, x, bits], saved := Path(folder) / "saved.pt")
         paths = {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)), "CONVTUNE_PROGRAM": "/absent"}
@@ -220,10 +182,24 @@ def weights(bench: Bench) -> None:
             f"saved in {saved.stat().st_size / 1e6:.1f} MB; another process, without the command, gets the same bits"
         )
 
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        y = fast(x)
+    bench.have_machine_alone()
+    for model in (second, first):
+        start = time.perf_counter()
+        fast.load_state_dict(model.state_dict())
+        torch.cuda.synchronize()
+        seconds = time.perf_counter() - start
+        graph.replay()
+        agrees = torch.equal(y, bits) if model is first else error_of(y, wanted) < 0.02
+        outcome = "the first bits" if model is first else "their result"
+        bench.say(f"new weights in {seconds:.3f} s; the graph gives {outcome}: {agrees}")
+        assert agrees and is_all_engines(fast)
+
 
 @torch.enable_grad()
 def training(bench: Bench) -> None:
-    model, x, labels = resnet().train(), images(128), torch.randint(1000, (128,), device="cuda")
+    model, x, labels = network("resnet50").train(), images(128), torch.randint(1000, (128,), device="cuda")
 
     def step(function: Callable[..., torch.Tensor], is_mixed: bool = True) -> list[torch.Tensor | None]:
         model.zero_grad()
@@ -235,7 +211,7 @@ def training(bench: Bench) -> None:
     exact = step(model, is_mixed=False)
     torch.backends.cudnn.benchmark = True
     inductor = torch.compile(model, dynamic=False)
-    options: dict[str, Any] = {"db": bench.options.db, "search_flags": bench.flags}
+    options: dict[str, Any] = {"db": bench.db, "search_flags": bench.flags}
     ours = torch.compile(model, dynamic=False, backend="convtune", options=options)
     errors = []
     for name, function in (("eager", model), ("torch.compile", inductor), ("convtune", ours)):
@@ -243,6 +219,9 @@ def training(bench: Bench) -> None:
             step(function)
         errors.append(error_of(step(function), exact))
         bench.say(f"{name}: the gradients are {errors[-1]:.3e} from those in f32")
+    bench.have_machine_alone()
+    theirs_us, ours_us = microseconds([lambda: step(inductor), lambda: step(ours)], 4)
+    bench.say(f"both passes take {ours_us:.0f} us, and with torch.compile {theirs_us:.0f}: {theirs_us / ours_us:.3f}x")
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         step(ours)
         torch.cuda.synchronize()
@@ -250,47 +229,37 @@ def training(bench: Bench) -> None:
     for word in ("convtune", "triton", "cudnn|xmma|cutlass|nvjet", "at::"):
         alike = [each.device_time for each in kernels if any(part in each.name for part in word.split("|"))]
         bench.say(f"{len(alike)} kernels of {word} take {sum(alike):.0f} us")
-    theirs_us, ours_us = bench.microseconds([lambda: step(inductor), lambda: step(ours)], 4)
-    bench.say(f"both passes take {ours_us:.0f} us, and with torch.compile {theirs_us:.0f}: {theirs_us / ours_us:.3f}x")
     assert errors[2] <= 1.1 * max(errors[:2])
 
 
+BASELINES = ("unet-compiled", "vae-compiled")
+GROUPS = {"architectures": TORCHVISION + TIMM, "baselines": BASELINES}
 MEASUREMENTS = {"overhead": overhead, "weights": weights, "training": training}
-MEASUREMENTS |= dict.fromkeys(("unet", "vae", "unet-compiled", "vae-compiled"), diffusion)
-
-
-def measure(bench: Bench) -> None:
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cudnn.benchmark = bench.name.endswith("-compiled")
-    # Only these parts of optimize and of the backend need the GPU to themselves.
-    with (
-        mock.patch.object(tuning, "run", bench.in_turn(tuning.run)),
-        mock.patch.multiple(
-            gpu, time_calls=bench.in_turn(gpu.time_calls), time_in_turn=bench.in_turn(gpu.time_in_turn)
-        ),
-        torch.no_grad(),
-    ):
-        MEASUREMENTS[bench.name](bench)
+MEASUREMENTS |= dict.fromkeys(("unet", "vae", *BASELINES), diffusion) | dict.fromkeys(TORCHVISION + TIMM, architecture)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="+", choices=[*MEASUREMENTS, "baselines"], metavar="MEASUREMENT")
+    parser.add_argument("names", nargs="+", choices=[*MEASUREMENTS, *GROUPS], metavar="MEASUREMENT")
     parser.add_argument("--db", default="nni.sqlite")
     parser.add_argument("--time-limit", type=float, help="seconds of tuning for each model")
     parser.add_argument("--folder", help=argparse.SUPPRESS)  # which the processes share
+    parser.add_argument("--processes", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    names = [each for name in options.names for each in GROUPS.get(name, [name])]
     if options.folder:
-        measure(Bench(options.names[0], options))
+        limit = [f"--time-limit={options.time_limit}"] if options.time_limit else []
+        bench = Bench(names[0], Path(options.folder), options.db, [f"--idle-processes={options.processes}", *limit])
+        torch.backends.cudnn.allow_tf32 = False
+        with bench.at_work(), torch.no_grad():
+            MEASUREMENTS[bench.name](bench)
         return 0
 
-    names = [
-        each
-        for name in options.names
-        for each in (["unet-compiled", "vae-compiled"] if name == "baselines" else [name])
-    ]
+    cores = max(len(os.sched_getaffinity(0)) // len(names), 3)
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(cores))
     with tempfile.TemporaryDirectory() as folder:
-        flags = [f"--db={options.db}", f"--folder={folder}", f"--time-limit={options.time_limit or 0}"]
+        flags = [f"--db={options.db}", f"--time-limit={options.time_limit or 0}"]
+        flags += [f"--folder={folder}", f"--processes={len(names)}"]
         processes = [subprocess.Popen([sys.executable, __file__, name, *flags]) for name in names]
         failed = [name for name, process in zip(names, processes, strict=True) if process.wait() != 0]
         times = {path.stem: json.loads(path.read_text()) for path in Path(folder).glob("*.json")}

@@ -165,7 +165,7 @@ class CpuEngine:
             command += [f"--output={port['name']}=y{place}.npy" for place, port in enumerate(self.graph["output"])]
             done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
             if done.returncode:
-                raise error_for(done.returncode, f"compile failed: {done.stderr.removeprefix('error: ')}")
+                raise error_for(done.returncode, f"compiling failed: {done.stderr.removeprefix('error: ')}")
             self.last_call = call, [torch.from_numpy(np.load(folder / f"y{i}.npy")) for i in range(len(self.outputs))]
         return self.last_call[1]
 

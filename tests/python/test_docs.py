@@ -53,6 +53,7 @@ def write_model(folder):
     image = net.input(1, 3, 224, 224)
     layer = net.op("Conv", image, net.weights(64, 3, 7, 7), net.weights(64), strides=[2, 2], pads=[3] * 4)
     net.save(net.op("Relu", layer)).rename(folder / "model.onnx")
+    shutil.copy(folder / "model.onnx", folder / "other.onnx")
     for name in ("model_input", "image"):
         np.save(folder / name, net.feeds[image])
 

@@ -180,7 +180,7 @@ class OnCpu(Cases, unittest.TestCase):
         self.assertRegex(str(module.report), r"PyTorch runs cumprod, since engines lack this operator \([\d.]+ us\)")
 
     def failing_once(self, status, message):
-        compiled, errors = cpu_kernels.CpuEngine.compiled, [error_for(status, f"compile failed: {message}")]
+        compiled, errors = cpu_kernels.CpuEngine.compiled, [error_for(status, f"compiling failed: {message}")]
 
         def compile_or_fail(*arguments):
             if errors:

@@ -35,13 +35,13 @@ class Outcome:
 
 def _outcome_of(error: Error, node_names: Container[str]) -> Outcome:
     """Raises the error again unless it is about the model."""
-    message = str(error).removeprefix("compile failed: ")
+    message = str(error).removeprefix("compiling failed: ")
     refused = {}
     for line in message.splitlines() if isinstance(error, BadInput) else ():
         for name in map(node_named, re.findall(r"'([^']*)'", line)):
             if name in node_names:
                 refused[name] = line.rpartition(f"{name}'")[2].strip(" ):") or line.strip()
-    if isinstance(error, GpuUnusable | Interrupted) or not str(error).startswith("compile failed"):
+    if isinstance(error, GpuUnusable | Interrupted) or not str(error).startswith("compiling failed"):
         raise error
     if isinstance(error, BadInput) and not refused and not re.search(r"part\.onnx|\bnode '", message):
         raise error

@@ -157,10 +157,10 @@ def _export(model: torch.nn.Module, call: Call, inputs: Sequence[torch.Tensor]) 
     return program, structures[-1]
 
 
-def _bind_constants(program: ExportedProgram) -> None:
+def _bind_constants(program: ExportedProgram, graph: Graph) -> None:
     """Leaves only the user's inputs. What is not a literal in the model's code gets its meta["path"]."""
     values = dict(program.state_dict) | dict(program.constants)
-    placeholders = program.graph.find_nodes(op="placeholder")
+    placeholders = graph.find_nodes(op="placeholder")
     for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
         if spec.target is None:
             continue
@@ -199,10 +199,13 @@ def graph_of(
 ) -> Trace:
     """Without looking for state. `queries` are the model's questions about layouts."""
     program, results = _export(model, call, inputs)
-    module, graph = program.graph_module, program.graph
+    # A copy, since PyTorch keeps its latest graph alive, and would keep the weights with it.
+    graph = Graph()
+    graph.output(graph.graph_copy(program.graph, {}))
+    module = GraphModule(program.graph_module, graph)
     _inline_idle_blocks(module)
     _remove_idle_nodes(graph)
-    _bind_constants(program)
+    _bind_constants(program, graph)
     _refuse_hidden_state(graph)
     with own_random_numbers(call.device):
         strides.record(module, copies_of(inputs))

@@ -17,6 +17,7 @@ from . import locations
 from .errors import Error, error_for
 from .native import Problem
 
+_ACTIVITIES = {"search": "tuning", "compile": "compiling"}
 _ERROR = re.compile(r"(?:^|[\r\n]|\x1b\[K)(?:\x1b\[\d+m)?error: (?:\x1b\[0m)?")
 
 
@@ -61,7 +62,7 @@ def run(arguments: Sequence[str], device: int, options: Sequence[str]) -> str:
             reason = _pass_on(channel.fileno())
         if process.returncode != 0:
             reason = reason or f"the command ended with code {process.returncode}"
-            raise error_for(process.returncode, f"{arguments[0]} failed: {reason}")
+            raise error_for(process.returncode, f"{_ACTIVITIES[arguments[0]]} failed: {reason}")
         printed.seek(0)
         return printed.read()
 
