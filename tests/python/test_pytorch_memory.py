@@ -212,6 +212,9 @@ class Memory(Case):
             with profile(activities=[ProfilerActivity.CPU]) as events:
                 module(x)
             self.assertNotIn("aten::copy_", [event.name for event in events.events()])
+        # The weights make the result channels-last whatever the input is, so the same engine serves.
+        assert_close(module(x.contiguous()), model(x.contiguous()), check_stride=True)
+        self.assertEqual(len(module._variants.pool.outcomes), 1)
 
     def test_inputs_with_gaps_repeats_or_odd_addresses(self):
         model = Net(lambda m, x: m.a(x).flatten(1).sum(1))

@@ -37,6 +37,7 @@ class Settings:
     tf32: Mapping[str, bool]  # whether PyTorch allows it for "conv" and for "gemm"
     search_flags: Sequence[str] | None = None  # None takes stored winners and guesses
     inputs_keep_strides: bool = False  # the caller checks that they are the example's
+    other_strides: Sequence[tuple[int, ...]] = ()  # of the inputs, for which an engine may exist already
 
 
 class _Refused(Exception):
@@ -155,10 +156,10 @@ class _Planner:
         module, held = partition.module_for([part], part.inputs, part.outputs, {})
         theirs = functools.partial(module.forward, *inputs, *(self.values[node] for node in held))
         nodes, settings = partition.with_views(part), self.settings
-        model = OnnxModel(part, [self.fragments[node] for node in nodes], self.names, self.values)
         kinds = set[str]().union(*(self.fragments[node].f32_products for node in nodes))
         exact = [kind for kind, is_allowed in settings.tf32.items() if not (is_allowed and kind in kinds)]
         flags = [f"--no-tf32={','.join(exact)}"] if kinds and exact else []
+        model = self._model_of(part, nodes, flags)
         self.digests.add(digest := model.digest(flags))
         self.f32_products |= kinds
 
@@ -182,6 +183,21 @@ class _Planner:
                 self.calls[part] = call
         outputs: list[torch.Tensor] = theirs()
         return outputs
+
+    def _model_of(self, part: Part, nodes: Sequence[Node], flags: Sequence[str]) -> OnnxModel:
+        """Copying an input to another layout costs less than a second engine with its own weights."""
+        written = functools.partial(OnnxModel, part, [self.fragments[node] for node in nodes], self.names, self.values)
+        model, other = written(), dict(zip(self.inputs, self.settings.other_strides, strict=False))
+        if not other or model.digest(flags) in self.pool.outcomes:
+            return model
+        own = {node: node.meta["stride"] for node in other}
+        for node, stride in other.items():
+            node.meta["stride"] = stride
+        if (existing := written()).digest(flags) in self.pool.outcomes:
+            return existing
+        for node, stride in own.items():
+            node.meta["stride"] = stride
+        return model
 
     def _has_its_form(self, node: Node) -> bool:
         is_known = self.settings.inputs_keep_strides and node.op == "placeholder"

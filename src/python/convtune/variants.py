@@ -179,7 +179,7 @@ class Variants:
     def _plan(self, variant: Variant, inputs: Sequence[torch.Tensor], search_flags: Sequence[str] | None) -> None:
         gpu.index_of(self.device)
         traced = trace(self.model, Call(self.entry, variant.key.structure, self.device, variant.key.autocast), inputs)
-        settings = Settings(self.device, variant.tf32, search_flags)
+        settings = Settings(self.device, variant.tf32, search_flags, other_strides=self.all[0].strides)
         plan, report, variant.digests = make_plan(traced, inputs, self.pool, settings)
         variant.plan, variant.failure, variant.derived = None if variant.is_slower else plan, None, traced.derived
         variant.needs_strides, variant.needs_offsets = traced.needs_strides, traced.needs_offsets
