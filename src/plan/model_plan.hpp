@@ -68,7 +68,7 @@ struct ModelPlan {
   i64 workspace_bytes = 0;  // for all inner tensors, and the kernels' own workspaces
 
   // How the weights follow from the model's tensors, as JSON that refit/ reads. Files of version 1 have none.
-  std::string recipe;
+  std::string recipe{};
 
   DataType dtype = DataType::f16;  // of most inner tensors
   std::string gpu;                 // the model of GPU that it was built for
