@@ -11,6 +11,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.fx import Graph, GraphModule
+from torch.fx.experimental import proxy_tensor
 from torch.overrides import TorchFunctionMode
 
 from . import aliasing, strides
@@ -136,7 +137,8 @@ def _export(model: torch.nn.Module, call: Call, inputs: Sequence[torch.Tensor]) 
     structures = []
 
     def run(model: torch.nn.Module, tensors: Sequence[torch.Tensor]) -> tuple[object, ...]:
-        structures.append(flatten(call(model, tensors), leaves := []))
+        leaves: list[object] = []
+        structures.append(flatten(call(model, tensors), leaves))
         return tuple(leaves)
 
     try:
@@ -153,13 +155,15 @@ def _export(model: torch.nn.Module, call: Call, inputs: Sequence[torch.Tensor]) 
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise Error(f"torch.export cannot trace the model with this example: {reason}\n{CURE}") from error
+    # This table for debugging would keep the graph alive until the next export, and with it a copy of the weights.
+    getattr(proxy_tensor, "_FAKE_TENSOR_ID_TO_PROXY_MAP_FOR_EXPORT", {}).clear()
     return program, structures[-1]
 
 
-def _bind_constants(program: ExportedProgram) -> None:
+def _bind_constants(program: ExportedProgram, graph: Graph) -> None:
     """Leaves only the user's inputs. What is not a literal in the model's code gets its meta["path"]."""
     values = dict(program.state_dict) | dict(program.constants)
-    placeholders = program.graph.find_nodes(op="placeholder")
+    placeholders = graph.find_nodes(op="placeholder")
     for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
         if spec.target is None:
             continue
@@ -198,10 +202,13 @@ def graph_of(
 ) -> Trace:
     """Without looking for state. `queries` are the model's questions about layouts."""
     program, results = _export(model, call, inputs)
-    module, graph = program.graph_module, program.graph
+    # A copy, since PyTorch keeps its latest graph alive, and would keep the weights with it.
+    graph = Graph()
+    graph.output(graph.graph_copy(program.graph, {}))
+    module = GraphModule(program.graph_module, graph)
     _inline_idle_blocks(module)
     _remove_idle_nodes(graph)
-    _bind_constants(program)
+    _bind_constants(program, graph)
     _refuse_hidden_state(graph)
     with own_random_numbers(call.device):
         strides.record(module, copies_of(inputs))
