@@ -11,7 +11,6 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import OutputKind
 from torch.fx import Graph, GraphModule
-from torch.fx.experimental import proxy_tensor
 from torch.overrides import TorchFunctionMode
 
 from . import aliasing, strides
@@ -155,8 +154,6 @@ def _export(model: torch.nn.Module, call: Call, inputs: Sequence[torch.Tensor]) 
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise Error(f"torch.export cannot trace the model with this example: {reason}\n{CURE}") from error
-    # This table for debugging would keep the graph alive until the next export, and with it a copy of the weights.
-    getattr(proxy_tensor, "_FAKE_TENSOR_ID_TO_PROXY_MAP_FOR_EXPORT", {}).clear()
     return program, structures[-1]
 
 
