@@ -1,7 +1,7 @@
 #pragma once
 
 #include "hopper/ring.cuh"
-#include "ptx/tma.cuh"
+#include "ptx/tma_box.cuh"
 
 // Everything moves in panels of 64 rows by 64 channels. A row is a pixel or a filter.
 inline constexpr int kPanelBytes = 64 * 128;

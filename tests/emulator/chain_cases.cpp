@@ -149,7 +149,7 @@ std::vector<ChainRow> rows_of_several_layers() {
        sliced(keeping_first(chain_of({3, 11, 13, 40}, {{136, 1, kWithResidual}, {72}})))},
       {"chain_wgmma", "consumers=1,input_stages=2",
        sliced(keeping_first(with_shortcut(chain_of({2, 11, 13, 64}, {{128, 1, kScaled}, {32}}), 72, 1)))},
-      {"chain_wgmma", "consumers=3", chain_of({3, 13, 11, 32}, {{48, 3}, {200, 1, kWithResidual}}, bf16)},
+      {"chain_wgmma", "consumers=3", chain_of({3, 13, 11, 32}, {{48, 3}, {120, 1, kWithResidual}}, bf16)},
       {"chain_wgmma", "consumers=2",
        chain_of({1, 13, 23, 192},
                 {{384, 1, gelu}, {192, 1, {.activation = Activation::none, .scale = true, .residual = true}}})},

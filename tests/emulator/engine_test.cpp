@@ -5,7 +5,9 @@
 #include <deque>
 #include <map>
 
+#include "compile/assembly.hpp"
 #include "compile/untuned.hpp"
+#include "compile/variants.hpp"
 #include "emulator/host_run.hpp"
 #include "passes/agreement.hpp"
 #include "profiler/tensors.hpp"
@@ -89,17 +91,37 @@ TEST(EmulatedEngines, RunConvolutionsWithASplitAndAConcatenation) {
   expect_right_engine(model);
 }
 
-// Its transposed layers copy their weights to another layout, which the engine does in advance.
-TEST(EmulatedEngines, RunBranchesSideBySideOnPackedWeights) {
+auto has_kernel_with(const char* parameter) {
+  return testing::Contains(testing::Field(&ModelPlan::Kernel::params, testing::HasSubstr(parameter)));
+}
+
+TEST(EmulatedEngines, RunBranchesSideBySide) {
   ModelBuilder model(1, DataType::f16);
   const ValueId x = model.relu(model.conv(model.input({1, 3, 8, 8}), 24, 3, 2));
-  const ValueId large = model.conv(model.upsampled(x), 12);
-  model.output(model.add(model.conv(large, 20, 3, 2), model.conv(x, 20, 2)));
-  const ModelPlan plan = expect_right_engine(model);
-  for (const char* parameter : {"beside_previous=1", "prepacked=1"}) {
-    EXPECT_THAT(plan.kernels,
-                testing::Contains(testing::Field(&ModelPlan::Kernel::params, testing::HasSubstr(parameter))));
-  }
+  model.output(model.add(model.conv(model.conv(model.upsampled(x), 16), 16, 3, 2), model.conv(x, 16, 2)));
+  EXPECT_THAT(expect_right_engine(model).kernels, has_kernel_with("beside_previous=1"));
+}
+
+// Merging the phases of a transposed layer copies its weights and biases, which an engine does in advance.
+TEST(EmulatedEngines, RunOnWeightsThatWerePackedForTheirKernel) {
+  ModelBuilder model(1, DataType::f16);
+  const ValueId image = model.transposed(model.input({1, 5, 4, 16}), {0, 3, 1, 2});
+  model.output(model.transposed(model.conv(model.upsampled(image), 8), {0, 2, 3, 1}));
+  LoweredModel lowered = lower_model(model.graph, {}, {[](const ChainProblem& /*chain*/) { return false; }});
+  const Device device = target_device("h100");
+  const Problem problem = lowered.steps.at(0).problem;
+  const Candidate merged =
+      list_space(problem, device, {.families = {"mma"}, .pinned = parse_config("merge_phases=1")}).candidates.at(0);
+  StepKernels kernels{{{.family = merged.family, .params = to_string(merged.config)}}, {0}};
+  const CompileOptions options;
+  SilentObserver observer;
+  fit_kernels_to_model(lowered, kernels, KernelSupply(options, {device, std::nullopt}, observer));
+  const ModelPlan plan = assemble(lowered, kernels.kernels, kernels.of_step, pack_weights(lowered), device).plan;
+  ASSERT_THAT(plan.kernels, has_kernel_with("prepacked=1"));
+  EXPECT_EQ(plan.kernels[0].plan.launches.size() + 1, render_program(problem, device, merged).plan.launches.size());
+  EXPECT_EQ(
+      disagreement(EmulatedEngine(plan).run(plan, model.inputs), interpret(model.graph, model.inputs), DataType::f16),
+      "");
 }
 
 TEST(EmulatedEngines, RunATransformerBlock) {
