@@ -31,7 +31,8 @@ Sweep forward_sweep(const Sweep& sweep) {
 Repack weight_copy(const Product& given, const Product& core) {
   const Tensor& from = given.weights;
   const Tensor& to = core.weights;
-  Repack copy{.from = from.at, .to = to.at, .element_bytes = from.element_bytes, .axes = std::vector<Repack::Axis>(6)};
+  Repack copy{.from = from.at, .to = to.at, .element_bytes = from.element_bytes};
+  copy.axes.resize(6);
   i64 tap_stride = from.stride(TensorAxis::cell);
   i64 phase_stride = from.rows * to.stride(TensorAxis::row);
   i64 cell_stride = to.stride(TensorAxis::cell);
@@ -58,7 +59,8 @@ Repack weight_copy(const Product& given, const Product& core) {
 Repack output_copy(const Product& given, const Product& core) {
   const Tensor& from = core.output;
   const Tensor& to = given.output;
-  Repack copy{.from = from.at, .to = to.at, .element_bytes = from.element_bytes, .axes = std::vector<Repack::Axis>(6)};
+  Repack copy{.from = from.at, .to = to.at, .element_bytes = from.element_bytes};
+  copy.axes.resize(6);
   i64 phase_stride = to.channels;
   i64 position_stride = from.stride(TensorAxis::cell);
   i64 cell_stride = to.stride(TensorAxis::cell);

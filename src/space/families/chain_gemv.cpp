@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "space/chain_kernel.hpp"
 #include "space/cost.hpp"
 #include "space/family.hpp"

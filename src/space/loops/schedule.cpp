@@ -73,6 +73,19 @@ Shape widened_tile(Shape tile, const Access& access, const Survey& survey, i64 v
   return tile;
 }
 
+// Where windows overlap along the contiguous axis, as in a pool of an NCHW tensor, their elements make runs only
+// together. A thread then takes the window's whole width.
+Shape with_whole_window(Shape tile, const Access& access, const Survey& survey) {
+  const size_t parallel = survey.nest.parallel.size();
+  for (size_t window = parallel; window < tile.size(); ++window) {
+    const i64 width = survey.extents[window];
+    for (size_t i = 0; i < parallel && access.strides[window] == 1; ++i) {
+      if (tile[i] > 1 && access.strides[i] >= 1 && access.strides[i] <= width) tile[window] = width;
+    }
+  }
+  return tile;
+}
+
 // The axis of the access's smallest stride, among those that have several tiles.
 std::optional<size_t> leading_axis(const Access& access, const Shape& extents, const Shape& tile) {
   std::optional<size_t> found;
@@ -93,6 +106,8 @@ void choose_tile(const Survey& survey, i64 vector_bytes, Schedule& schedule) {
     const Shape wider = widened_tile(tile, access, survey, vector_bytes);
     if (elements_of(wider) <= kMostTilePoints) tile = wider;
   }
+  if (const Shape wider = with_whole_window(tile, major[0], survey); elements_of(wider) <= kMostTilePoints)
+    tile = wider;
   for (size_t i = 0; i < extents.size(); ++i) (i < parallel ? schedule.rows : schedule.columns) *= extents[i] / tile[i];
   schedule.lanes_adjoin = leading_axis(major[0], extents, tile).value_or(parallel) >= parallel;
 
