@@ -1,6 +1,7 @@
 #include "compile/fusion_choice.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 #include "compile/assembly.hpp"
 #include "compile/regions.hpp"
@@ -12,9 +13,11 @@ namespace convtune {
 namespace {
 
 // A fusion that is predicted this much slower is not worth tuning.
-constexpr double kHopelessRatio = 1.3;
+constexpr double kHopelessRatio = 1.1;
 // Guessed kernels are seldom further than this from tuned ones. A fusion that beats them by more needs no closer look.
 constexpr double kGuessRatio = 1.15;
+// Nor is one where so little of the whole model's time could be gained.
+constexpr double kLeastGain = 0.003;
 constexpr Seconds kTimingTime{0.3};
 
 // The rules are decided in two rounds, since a kernel may gain by one of its fusions and lose by another.
@@ -147,7 +150,8 @@ class FusionChooser {
     std::vector<double> unfused = measured_times(unfused_, weights);
     std::vector<size_t> contenders;
     for (const FusedRegion& region : regions_) {
-      if (kGuessRatio * total_of(region.fused_steps, fused) < total_of(region.unfused_steps, unfused)) continue;
+      const double hope = total_of(region.unfused_steps, unfused) / kGuessRatio;
+      if (total_of(region.fused_steps, fused) - hope < kLeastGain * std::reduce(fused.begin(), fused.end())) continue;
       contenders.insert(contenders.end(), region.unfused_steps.begin(), region.unfused_steps.end());
     }
     if (supply_.tune(unfused_, contenders)) unfused = measured_times(unfused_, weights);

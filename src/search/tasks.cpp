@@ -71,6 +71,7 @@ void make_strategies(std::vector<Task>& tasks, const Device& device, const Searc
                                   {.topk = measuring && task.topk ? *task.topk : options.topk_or_default(measuring),
                                    .measuring = measuring,
                                    .has_budget = options.trials || options.time_limit_s,
+                                   .is_one_of_many = task.topk.has_value(),
                                    .seed = options.seed,
                                    .at_once = compilers,
                                    .roofline_us = roofline_us(task.problem, device),

@@ -38,21 +38,27 @@ std::vector<Candidate> listed_like(const Trial& winner, const Problem& problem, 
   }
 }
 
+// The product, or the layer of a chain that has only one, since the same families take both.
+const ProductProblem* lone_layer_of(const Problem& problem) {
+  const auto* chain = problem.as<ChainProblem>();
+  return chain != nullptr && chain->layers.size() == 1 ? chain->layers.data() : problem.as<ProductProblem>();
+}
+
 }  // namespace
 
 bool are_alike(const Problem& one, const Problem& other) {
   // Other problems have small spaces, and nothing to learn from their neighbours.
-  if (one.as<ProductProblem>() == nullptr || other.as<ProductProblem>() == nullptr) return one == other;
-  const ProductProblem& a = one.product();
-  const ProductProblem& b = other.product();
+  if (lone_layer_of(one) == nullptr || lone_layer_of(other) == nullptr) return one == other;
+  const ProductProblem& a = *lone_layer_of(one);
+  const ProductProblem& b = *lone_layer_of(other);
   return a.operation == b.operation && a.dtype == b.dtype && a.out_dtype == b.out_dtype && a.half_sums == b.half_sums &&
          a.layout == b.layout && a.trans_a == b.trans_a && a.trans_b == b.trans_b && a.axes.size() == b.axes.size();
 }
 
 double doublings(const Problem& first, const Problem& second) {
   if (first == second) return 0;
-  const ProductProblem& a = first.product();
-  const ProductProblem& b = second.product();
+  const ProductProblem& a = *lone_layer_of(first);
+  const ProductProblem& b = *lone_layer_of(second);
   const auto apart = [](i64 one, i64 other) { return std::abs(std::log2(one) - std::log2(other)); };
   double sum = apart(a.batch, b.batch) + apart(a.channels, b.channels) + apart(a.filters, b.filters) +
                apart(a.groups, b.groups) + apart(a.gemm_batch, b.gemm_batch);

@@ -11,7 +11,7 @@ namespace convtune {
 namespace {
 
 constexpr i64 kPartialMomentsBytes = 16;
-constexpr i64 kMergingThreads = 128;
+constexpr i64 kMergingThreads = 256;
 
 std::string layer_code(const ProductProblem& layer, size_t number) {
   const Axis y = layer.axes.size() > 1 ? layer.axes[layer.axes.size() - 2] : Axis{};
@@ -26,11 +26,14 @@ std::string layer_code(const ProductProblem& layer, size_t number) {
         "pad_{2} = {8};\n",
         size, letter, side, axis.size, axis.output(), axis.filter, axis.stride, axis.dilation, axis.pad_begin);
   }
-  const SplitFormula formula(epilogue);
+  Epilogue without_six = epilogue;
+  if (epilogue.activation == Activation::relu6) without_six.activation = Activation::relu;
+  const SplitFormula formula(without_six);
   return code + fmt::format(
-                    "  static constexpr bool has_scale = {}, has_bias = {}, has_residual = {}, ends_in_relu = {};\n  "
+                    "  static constexpr bool has_scale = {}, has_bias = {}, has_residual = {}, ends_in_relu = {}, "
+                    "ends_at_six = {};\n  "
                     "static {}}};\n",
-                    epilogue.scale, epilogue.bias, epilogue.residual, formula.ends_in_relu,
+                    epilogue.scale, epilogue.bias, epilogue.residual, formula.ends_in_relu, without_six != epilogue,
                     formula_code("apply", formula.before_relu, layer.dtype));
 }
 
@@ -84,7 +87,8 @@ i64 partial_moments_bytes(const ChainProblem& chain, i64 parts) {
 
 Kernel merging_kernel(const ChainProblem& chain, i64 parts, const Pointer& partial_moments) {
   const ProductProblem& last = chain.layers.back();
-  const auto lanes = static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(std::min<i64>(32, ceil_div(parts, 4)))));
+  const auto lanes =
+      static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(std::min(kMergingThreads, ceil_div(parts, 4)))));
   Kernel kernel = kernel_for(chain);
   kernel.headers = {"fused/merge_moments.cuh"};
   kernel.add_constants({{"batch", last.batch},
@@ -99,6 +103,7 @@ Kernel merging_kernel(const ChainProblem& chain, i64 parts, const Pointer& parti
   add_chain_tensor(kernel, "variance", chain, ChainTensor::Role::variance);
   kernel.launch.suffix = "_merge_moments";
   kernel.launch.block[0] = kMergingThreads;
+  kernel.launch.shared_bytes = lanes > 32 ? kMergingThreads / 32 * 8 : 0;
   kernel.launch.grid[0] = ceil_div(last.batch * last.filters * lanes, kMergingThreads);
   return kernel;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/values.cuh"
+#include "ptx/maximum.cuh"
 #include "ptx/memory.cuh"
 
 // Layer0, Layer1 and so on are generated. Each has a layer's sizes, and its epilogue's formula as `apply`.
@@ -38,7 +39,7 @@ struct TermFormat {
   }
 };
 
-// The epilogue of a run's i-th sum, but for a ReLU at its end.
+// The epilogue of a run's i-th sum, but for a ReLU or ReLU6 at its end.
 template <class Layer, int kCount>
 __device__ __forceinline__ float before_relu(float sum, const RunTerms<kCount>& terms, int i, float residual) {
   if constexpr (Layer::has_scale) sum *= terms.scales.at[i];
@@ -46,11 +47,21 @@ __device__ __forceinline__ float before_relu(float sum, const RunTerms<kCount>& 
   return Layer::apply(sum, residual);
 }
 
-// Rounds two such values. Where it can, rounding applies the ReLU at no cost.
+// The ReLU or ReLU6 at the end, if there is one.
+template <class Layer>
+__device__ __forceinline__ float clamped(float value) {
+  if constexpr (Layer::ends_in_relu) value = larger_or_nan(value, 0);
+  return Layer::ends_at_six ? smaller_or_nan(value, 6) : value;
+}
+
+// Clamps and rounds two values. Where it can, rounding applies the ReLU at no cost, and the limit takes both at once.
 template <class Layer>
 __device__ __forceinline__ u32 round_pair(float low, float high) {
-  if constexpr (Layer::ends_in_relu && !kRoundingClamps) low = larger_or_nan(low, 0), high = larger_or_nan(high, 0);
-  return narrow_pair < P::format, Layer::ends_in_relu && kRoundingClamps > (low, high);
+  if constexpr (!kRoundingClamps) return narrow_pair<P::format, false>(clamped<Layer>(low), clamped<Layer>(high));
+  const u32 pair = narrow_pair < P::format, Layer::ends_in_relu && kRoundingClamps > (low, high);
+  constexpr u32 kSixes = P::format == Format::f16 ? 0x46004600 : 0x40C040C0;
+  if constexpr (Layer::ends_at_six && kRoundingClamps) return smaller_of_each<P::format>(pair, kSixes);
+  return pair;
 }
 
 // Turns the run's sums `first` and `first + 1` into two outputs. `residual` is unused if the epilogue has none.

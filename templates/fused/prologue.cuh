@@ -4,6 +4,7 @@
 #include "common/swizzle.cuh"
 #include "common/values.cuh"
 #include "hopper/schedule.cuh"
+#include "ptx/grid.cuh"
 #include "ptx/memory.cuh"
 
 // Eight channels' entries of one of the prologue's tables, for one image.
@@ -21,8 +22,22 @@ __device__ __forceinline__ Floats<8> load_table(const char* table, int image, in
   }
 }
 
+// A tile's first stage asks for its images' tables, so that the later ones do not wait for L2.
+template <Format kFormat, bool kPerImage>
+__device__ __forceinline__ void prefetch_table(const char* table, const StageRows& rows, u32 thread) {
+  constexpr u32 kImageBytes = P::channels * (kFormat == Format::f32 ? 4 : 2);
+  const char* first = table + (kPerImage ? (long long)rows.first_image * kImageBytes : 0);
+  const u32 bytes = (kPerImage ? rows.end_image - rows.first_image : 1) * kImageBytes;
+  for (u32 byte = 32 * thread; byte < bytes; byte += 32 * 128) prefetch_to_l1(first + byte);
+}
+
 struct PrologueTerms {
   Floats<8> scales, shifts;
+
+  __device__ __forceinline__ static void prefetch(const Tensors& tensors, const StageRows& rows, u32 thread) {
+    if constexpr (P::has_input_scale) prefetch_table<P::scale_format, P::scale_per_image>(tensors.scale, rows, thread);
+    if constexpr (P::has_input_shift) prefetch_table<P::shift_format, P::shift_per_image>(tensors.shift, rows, thread);
+  }
 
   __device__ __forceinline__ void load(const Tensors& tensors, int image, int channel) {
     if constexpr (P::has_input_scale)
@@ -66,6 +81,7 @@ __device__ __forceinline__ void apply_prologue(const Tensors& tensors, Address s
       const StageRows rows(work, slice);
       const int channel = slice.channel + byte / 2;
       const int end_image = channel < P::channels ? rows.end_image : rows.first_image;
+      if (load == work.first_load) PrologueTerms::prefetch(tensors, rows, thread);
       PrologueTerms terms;
       if (rows.first_image < end_image) terms.load(tensors, rows.first_image, channel);
       ring.wait_until_full();

@@ -12,15 +12,14 @@ class Patch {
 
   __device__ __forceinline__ void request_constants(int) const {}
 
-  __device__ __forceinline__ void request_input(int chunk) const {
+  __device__ __forceinline__ void request_input(int chunk, bool) const {
     copy_rows<P::patch_height * P::patch_width, P::chunk_channels / 8>(
         input_, [&](u32 pixel) { return data(chunk) + pixel * P::patch_pitch; },
         [&](u32 pixel, u32 vector) {
           const int y = tile_.top() + pixel / P::patch_width, x = tile_.left() + pixel % P::patch_width;
           const int channel = chunk * P::chunk_channels + 8 * vector;
-          const bool exists =
-              within(y, Depthwise::height) && within(x, Depthwise::width) && channel < Depthwise::channels;
-          return exists ? input_ + 2 * ((long long)tile_.input_pixel(y, x) * P::input_pitch + channel) : nullptr;
+          return Source<long long>{2 * ((long long)tile_.input_pixel(y, x) * P::input_pitch + channel),
+                                   within(y, Depthwise::height) && within(x, Depthwise::width) && is_channel(channel)};
         });
   }
 

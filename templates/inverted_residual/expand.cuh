@@ -38,21 +38,21 @@ class Patch {
         tensors_.expand_weights,
         [&](u32 filter) { return stage + P::expand_weights_offset + row_of_filter(filter) * kRowBytes; },
         [&](u32 filter, u32 vector) {
-          const bool exists = first + filter < Expand::filters && 8 * vector < Expand::channels;
-          return exists ? tensors_.expand_weights + 2 * (first + filter) * Expand::channels + 16 * vector : nullptr;
+          return Source<u32>{2 * (first + filter) * Expand::channels + 16 * vector,
+                             is_channel(first + filter) && is_depth(vector)};
         });
     copy_terms<Expand>(stage + P::expand_terms_offset, tensors_.expand_bias, first);
   }
 
   // All of the input comes with the first chunk.
-  __device__ __forceinline__ void request_input(int chunk) const {
-    if (chunk != tile_.first_chunk) return;
+  __device__ __forceinline__ void request_input(int, bool is_first) const {
+    if (!is_first) return;
     copy_rows<kHeight * kWidth, 2 * kSteps>(
         tensors_.input, [&](u32 pixel) { return shared_ + P::input_offset + pixel * kRowBytes; },
         [&](u32 pixel, u32 vector) {
           const long long offset =
               (long long)tile_.input_pixel(top_ + pixel / kWidth, left_ + pixel % kWidth) * P::input_pitch;
-          return 8 * vector < Expand::channels ? tensors_.input + 2 * offset + 16 * vector : nullptr;
+          return Source<long long>{2 * offset + 16 * vector, is_depth(vector)};
         });
   }
 
@@ -114,6 +114,10 @@ class Patch {
   static constexpr int kUnits = P::chunk_channels / 16, kSteps = ceil_div(Expand::channels, 16);
   static constexpr int kBatch = smaller(kUnits > 2 ? 1 : 2, kWarpTiles);
   static constexpr int kRowBytes = 32 * kSteps + 16;  // the extra 16 bytes spread a column over the banks
+
+  __device__ __forceinline__ static bool is_depth(u32 vector) {
+    return Expand::channels % 16 == 0 || 8 * vector < Expand::channels;
+  }
 
   const Tensors& tensors_;
   Address shared_;

@@ -16,7 +16,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   };
   request_constants(tile.first_chunk);
   wait_for_inputs();
-  patch.request_input(tile.first_chunk);
+  patch.request_input(tile.first_chunk, true);
   finish_copies();
   __syncthreads();
 #pragma unroll 1
@@ -26,7 +26,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
     __syncthreads();
     if (chunk + 1 < tile.end_chunk) {
       request_constants(chunk + 1);
-      patch.request_input(chunk + 1);
+      patch.request_input(chunk + 1, false);
     }
     // 2. Convolve each channel.
     output.convolve(chunk, patch.data(chunk));

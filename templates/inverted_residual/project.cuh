@@ -18,8 +18,9 @@ class Output {
           return stage_of(shared_, chunk) + P::project_weights_offset + row_of_filter(filter) * kRowBytes;
         },
         [&](u32 filter, u32 vector) {
-          const bool exists = filter < Project::filters && first + 8 * vector < Project::channels;
-          return exists ? tensors_.project_weights + 2 * (filter * Project::channels + first) + 16 * vector : nullptr;
+          return Source<u32>{
+              2 * (filter * Project::channels + first) + 16 * vector,
+              (Project::filters % 16 == 0 || filter < Project::filters) && is_channel(first + 8 * vector)};
         });
   }
 

@@ -14,15 +14,15 @@ class Output {
 
   __device__ __forceinline__ void convolve(int chunk, Address patch) const {
     const int channel = chunk * P::chunk_channels + threadIdx.x % kLanes * 2;
-    if (channel >= Depthwise::filters) return;
+    if (!is_channel(channel)) return;
     char* const corner = tensors_.output + 2 * ((long long)tile_.output_pixel(0, 0) * Depthwise::filters + channel);
     Floats<2> sums = {};
     convolve_chunk(stage_of(shared_, chunk), patch, [&](int y, int x, float low, float high) {
       const u32 pair = round_pair<Depthwise>(low, high);
       if (tile_.output_pixel(y, x) < 0) return;
       store_global<4>(corner + 2 * (Index(y) * Depthwise::out_width + x) * Depthwise::filters, {{pair}});
-      sums.at[0] += Depthwise::ends_in_relu ? larger_or_nan(low, 0) : low;
-      sums.at[1] += Depthwise::ends_in_relu ? larger_or_nan(high, 0) : high;
+      sums.at[0] += clamped<Depthwise>(low);
+      sums.at[1] += clamped<Depthwise>(high);
     });
     if constexpr (P::has_mean) {
       store_shared<8>(shared_ + P::result_offset + 8 * threadIdx.x,

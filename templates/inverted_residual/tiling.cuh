@@ -42,15 +42,29 @@ struct BlockTile {
   }
 };
 
-// Starts copying kRows rows of kVectors 16-byte vectors. `from(row, vector)` gives null for zeros.
+// Where 16 bytes come from. They are zeros unless they exist.
+template <class Offset>
+struct Source {
+  Offset byte;
+  bool exists;
+};
+
+// Starts copying kRows rows of kVectors 16-byte vectors. `from(row, vector)` gives a Source within the tensor.
 template <int kRows, int kVectors, class To, class From>
-__device__ __forceinline__ void copy_rows(const char* any_valid, To to, From from) {
-#pragma unroll 2
-  for (int i = threadIdx.x; i < kRows * kVectors; i += kThreads) {
-    const u32 row = u32(i) / kVectors, vector = u32(i) % kVectors;
-    const char* source = from(row, vector);
-    copy_or_zero<16>(to(row) + 16 * vector, source != nullptr ? source : any_valid, source != nullptr);
+__device__ __forceinline__ void copy_rows(const char* tensor, To to, From from) {
+  constexpr int kCount = kRows * kVectors;
+#pragma unroll(kCount <= 6 * kThreads ? 6 : 2)
+  for (int first = 0; first < kCount; first += kThreads) {
+    const u32 i = first + threadIdx.x, row = i / kVectors, vector = i % kVectors;
+    if (first + kThreads > kCount && i >= kCount) break;
+    const auto source = from(row, vector);
+    copy_or_zero<16>(to(row) + 16 * vector, tensor + (source.exists ? source.byte : 0), source.exists);
   }
+}
+
+// Whether a channel of some chunk is one of the depthwise layer's.
+__device__ __forceinline__ bool is_channel(u32 channel) {
+  return Depthwise::filters % P::chunk_channels == 0 || channel < Depthwise::filters;
 }
 
 // mma.sync gives a thread two neighbouring columns of each 8. With the filters of each 16 in this order, it has four
@@ -67,8 +81,8 @@ __device__ __forceinline__ void copy_terms(Address to, const char* terms, int fi
   copy_rows<Stored::tables, kTableBytes / 16>(
       terms, [&](u32 table) { return to + table * kTableBytes; },
       [&](u32 table, u32 vector) {
-        const int filter = first + vector * (16 / Stored::bytes);
-        return filter < Layer::filters ? terms + Stored::bytes * (table * Layer::filters + filter) : nullptr;
+        const u32 filter = first + vector * (16 / Stored::bytes);
+        return Source<u32>{Stored::bytes * (table * Layer::filters + filter), is_channel(filter)};
       });
 }
 

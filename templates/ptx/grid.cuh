@@ -13,3 +13,7 @@ __device__ __forceinline__ void acquire_global_memory() { asm volatile("fence.ac
 __device__ __forceinline__ void prefetch_to_l2(const void* from, u32 bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
+
+__device__ __forceinline__ void prefetch_to_l1(const void* from) {
+  asm volatile("prefetch.global.L1 [%0];" ::"l"(from));
+}

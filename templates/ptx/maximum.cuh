@@ -13,3 +13,14 @@ __device__ __forceinline__ u32 larger_of_each(u32 a, u32 b) {
   }
   return a;
 }
+
+// The smaller of each, for 16-bit operands.
+template <Format kFormat>
+__device__ __forceinline__ u32 smaller_of_each(u32 a, u32 b) {
+  if constexpr (kFormat == Format::f16) {
+    asm("min.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  } else {
+    asm("min.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  }
+  return a;
+}

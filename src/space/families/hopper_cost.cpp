@@ -43,10 +43,12 @@ constexpr double kUnhiddenWrites = 0.305;
 constexpr double kLastWrites = 0.37;
 constexpr double kCrowdingCost = 0.07;  // of each further block on a multiprocessor
 
-// The work around a chain's layer. These are estimates from its instructions.
+// The work around a chain's layer.
 constexpr double kPlanarOutputsPerCycle = 4;
 constexpr double kSummaryCost = 1.4;
-constexpr double kPrologueValuesPerCycle = 8;  // with an exponential; there are twice as many without
+constexpr double kPrologueStageCycles = 700;
+constexpr double kPrologueValuesPerCycle = 7;  // and half as many with an exponential
+constexpr double kUnhiddenPrologue = 0.3;
 
 // DRAM.
 constexpr double kPartialLineCost = 0.0145;
@@ -152,9 +154,10 @@ struct Model {
 
   double rewriting() const {
     if (!product.has_prologue()) return 0;
-    const bool is_cheap =
-        product.chain->prologue->formula.args().empty() || product.chain->prologue->formula.op() == Op::max;
-    return loads() * real(source.load_bytes / tile.element_bytes) / (kPrologueValuesPerCycle * (is_cheap ? 2 : 1));
+    const bool is_cheap = special_functions_of({.formula = product.chain->prologue->formula}) == 0;
+    const double values = real(source.load_bytes / tile.element_bytes);
+    return loads() * (kPrologueStageCycles + values / kPrologueValuesPerCycle * (is_cheap ? 1 : 2)) /
+           std::sqrt(together());
   }
 
   // A ring hides the latency of all its stages but the one in use.
@@ -182,8 +185,8 @@ struct Model {
 
   double whole_tile(double multiplies, double loads, double waits, double writes) const {
     const double steps = kStepCycles * taps() / real(plan.taps_per_step);
-    const double reducing =
-        overlapped({multiplies, loads, waits, steps / together(), rewriting()}) + kUnhiddenLoads * loads;
+    const double reducing = overlapped({multiplies, loads, waits, steps / together(), rewriting()}) +
+                            kUnhiddenLoads * loads + kUnhiddenPrologue * std::min(multiplies, rewriting());
     const bool writes_meanwhile = tile.schedule == Schedule::pingpong || together() > 1;
     const double cycles = writes_meanwhile ? overlapped({reducing, kAlternatingShare * (reducing + writes)})
                                            : reducing + kUnhiddenWrites * writes;

@@ -18,13 +18,13 @@ constexpr i64 kMostProjectSums = 96;
 constexpr i64 kMostUnrolledProducts = 1500;
 
 // Costs are in instructions of one warp, of which a multiprocessor issues four in a cycle at best.
-constexpr double kIssuedPerCycle = 3.4;
-constexpr double kCyclesPerOwnInstruction = 2.6;  // of a warp that has its scheduler to itself
+constexpr double kIssuedPerCycle = 2.5;
+constexpr double kCyclesPerOwnInstruction = 3.6;  // of a warp that has its scheduler to itself
 constexpr double kSpecialFunctionCycles = 2;      // of a multiprocessor, for one warp's
 constexpr double kMmaInstructions = 3;
-constexpr double kCopyInstructions = 14;
+constexpr double kCopyInstructions = 10;
 constexpr double kBlockInstructions = 150;
-constexpr double kChunkCycles = 450;  // two syncs, and the latencies around them
+constexpr double kChunkCycles = 700;  // two syncs, and the latencies around them
 constexpr double kBlockCycles = 2600;
 
 // The parts of the chain, by their places in it.

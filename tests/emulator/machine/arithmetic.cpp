@@ -69,6 +69,8 @@ Twins arithmetic_twins() {
       {"max.NaN.f16x2", extreme_of_each<f16>},
       {"max.NaN.bf16x2", extreme_of_each<bf16>},
       {"max.NaN.f32", extreme_of_each<f32>},
+      {"min.NaN.f16x2", extreme_of_each<f16, false>},
+      {"min.NaN.bf16x2", extreme_of_each<bf16, false>},
       {"min.NaN.f32", extreme_of_each<f32, false>},
       {"ex2.approx.ftz.f32", [](const Instruction& one) { approximate(one, [](float x) { return std::exp2(x); }); }},
       {"rcp.approx.ftz.f32", [](const Instruction& one) { approximate(one, [](float x) { return 1 / x; }); }},

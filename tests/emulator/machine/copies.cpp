@@ -84,6 +84,7 @@ Twins copy_twins() {
           {"cp.async.commit_group", [](const Instruction&) { this_thread().copies.commit(); }},
           {"cp.async.wait_group", [](const Instruction& one) { this_thread().copies.wait_until_pending(one[0]); }},
           {"cp.async.mbarrier.arrive.noinc.shared::cta.b64", arrive_after_copies},
+          {"prefetch.global.L1", do_nothing},
           {"cp.async.bulk.prefetch.L2.global", check_prefetch},
           {"st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32", send_words},
           {"mapa.shared::cluster.u32",
