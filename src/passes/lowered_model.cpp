@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <limits>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -57,6 +58,29 @@ class NestArrays {
                 in_range(load.args(), model_.traced.graph.shape(load.number())));
   }
 
+  // Moves each input's pointer up to the part that the nest reads, so that equal work on other slices is one kernel.
+  void trim_inputs(LoopNest& nest) {
+    std::vector<i64> firsts(nest.inputs.size(), std::numeric_limits<i64>::max());
+    std::vector<i64> lasts(nest.inputs.size());
+    for (const Expr& load : nodes_of(nest.roots(), Op::read)) {
+      const auto& [dtype, elements] = nest.inputs[load.number()];
+      const i64 first = std::clamp<i64>(load.arg(0).range().least, 0, elements - 1);
+      firsts[load.number()] = std::min(firsts[load.number()], first - first % (kTensorAlignment / size_of(dtype)));
+      lasts[load.number()] = std::clamp(std::max(lasts[load.number()], load.arg(0).range().most), first, elements - 1);
+    }
+    for (size_t i = 0; i < firsts.size(); ++i) {
+      firsts[i] = std::min(firsts[i], lasts[i]);
+      nest.inputs[i].elements = lasts[i] + 1 - firsts[i];
+      pointers[i].offset += firsts[i] * size_of(nest.inputs[i].dtype);
+    }
+    for (LoopNest::Output& output : nest.outputs) {
+      output.value = rewrite(output.value, [&](const Expr& load) -> std::optional<Expr> {
+        if (load.op() != Op::read) return std::nullopt;
+        return read(load.number(), load.fields().dtype, load.arg(0) - firsts[load.number()], load.arg(1));
+      });
+    }
+  }
+
   std::vector<LoweredModel::Pointer> pointers;
 
  private:
@@ -91,6 +115,7 @@ LoweredModel::Step loop_step(const LoweredModel& model, const std::map<ValueId, 
     nest.outputs.push_back({array.dtype, array.elements, array.offset, value});
     outputs.push_back(array.pointer);
   }
+  arrays.trim_inputs(nest);
   arrays.pointers.insert(arrays.pointers.end(), outputs.begin(), outputs.end());
   LoweredModel::Step step{LoopProblem{normalised(std::move(nest))}, {}, roots};
   at_place(fmt::format("node '{}'", model.traced.graph[roots[0]].origin), [&] { check(step.problem); });
@@ -133,7 +158,8 @@ std::map<ValueId, std::vector<ValueId>> group_siblings(const LoweredModel& model
     const ValueId latest = sources.empty() ? 0 : *sources.rbegin();
     if (graph[id].type.elements() * elements_of(kernel.further_axes) <= kTinyKernelPoints) sources.clear();
     Group& group = open[{graph.shape(id), kernel.further_axes, kernel.own_axes_reduced, sources}];
-    if (group.tensors + tensors > kMostTensors || groups.at(group.first).size() == kMostSiblings || latest >= group.first)
+    if (group.tensors + tensors > kMostTensors || groups.at(group.first).size() == kMostSiblings ||
+        latest >= group.first)
       group = {id, 0};
     group.tensors += tensors;
     groups[group.first].push_back(id);
