@@ -243,13 +243,20 @@ def main() -> int:
     parser.add_argument("names", nargs="+", choices=[*MEASUREMENTS, *GROUPS], metavar="MEASUREMENT")
     parser.add_argument("--db", default="nni.sqlite")
     parser.add_argument("--time-limit", type=float, help="seconds of tuning for each model")
+    parser.add_argument("--no-tune", action="store_true", help="take stored winners and guesses")
     parser.add_argument("--folder", help=argparse.SUPPRESS)  # which the processes share
     parser.add_argument("--processes", help=argparse.SUPPRESS)
     options = parser.parse_args()
     names = [each for name in options.names for each in GROUPS.get(name, [name])]
     if options.folder:
         limit = [f"--time-limit={options.time_limit}"] if options.time_limit else []
-        bench = Bench(names[0], Path(options.folder), options.db, [f"--idle-processes={options.processes}", *limit])
+        bench = Bench(
+            names[0],
+            Path(options.folder),
+            options.db,
+            [f"--idle-processes={options.processes}", *limit],
+            not options.no_tune,
+        )
         torch.backends.cudnn.allow_tf32 = False
         with bench.at_work(), torch.no_grad():
             MEASUREMENTS[bench.name](bench)
@@ -259,7 +266,7 @@ def main() -> int:
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(cores))
     with tempfile.TemporaryDirectory() as folder:
         flags = [f"--db={options.db}", f"--time-limit={options.time_limit or 0}"]
-        flags += [f"--folder={folder}", f"--processes={len(names)}"]
+        flags += [f"--folder={folder}", f"--processes={len(names)}", *["--no-tune"] * options.no_tune]
         processes = [subprocess.Popen([sys.executable, __file__, name, *flags]) for name in names]
         failed = [name for name, process in zip(names, processes, strict=True) if process.wait() != 0]
         times = {path.stem: json.loads(path.read_text()) for path in Path(folder).glob("*.json")}

@@ -21,7 +21,8 @@ Function = Callable[[], object]
 class Bench:
     """One measurement's process. All prepare side by side, take turns to tune, and at the end time one by one."""
 
-    def __init__(self, name: str, folder: Path, db: str, flags: Sequence[str]) -> None:
+    def __init__(self, name: str, folder: Path, db: str, flags: Sequence[str], tunes: bool) -> None:
+        self.tunes = tunes
         self.name, self.folder, self.db, self.flags, self._began = name, folder, db, flags, time.perf_counter()
 
     def say(self, text: str) -> None:
@@ -53,7 +54,9 @@ class Bench:
         fcntl.flock(self._work_lock, fcntl.LOCK_EX)
 
     def optimize(self, model: Callable[..., Any], *args: object, **kwargs: object) -> Any:  # noqa: ANN401
-        fast = convtune.optimize(model, args, self.db, example_kwargs=kwargs, search_flags=self.flags, verbose=False)
+        fast = convtune.optimize(
+            model, args, self.db, self.tunes, example_kwargs=kwargs, search_flags=self.flags, verbose=False
+        )
         self.say(fast.report.summary())
         return fast
 

@@ -83,7 +83,8 @@ ChainProblem from_planar(ChainProblem chain, DataType dtype = DataType::f16) {
   return chain;
 }
 
-ChainProblem to_planar(ChainProblem chain) {
+ChainProblem to_planar(ChainProblem chain, std::optional<DataType> dtype = std::nullopt) {
+  chain.layers.back().out_dtype = dtype.value_or(chain.dtype());
   chain.planar_output = true;
   return chain;
 }
@@ -123,7 +124,7 @@ std::vector<ChainRow> rows_of_one_layer() {
       {"wgmma", "m_side=pixels", with_moments(chain_of({2, 8, 16, 32}, {{72, 1, kWithResidual}}))},
       {"wgmma", "m_side=filters", with_moments(with_norm(chain_of({2, 8, 8, 32}, {{64}})), {})},
       {"wgmma", "m_side=pixels", to_planar(chain_of({2, 7, 9, 32}, {{3, 1, kBiasOnly}}))},
-      {"wgmma", "m_side=filters", to_planar(chain_of({2, 7, 9, 32}, {{70}}))},
+      {"wgmma", "m_side=filters", to_planar(chain_of({2, 7, 9, 32}, {{70}}), DataType::f32)},
       {"halo", "m_side=pixels,tile_width=8",
        with_moments(with_norm(chain_of({2, 13, 11, 72}, {{64, 3, kWithResidual}})))},
       {"halo", "m_side=filters,tile_width=32,schedule=split_pixels",
@@ -137,7 +138,7 @@ std::vector<ChainRow> rows_of_one_layer() {
       {"stem", "tma_store=0", from_planar(chain_of({2, 9, 20, 4}, {{72, 3}}, bf16), DataType::f32)},
       {"stem", "n=16,tile_rows=2", with_pool(from_planar(chain_of({2, 30, 72, 3}, {{64, 7, {}, 2}})), 3)},
       {"stem", "n=32", with_pool(chain_of({2, 11, 22, 3}, {{24, 3, kBiasOnly}}), 2)},
-      {"mma", "", to_planar(from_planar(chain_of({2, 7, 9, 5}, {{11, 3}})))},
+      {"mma", "", to_planar(from_planar(chain_of({2, 7, 9, 5}, {{11, 3}})), DataType::f32)},
   };
 }
 

@@ -62,6 +62,15 @@ def first(tmp_path_factory):
     return folder / "a.engine"
 
 
+def test_an_engine_of_version_2_still_takes_other_weights(tmp_path):
+    frozen, other, again = ENGINE.with_name("version2.engine"), tmp_path / "other.engine", tmp_path / "again.engine"
+    for seed in (1, 2):
+        save_model(tmp_path / f"{seed}.onnx", seed)
+    command("refit", frozen, "--weights", tmp_path / "2.onnx", "-o", other)
+    command("refit", other, "--weights", tmp_path / "1.onnx", "-o", again)
+    assert weights_in(again) == weights_in(frozen) != weights_in(other)
+
+
 def test_gives_the_weights_that_compiling_would_and_then_the_first_again(first, tmp_path):
     other = save_model(tmp_path / "b.onnx", 2, prefix="renamed.")
     assert "4 of the 4 weights are new" in command("refit", first, "--weights", other, "-o", tmp_path / "b.engine")

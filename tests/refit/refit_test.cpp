@@ -17,7 +17,7 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 ModelPlan weights_of(const Graph& graph, DataType inner) {
-  const LoweredModel model = lower_model(graph, {.inner = inner});
+  const LoweredModel model = lower_model(graph, {.inner = inner}, {[](const ChainProblem& /*chain*/) { return true; }});
   ModelPlan plan;
   plan.weights = pack_weights(model);
   plan.recipe = recipe_of(graph, model);
