@@ -213,7 +213,9 @@ std::string without_gaps(const std::string& spread, const TensorType& type, i64 
   return dense;
 }
 
-Values outputs_by_definition(const ProductProblem& problem, const HostInputs& inputs) { return outputs_from_sums(problem, inputs, {}); }
+Values outputs_by_definition(const ProductProblem& problem, const HostInputs& inputs) {
+  return outputs_from_sums(problem, inputs, {});
+}
 
 Values outputs_from_sums(const ProductProblem& problem, const HostInputs& inputs, const Values& first_sums) {
   const Epilogue& epilogue = problem.epilogue;

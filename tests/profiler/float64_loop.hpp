@@ -34,7 +34,8 @@ std::string without_gaps(const std::string& spread, const TensorType& type, i64 
 // The unrounded outputs, without gaps, from the definition of each operation.
 std::vector<double> outputs_by_definition(const ProductProblem& problem, const HostInputs& inputs);
 // The same, with sums that start from these, if there are any.
-std::vector<double> outputs_from_sums(const ProductProblem& problem, const HostInputs& inputs, const std::vector<double>& first_sums);
+std::vector<double> outputs_from_sums(const ProductProblem& problem, const HostInputs& inputs,
+                                      const std::vector<double>& first_sums);
 
 // With `sum` for variable(0), and `residual` for variable(1).
 double formula_at(const Expr& formula, double sum, double residual);
