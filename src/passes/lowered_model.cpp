@@ -11,6 +11,7 @@
 #include "ir/walk.hpp"
 #include "passes/attention.hpp"
 #include "passes/chains.hpp"
+#include "passes/channel_padding.hpp"
 #include "passes/siblings.hpp"
 #include "passes/side_by_side.hpp"
 #include "passes/upsampling.hpp"
@@ -205,7 +206,7 @@ LoweredModel lower_model(const Graph& imported, const Precision& precision, cons
   std::vector<MadeFusion> fusions;
   TracedGraph typed = with_views_folded(with_precision(TracedGraph::of(imported), precision));
   if (policy.can_run) typed = with_upsampling_folded(typed, policy, fusions);
-  GraphWithCalls with_calls = with_products(with_attention(typed), precision);
+  GraphWithCalls with_calls = with_channels_padded(with_products(with_attention(typed), precision));
   if (policy.can_run)
     with_calls = with_chains(with_siblings_merged(std::move(with_calls), policy, fusions), policy, fusions);
   const std::vector<KernelCall>& calls = with_calls.calls;

@@ -11,9 +11,6 @@
 namespace convtune {
 namespace {
 
-// A reader chooses among the pieces for each element, which pays only while they are few.
-constexpr size_t kMostChosenPieces = 4;
-
 // If the node reads another of its rank at its own index plus constants, those constants.
 std::optional<std::vector<i64>> shift_of(const Graph& graph, ValueId id) {
   if (!graph[id].is_view()) return std::nullopt;
@@ -74,6 +71,14 @@ std::vector<ValueId> whole_pieces(const Graph& graph, const Node& concat) {
   return pieces;
 }
 
+// Whether the node may share its source's memory. A shuffle, say, is a copy whatever its source's layout.
+bool is_strided_view(const Graph& graph, ValueId id) {
+  if (!graph[id].is_view()) return false;
+  const Expr element = graph.element(id);
+  return as_strided(offset_of(element.args(), dense_strides(graph.shape(element.number()))), graph.shape(id).size())
+      .has_value();
+}
+
 // The concatenations that must lie in memory: a call reads them, they are an output, or they are part of such a one.
 std::vector<bool> find_stored(const Graph& graph) {
   std::vector<bool> stored(graph.size());
@@ -81,7 +86,8 @@ std::vector<bool> find_stored(const Graph& graph) {
   for (ValueId id = graph.size(); id-- > 0;) {
     const Node& node = graph[id];
     if (node.as<node::Concat>() != nullptr && node.inputs.size() > kMostChosenPieces) stored[id] = true;
-    if (node.as<node::Call>() != nullptr || (stored[id] && (node.is_view() || node.as<node::Concat>() != nullptr))) {
+    if (node.as<node::Call>() != nullptr ||
+        (stored[id] && (is_strided_view(graph, id) || node.as<node::Concat>() != nullptr))) {
       for (const ValueId input : node.inputs) stored[input] = true;
     }
   }

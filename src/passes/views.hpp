@@ -6,6 +6,9 @@
 
 namespace convtune {
 
+// A reader of a concatenation may choose among its pieces for each element, which pays only while they are few.
+inline constexpr size_t kMostChosenPieces = 4;
+
 // Zero padding in front of a convolution becomes the convolution's own, and slices that a concatenation puts together
 // again become one piece.
 TracedGraph with_views_folded(const TracedGraph& old);

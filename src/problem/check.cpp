@@ -156,8 +156,10 @@ std::string_view pitch_refusal(const ProductProblem& problem) {
   const Pitches& pitch = problem.pitch;
   if (pitch == Pitches{}) return "";
   const bool is_forward = problem.operation != Operation::dgrad && problem.operation != Operation::wgrad;
-  if (!is_forward || problem.layout != Layout::nhwc || problem.groups * problem.gemm_batch != 1 || problem.trans_a) {
-    return "a pitch needs a channels-last convolution of one group, or a single GEMM whose A is not transposed";
+  const bool has_runs = problem.groups == 1 || problem.group_channels() * problem.group_filters() == 1;
+  if (!is_forward || problem.layout != Layout::nhwc || !has_runs || problem.gemm_batch != 1 || problem.trans_a) {
+    return "a pitch needs a channels-last convolution that is depthwise or has one group, or a single GEMM whose A is "
+           "not transposed";
   }
   const auto fits = [](i64 given, const Shape& shape, DataType type) {
     const i64 run = shape.back();

@@ -54,11 +54,8 @@ Kernel average_pool(const Product& product) {
 Kernel to_nhwc(const Product& product) {
   const i64 channels = product.channels();
   const i64 cells = cells_of(product);
-  const Repack copy{
-      .from = {Buffer::a},
-      .to = {Buffer::out},
-      .element_bytes = product.element_bytes(),
-      .axes = {{product.batch(), channels * cells, channels * cells}, {channels, cells, 1}, {cells, 1, channels}}};
+  Repack copy{.from = {Buffer::a}, .to = {Buffer::out}, .element_bytes = product.element_bytes()};
+  copy.axes = {{product.batch(), channels * cells, channels * cells}, {channels, cells, 1}, {cells, 1, channels}};
   return repack_kernel({copy}, product, "");
 }
 

@@ -9,7 +9,8 @@ namespace convtune {
 
 const std::vector<const ProductFamily*>& product_families() {
   static const std::vector<const ProductFamily*> families = {
-      &mma_family(),     &wgmma_family(),           &halo_family(), &stem_family(), &depthwise_family(),
+      &mma_family(),     &wgmma_family(),           &halo_family(),
+      &stem_family(),    &depthwise_family(),       &depthwise_mma_family(),
       &grouped_family(), &depthwise_wgrad_family(), &gemv_family()};
   return families;
 }

@@ -81,6 +81,7 @@ const ProductFamily& wgmma_family();
 const ProductFamily& halo_family();
 const ProductFamily& stem_family();
 const ProductFamily& depthwise_family();
+const ProductFamily& depthwise_mma_family();
 const ProductFamily& grouped_family();
 const ProductFamily& depthwise_wgrad_family();
 const ProductFamily& gemv_family();
@@ -111,6 +112,7 @@ inline constexpr Reason kWeightsStayInL2 = "reorders tiles though the weights st
 inline constexpr Reason kWrongArchitecture = "needs another GPU architecture";
 inline constexpr Reason kAnotherKind = "is for another kind of problem";
 inline constexpr Reason kTooManyThreads = "needs more than 1024 threads";
+inline constexpr Reason kTooFewWarps = "the tile is too large for its warps";
 inline constexpr Reason kSplitTooFine = "splits the reduction into more parts than it has steps";
 inline constexpr Reason kFiltersTooLarge = "the filters do not fit in registers";
 inline constexpr Reason kRasterTooWide = "the raster panel is as wide as the grid";

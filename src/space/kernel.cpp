@@ -72,14 +72,15 @@ void add_epilogue(Kernel& kernel, const Product& product) {
   const Epilogue& epilogue = product.epilogue;
   const SplitFormula formula(epilogue);
   kernel.prelude = formula_code("apply_formula", formula.before_relu, product.dtype);
-  const auto pitch_or_dense = [&](i64 pitch) { return pitch != 0 ? pitch : product.output.channels; };
+  const i64 run = product.output.channels * (product.pitch != Pitches{} ? product.groups() : 1);
+  const auto pitch_or_dense = [&](i64 pitch) { return pitch != 0 ? pitch : run; };
   kernel.add_constants({{"alpha", epilogue.alpha},
                         {"has_scale", epilogue.scale},
                         {"has_bias", epilogue.bias},
                         {"terms", product.terms()},
                         {"has_residual", epilogue.residual},
                         {"ends_in_relu", formula.ends_in_relu},
-                        {"output_run", product.output.channels},
+                        {"output_run", run},
                         {"output_pitch", pitch_or_dense(product.pitch.out)},
                         {"residual_pitch", pitch_or_dense(product.pitch.residual)}});
 }

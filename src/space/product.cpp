@@ -127,8 +127,8 @@ Product product_of(const ProductProblem& problem) {
   }
   product.pitch = problem.pitch;
   product.constant_weights = problem.constant_weights;
-  if (problem.pitch.a != 0) product.input.slack = problem.pitch.a - product.input.channels;
-  if (problem.pitch.out != 0) product.output.slack = problem.pitch.out - product.output.channels;
+  if (problem.pitch.a != 0) product.input.slack = problem.pitch.a - problem.channels;
+  if (problem.pitch.out != 0) product.output.slack = problem.pitch.out - problem.filters;
   return product;
 }
 

@@ -20,7 +20,8 @@ inline constexpr Order kByChannels = {TensorAxis::group, TensorAxis::channel, Te
 inline constexpr Order kByChannelsCellsLast = {TensorAxis::group, TensorAxis::channel, TensorAxis::row,
                                                TensorAxis::cell};
 
-// A tensor in memory. It is dense, but for some unused values that may follow each run along its innermost axis.
+// A tensor in memory. It is dense, but for some unused values that may follow each run along its innermost axis, or
+// each pixel of a depthwise layer.
 struct Tensor {
   Pointer at{};
   i64 element_bytes = 2;
@@ -29,9 +30,12 @@ struct Tensor {
   i64 slack = 0;
 
   i64 size(TensorAxis dim) const;
-  i64 stored_size(TensorAxis dim) const { return size(dim) + (dim == inner() ? slack : 0); }
+  i64 stored_size(TensorAxis dim) const { return size(dim) + (dim == slack_axis() ? slack : 0); }
   i64 stride(TensorAxis dim) const;  // in elements
   TensorAxis inner() const { return order.back(); }
+  TensorAxis slack_axis() const {
+    return order == kChannelsLast && channels == 1 && groups > 1 ? TensorAxis::group : inner();
+  }
   i64 elements() const { return groups * rows * cells * channels; }
   i64 bytes() const { return element_bytes * stride(order.front()) * size(order.front()); }
 

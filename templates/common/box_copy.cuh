@@ -12,8 +12,10 @@ struct InputSizes {
 
 // Starts copying [kRows][kColumns][kChannels] cells of one frame of a channels-last tensor, from `corner` and
 // `first_channel` on, with zeros for those outside it. `Sizes` has the tensor's frames, height, width and channels, and
-// the pitch of its pixels. `address_of(pixel, channel)` places each vector in shared memory.
-template <class Sizes, int kRows, int kColumns, int kChannels, int kVector, int kThreads, class AddressOf>
+// the pitch of its pixels. `address_of(pixel, channel)` places each vector in shared memory, where rows are
+// `kRowPixels` apart.
+template <class Sizes, int kRows, int kColumns, int kChannels, int kVector, int kThreads, int kRowPixels = kColumns,
+          class AddressOf>
 __device__ __forceinline__ void copy_box(const Element* tensor, Place corner, int first_channel, u32 thread,
                                          AddressOf address_of) {
   constexpr u32 kPerPixel = kChannels / kVector;
@@ -28,7 +30,7 @@ __device__ __forceinline__ void copy_box(const Element* tensor, Place corner, in
     const Element* from = as_base(origin + (offset(first_row, x) + channel));
     return [=](int step) {
       const int y = first_row + step;
-      copy_or_zero<kVector * kElementBytes>(address_of(y * kColumns + x, channel), from + offset(step, 0),
+      copy_or_zero<kVector * kElementBytes>(address_of(y * kRowPixels + x, channel), from + offset(step, 0),
                                             column_valid && within(corner.y + y, Sizes::height));
     };
   });

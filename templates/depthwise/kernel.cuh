@@ -60,7 +60,8 @@ __device__ __forceinline__ void write_outputs(const Tensors& tensors, const Thre
 #pragma unroll
   for (int i = 0; i < P::thread_rows * kOutColumns; ++i) {
     const int y = i / kOutColumns, x = i % kOutColumns;
-    if (P::has_residual && exists(y, x)) residual[y][x] = load_global<kBytes>(tensors.residual + origin + offset(y, x));
+    if (P::has_residual && exists(y, x))
+      residual[y][x] = load_global<kBytes>(tensors.residual + residual_offset(origin + offset(y, x)));
   }
 #pragma unroll
   for (int i = 0; i < P::thread_rows * kOutColumns; ++i) {

@@ -14,7 +14,11 @@ class Patch {
 
   __device__ __forceinline__ void request_input(int chunk, bool) const {
     copy_rows<P::patch_height * P::patch_width, P::chunk_channels / 8>(
-        input_, [&](u32 pixel) { return data(chunk) + pixel * P::patch_pitch; },
+        input_,
+        [&](u32 pixel) {
+          return data(chunk) +
+                 (pixel + pixel / P::patch_width * (P::patch_row_pixels - P::patch_width)) * P::patch_pitch;
+        },
         [&](u32 pixel, u32 vector) {
           const int y = tile_.top() + pixel / P::patch_width, x = tile_.left() + pixel % P::patch_width;
           const int channel = chunk * P::chunk_channels + 8 * vector;

@@ -15,17 +15,18 @@ class Patch {
         tile_(tile),
         top_(min(max(tile.top(), 0), Depthwise::height - kHeight)),
         left_(min(max(tile.left(), 0), Depthwise::width - kWidth)) {
-    if (top_ != tile.top() || left_ != tile.left() || kHeight * kWidth < kPatchPixels) {
+    if (top_ != tile.top() || left_ != tile.left() || kHeight < P::patch_height || kWidth < P::patch_width) {
       for (u32 byte = 16 * threadIdx.x; byte < kPatchPixels * P::patch_pitch; byte += 16 * kThreads)
         store_shared<16>(data(0) + byte, {});
     }
 #pragma unroll
     for (int i = 0; i < 2 * kWarpTiles; ++i) {
-      const u32 pixel = 16 * (threadIdx.x / 32 + i / 2 * P::warps) + i % 2 * 8 + threadIdx.x % 32 / 4;
+      const u32 pixel = 16 * (threadIdx.x / 32 + i / 2 * P::warps) + i % 2 * 8 + pixel_of_row(threadIdx.x % 32 / 4);
       const int y = top_ + pixel / kWidth - tile.top(), x = left_ + pixel % kWidth - tile.left();
       // One spare pixel after the patch takes those that are not wanted.
       const bool wanted = pixel < kHeight * kWidth && within(y, P::patch_height) && within(x, P::patch_width);
-      targets_[i] = data(0) + (wanted ? y * P::patch_width + x : kPatchPixels) * P::patch_pitch + threadIdx.x % 4 * 8;
+      targets_[i] =
+          data(0) + (wanted ? y * P::patch_row_pixels + x : kPatchPixels) * P::patch_pitch + threadIdx.x % 4 * 8;
     }
   }
 
@@ -59,7 +60,8 @@ class Patch {
   __device__ __forceinline__ void compute(int chunk) const {
     const Address stage = stage_of(shared_, chunk);
     const u32 warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    const Address pixels = shared_ + P::input_offset + (16 * warp + lane % 16) * kRowBytes + lane / 16 * 16;
+    const Address pixels = shared_ + P::input_offset +
+                           (16 * warp + lane / 8 % 2 * 8 + pixel_of_row(lane % 8)) * kRowBytes + lane / 16 * 16;
     const Address weights =
         stage + P::expand_weights_offset + (lane / 16 * 8 + lane % 8) * kRowBytes + lane / 8 % 2 * 16;
 #pragma unroll
@@ -108,12 +110,15 @@ class Patch {
  private:
   static constexpr int kHeight = smaller(P::patch_height, Depthwise::height),
                        kWidth = smaller(P::patch_width, Depthwise::width);
-  static constexpr int kPatchPixels = P::patch_height * P::patch_width;
+  static constexpr int kPatchPixels = P::patch_height * P::patch_row_pixels;
   // Tiles of 16 pixels, units of 16 filters, and steps of 16 channels.
   static constexpr int kTiles = ceil_div(kHeight * kWidth, 16), kWarpTiles = ceil_div(kTiles, P::warps);
   static constexpr int kUnits = P::chunk_channels / 16, kSteps = ceil_div(Expand::channels, 16);
   static constexpr int kBatch = smaller(kUnits > 2 ? 1 : 2, kWarpTiles);
   static constexpr int kRowBytes = 32 * kSteps + 16;  // the extra 16 bytes spread a column over the banks
+
+  // Half a warp stores four of a matrix's eight rows at once. If those are every other pixel, they share no bank.
+  __device__ __forceinline__ static u32 pixel_of_row(u32 row) { return row % 4 * 2 + row / 4; }
 
   __device__ __forceinline__ static bool is_depth(u32 vector) {
     return Expand::channels % 16 == 0 || 8 * vector < Expand::channels;

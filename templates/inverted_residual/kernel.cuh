@@ -4,7 +4,7 @@
 #include "inverted_residual/depthwise.cuh"
 
 // A depthwise layer with the pointwise layers around it, so that the wide tensors between them stay in shared memory.
-// The headers before this one supply Patch, the depthwise layer's input, and Output.
+// The headers before this one supply Patch, which is the depthwise layer's input, `convolve_chunk` and Output.
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   const BlockTile tile;
   const Patch patch(tensors, shared, tile);
@@ -29,10 +29,10 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
       patch.request_input(chunk + 1, false);
     }
     // 2. Convolve each channel.
-    output.convolve(chunk, patch.data(chunk));
+    convolve_chunk(shared, chunk, patch.data(chunk), tile);
     finish_copies();
     __syncthreads();
-    // 3. Project.
+    // 3. Project, or store.
     output.add_chunk(chunk);
   }
   output.finish();

@@ -24,17 +24,10 @@ class Output {
         });
   }
 
-  __device__ __forceinline__ void convolve(int chunk, Address patch) const {
-    const Address own = shared_ + P::result_offset + threadIdx.x % kLanes * 4;
-    convolve_chunk(stage_of(shared_, chunk), patch, [&](int y, int x, float low, float high) {
-      store_shared<4>(own + (y * P::tile_width + x) * kRowBytes, {{round_pair<Depthwise>(low, high)}});
-    });
-  }
-
-  // The block must sync between `convolve` and this. Warps at an edge repeat the last tile or unit.
+  // Warps at an edge repeat the last tile or unit.
   __device__ __forceinline__ void add_chunk(int chunk) {
     const u32 lane = threadIdx.x % 32;
-    const Address pixels = shared_ + P::result_offset + lane % 16 * kRowBytes + lane / 16 * 16;
+    const Address pixels = result_of(shared_, lane % 16, lane / 16 * 8);
     const Address weights = stage_of(shared_, chunk) + P::project_weights_offset +
                             (lane / 16 * 8 + lane % 8) * kRowBytes + lane / 8 % 2 * 16;
     if (first_tile() >= kTiles || first_unit() >= kUnits) return;
@@ -61,7 +54,7 @@ class Output {
 #pragma unroll
     for (int i = 0; i < 2 * kWarpTiles; ++i) {
       const u32 place = 16 * first_tile() + 8 * i + lane / 4;
-      pixels[i] = place < kTilePixels ? tile_.output_pixel(place / P::tile_width, place % P::tile_width) : -1;
+      pixels[i] = place < kTilePixels ? pixel_of(tile_, place) : -1;
     }
 #pragma unroll
     for (int unit = 0; unit < kWarpUnits; ++unit) {
@@ -90,7 +83,7 @@ class Output {
   // Tiles of 16 pixels, and units of 16 filters.
   static constexpr int kTiles = ceil_div(kTilePixels, 16), kWarpTiles = ceil_div(kTiles, P::warps / P::filter_warps);
   static constexpr int kUnits = ceil_div(Project::filters, 16), kWarpUnits = ceil_div(kUnits, P::filter_warps);
-  static constexpr int kRowBytes = 2 * P::chunk_channels + 16;  // the extra 16 bytes spread a column over the banks
+  static constexpr int kRowBytes = kResultBytes;  // of the weights too
 
   __device__ __forceinline__ static int first_tile() { return threadIdx.x / 32 / P::filter_warps * kWarpTiles; }
   __device__ __forceinline__ static int first_unit() { return threadIdx.x / 32 % P::filter_warps * kWarpUnits; }

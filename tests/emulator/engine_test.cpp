@@ -112,7 +112,9 @@ TEST(EmulatedEngines, RunOnWeightsThatWerePackedForTheirKernel) {
   const Problem problem = lowered.steps.at(0).problem;
   const Candidate merged =
       list_space(problem, device, {.families = {"mma"}, .pinned = parse_config("merge_phases=1")}).candidates.at(0);
-  StepKernels kernels{{{.family = merged.family, .params = to_string(merged.config)}}, {0}};
+  StepKernels kernels{std::vector<ModelPlan::Kernel>(1), {0}};
+  kernels.kernels[0].family = merged.family;
+  kernels.kernels[0].params = to_string(merged.config);
   const CompileOptions options;
   SilentObserver observer;
   fit_kernels_to_model(lowered, kernels, KernelSupply(options, {device, std::nullopt}, observer));

@@ -46,6 +46,7 @@ TEST(PlantedFaults, AnIndexingErrorInEachFamilyIsCaught) {
       {"halo", "* P::patch_width + AlongX::cell_of(", "* (P::patch_width - 1) + AlongX::cell_of(", kWrongOutputs},
       {"stem", "within(first + i, kRowValues)", "within(first + i, kRowValues + 1)", kWrongOutputs},
       {"depthwise", "index % kTaps * kWeightPitch", "(index + 1) % kTaps * kWeightPitch", kWrongOutputs},
+      {"depthwise_mma", "first = min(wanted, Q::across - Q::strip_length);", "first = 0;", kWrongOutputs},
       {"depthwise_wgrad", "if (tile < P::tiles)", "if (tile + 1 < P::tiles)", kWrongOutputs},
       {"grouped", "lane % 2 * 8 + lane % 4 / 2 * 4", "lane % 2 * 4 + lane % 4 / 2 * 8", kWrongOutputs},
       {"gemv", "depth < kDepth)", "depth <= kDepth)", "illegal access"}};
@@ -89,6 +90,7 @@ TEST(PlantedFaults, StrayAccessesAreCaught) {
 TEST(PlantedFaults, LeaksOfNanAndInfinityAreCaught) {
   const std::string leak = "on non-finite data";
   expect_caught({{"grouped+residual", "leaked |= may_have_leaked(sums);", "{}", leak},
+                 {"depthwise_mma+residual", "return !__any_sync(~0u, zero_if_finite != 0);", "return true;", leak},
                  {"depthwise_wgrad+f32", "return kSize % kCount == 0 ||", "return true ||", leak},
                  {"mma+merge_phases+scale", "if (flags != 0) replace_nans(offset, values);", "", leak}});
 }

@@ -24,6 +24,8 @@ Rows forward_layers() {
       {layer("3,5,33,35,64,3,3x2,1", {.dilation = "2x1", .epilogue = "bias"}), {{"stem", 4}}},
       {layer("3,40,29,31,40,5,2,2", {.groups = "40"}), {{"depthwise", 4}, {"mma", 1}}},
       {layer("2,22,17,19,22,3,1,2", {.dilation = "2", .groups = "22", .epilogue = "none"}), {{"depthwise", 4}}},
+      {layer("3,48,29,37,48,7,1,3", {.groups = "48"}), {{"depthwise_mma", 5}}},
+      {layer("2,40,17,19,40,3x9,1,0", {.groups = "40", .pads = "0,5,2,3", .epilogue = "none"}), {{"depthwise_mma", 3}}},
       {layer("3,64,15,17,64,3,2,1", {.groups = "16"}), {{"grouped", 4}, {"mma", 1}}},
       {layer("3,128,15,17,128,3,1,1", {.groups = "4", .epilogue = "none"}), {{"grouped", 4}}},
       {layer("3,48,15,17,48,3,1,1", {.groups = "3"}), {{"grouped", 2}}}};
@@ -170,8 +172,9 @@ Rows parts_of_models() {
              silu_plus_residual()),
        {{"gemv", 1, "split_k=1"}, {"gemv", 1, "split_k=4"}}},
       {fused(gemm("5,96,704", {.beta = "2"}), {.a = 712, .residual = 104, .out = 104}), {{"gemv", 2}}},
-      {fused(layer("3,40,15,17,40,3,1,1", {.groups = "40", .epilogue = "bias,residual"}), {}, silu_plus_residual()),
-       {{"depthwise", 2}}},
+      {fused(layer("3,40,15,17,40,3,1,1", {.groups = "40", .epilogue = "bias,residual"}), {.a = 80, .out = 48},
+             silu_plus_residual()),
+       {{"depthwise", 2}, {"mma", 1}}},
       {fused(layer("3,64,15,17,64,3,1,1", {.groups = "8"}), {}, tanh_of_sum()), {{"grouped", 2}}},
       {fused(layer("4,8,9,11,16,4,2,1", {.epilogue = "bias,residual", .op = "transposed"}), {}, silu_plus_residual()),
        {{"wgmma", 1, "merge_phases=1"}, {"mma", 1, "merge_phases=1"}}},
@@ -189,6 +192,7 @@ Rows older_architectures() {
     rows.push_back({layer("3,40,19,23,50,3,1,1"), {{"mma", 3}}, 0, arch});
     rows.push_back({layer("2,24,17,19,24,3,1,1", {.groups = "24"}), {{"depthwise", 1}}, 0, arch});
     rows.push_back({layer("2,24,17,19,24,3,1,1", {.groups = "24", .op = "wgrad"}), {{"depthwise_wgrad", 1}}, 0, arch});
+    rows.push_back({layer("2,24,17,19,24,5,1,2", {.groups = "24"}), {{"depthwise_mma", 1}}, 0, arch});
     rows.push_back({layer("3,48,15,17,48,3,1,1", {.groups = "3"}), {{"grouped", 1}}, 0, arch});
     rows.push_back({gemm("2,100,520"), {{"gemv", 1}}, 0, arch});
   }

@@ -84,6 +84,24 @@ TEST_F(ChainTest, AGatesMeanComesFromItsProducerAndItsProductGoesToItsConsumer) 
               ElementsAre("weights weights output mean", "weights weights output", "scale weights output"));
 }
 
+TEST_F(ChainTest, OddWidthsArePaddedBetweenLayersAndSoFuse) {
+  const ValueId x = conv(image(16), 27, 3);
+  output_image(conv(add(x, conv(gated(silu(depthwise(silu(conv(x, 58, 1))))), 27, 1)), 16, 3));
+  EXPECT_THAT(kernels_on("h100"), ElementsAre("product", "weights weights output mean", "weights weights output",
+                                              "scale weights output", "product"));
+  EXPECT_EQ(lowered().steps.front().problem.product().filters, 32);
+  EXPECT_EQ(lowered().steps.back().problem.product().channels, 32);
+}
+
+TEST_F(ChainTest, OneMapGathersPiecesThatLayersCannotWriteInPlace) {
+  const ValueId x = relu(conv(image(16), 12, 3));
+  const ValueId shuffled = pick(concat({x, conv(x, 12, 3)}), 1, 24,
+                                [](const Expr& channel) { return modulo(channel, 2) * 12 + floor_div(channel, 2); });
+  const ValueId y = conv(shuffled, 10, 3);
+  output_image(conv(concat({y, depthwise(y)}), 16, 3));
+  EXPECT_THAT(kernels_on("a100"), ElementsAre("product", "product", "loops", "product", "product", "loops", "product"));
+}
+
 TEST_F(ChainTest, AGroupNormLeavesOnlyWorkOnItsStatistics) {
   output_image(conv(silu(group_norm(conv(image(16), 32), 4)), 16));
   const std::vector<std::string> kinds = kernels_on("h100");

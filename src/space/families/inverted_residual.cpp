@@ -5,6 +5,7 @@
 
 #include "space/chain_kernel.hpp"
 #include "space/cost.hpp"
+#include "space/families/quads.hpp"
 #include "space/family.hpp"
 
 namespace convtune {
@@ -43,6 +44,7 @@ struct Block : Layers {
   Block(const ChainProblem& of, const Config& config)
       : Layers(of),
         chain(of),
+        uses_mma(config.word("depthwise") == "mma"),
         thread_rows(config.number("thread_rows")),
         thread_columns(config.number("thread_columns")),
         chunk(config.number("chunk_channels")),
@@ -61,13 +63,14 @@ struct Block : Layers {
 
   i64 patch_height() const { return (height - 1) * y.stride + y.filter; }
   i64 patch_width() const { return (width - 1) * x.stride + x.filter; }
-  // The expansion's stores of 32 bytes a pixel then fall in different banks.
-  i64 patch_pitch() const { return expand != nullptr ? 2 * chunk | 32 : 2 * chunk; }
+  i64 patch_row_pixels() const { return uses_mma ? Quads::row_pixels(patch_width()) : patch_width(); }
+  i64 patch_pitch() const { return uses_mma || expand != nullptr ? Quads::pixel_bytes(chunk) : 2 * chunk; }
+  Quads quads() const { return {height, width, y.filter, x.filter, slots()}; }
   i64 image_tiles() const { return ceil_div(y.output(), height) * ceil_div(x.output(), width); }
   i64 blocks() const { return depthwise.batch * image_tiles() * split; }
   i64 chunks() const { return ceil_div(depthwise.filters, chunk); }
   i64 pieces() const { return height / thread_rows * (width / thread_columns); }
-  i64 slots() const { return std::min(64 * warps / chunk, pieces()); }
+  i64 slots() const { return uses_mma ? 8 * warps / chunk : std::min(64 * warps / chunk, pieces()); }
   i64 columns_read() const { return (thread_columns - 1) * x.stride + x.filter; }
   i64 rows_read() const { return (thread_rows - 1) * y.stride + y.filter; }
   i64 input_tiles() const { return ceil_div(std::min(patch_height(), y.size) * std::min(patch_width(), x.size), 16); }
@@ -81,7 +84,8 @@ struct Block : Layers {
 
   i64 registers() const {
     const i64 open_rows = std::min(thread_rows, ceil_div(y.filter, y.stride));
-    const i64 convolving = 2 * (depthwise.taps() + open_rows * thread_columns) + columns_read();
+    const i64 convolving = uses_mma ? quads().registers() + 8 * depthwise.epilogue.bias_tables()
+                                    : 2 * (depthwise.taps() + open_rows * thread_columns) + columns_read();
     const i64 targets = expand != nullptr ? 2 * ceil_div(input_tiles(), warps) : 0;
     return 26 + project_sums() + targets + std::max<i64>(convolving, expand != nullptr ? 48 : 0);
   }
@@ -95,7 +99,7 @@ struct Block : Layers {
     const auto take = [&](i64 bytes) { return std::exchange(end, end + bytes); };
     const i64 input_row = 32 * expand_steps() + 16;
     const i64 result_row = 2 * chunk + 16;
-    const i64 patch_bytes = (patch_height() * patch_width() + 1) * patch_pitch();
+    const i64 patch_bytes = (patch_height() * patch_row_pixels() + 1) * patch_pitch();
     depthwise_weights = take(2 * chunk * depthwise.taps());
     depthwise_terms = take(8 * chunk);
     project_weights = take(16 * project_units() * result_row);
@@ -111,18 +115,20 @@ struct Block : Layers {
       patch = take(patch_bytes);
       input = take(16 * input_tiles() * input_row);
     }
-    result = take(project != nullptr ? 16 * output_tiles() * result_row : 8 * (32 * warps));
+    result = take(16 * output_tiles() * result_row);
+    totals = take(chain.moments ? 4 * slots() * chunk : 0);
     shared_bytes = end;
   }
 
   const ChainProblem& chain;
   const ProductProblem& depthwise = chain.layers[middle];
   const Axis &y = depthwise.axes[0], &x = depthwise.axes[1];
+  bool uses_mma;  // for the depthwise layer
   i64 thread_rows, thread_columns, chunk, warps, split, height, width;
   i64 filter_warps = 1;
   // Offsets in a stage, or in shared memory.
   i64 depthwise_weights = 0, depthwise_terms = 0, project_weights = 0, expand_weights = 0, expand_terms = 0;
-  i64 patch = 0, input = 0, result = 0, stage_bytes = 0, shared_bytes = 0;
+  i64 patch = 0, input = 0, result = 0, totals = 0, stage_bytes = 0, shared_bytes = 0;
 };
 
 double finishing_instructions(const ProductProblem& layer) {
@@ -139,10 +145,29 @@ struct ChunkCost {
           steps * (1 + units * (1 + 2 * kMmaInstructions)) + units * (8 * finishing_instructions(*block.expand) + 4));
       special += real(block.input_tiles() * special_functions_of(block.expand->epilogue)) * units * 8;
     }
+    block.uses_mma ? add_mma_depthwise(block) : add_fma_depthwise(block);
+    if (block.project == nullptr)
+      add(ceil_div(block.height * block.width * block.chunk, 256), block.warps, kCopyInstructions);
+    add(block.warps, block.warps,
+        units * (real(block.warp_tiles() + block.warp_units()) + real(block.project_sums()) / 4 * kMmaInstructions));
+    add(ceil_div(block.stage_bytes, 512) + 2 * block.warps, block.warps, kCopyInstructions);
+  }
+
+  void add_mma_depthwise(const Block& block) {
+    const Quads quads = block.quads();
+    const i64 busy_warps = block.slots() * block.chunk / 8;
+    const double outputs = real(quads.lane_outputs());
+    // Each word of a load is moved to where mma.sync wants it.
+    add(busy_warps, block.warps,
+        2 * real(quads.weight_registers()) + 5 * real(quads.loads()) + kMmaInstructions * quads.multiplies() +
+            outputs * (finishing_instructions(block.depthwise) + 0.5) + 40);
+    special += real(busy_warps * special_functions_of(block.depthwise.epilogue)) * outputs;
+  }
+
+  void add_fma_depthwise(const Block& block) {
     const double outputs = real(2 * block.thread_rows * block.thread_columns);
     const double piece = 3 * real(block.rows_read() * block.columns_read()) +
-                         outputs * (real(block.depthwise.taps()) + finishing_instructions(block.depthwise) +
-                                    (block.project != nullptr ? 0.5 : 2));
+                         outputs * (real(block.depthwise.taps()) + finishing_instructions(block.depthwise) + 0.5);
     const i64 busy_warps = ceil_div(block.slots() * block.chunk, 64);
     const i64 passes = ceil_div(block.pieces(), block.slots());
     add(busy_warps, block.warps, 3 * real(block.depthwise.taps()) + 20);
@@ -150,9 +175,6 @@ struct ChunkCost {
     longest += real(passes) * piece;
     special +=
         real(ceil_div(block.pieces() * block.chunk, 64) * special_functions_of(block.depthwise.epilogue)) * outputs;
-    add(block.warps, block.warps,
-        units * (real(block.warp_tiles() + block.warp_units()) + real(block.project_sums()) / 4 * kMmaInstructions));
-    add(ceil_div(block.stage_bytes, 512) + 2 * block.warps, block.warps, kCopyInstructions);
   }
 
   void add(i64 items, i64 warps, double instructions) {
@@ -192,10 +214,17 @@ Assessment assess(const ChainProblem& chain, const Device& device, const Config&
   };
   if (!within("tile_height", 64) || !within("tile_width", 64) || !within("thread_rows", 8) ||
       !within("thread_columns", 8) || !within("chunk_channels", 64) || config.number("chunk_channels") % 16 != 0 ||
-      !within("warps", 16) || config.number("warps") < 2 || !within("channel_split", 64)) {
+      !within("warps", 16) || config.number("warps") < 2 || !within("channel_split", 64) ||
+      (config.word("depthwise") != "fma" && config.word("depthwise") != "mma")) {
     return {.refusal = kOutOfRange};
   }
   const Block block(chain, config);
+  if (block.uses_mma) {
+    const auto suits = [](const Axis& axis) { return axis.stride == 1 && Quads::suits_filter(axis.filter); };
+    if (!suits(block.y) || !suits(block.x) || block.thread_rows != 2 || block.thread_columns != 2)
+      return {.refusal = "depthwise=mma needs stride 1, an odd filter, and 2 thread_rows and thread_columns"};
+    if (!block.quads().fits()) return {.refusal = kTooFewWarps};
+  }
   if (block.split > (block.project != nullptr ? 1 : block.chunks())) return {.refusal = kSplitTooFine};
   if (block.blocks() > kMostBlocks) return {.refusal = kTooManyBlocks};
   if (block.shared_bytes > device.shared_per_block) return {.refusal = kTooMuchShared};
@@ -232,6 +261,7 @@ Kernel kernel_of(const Block& block, const Device& device) {
   const ProductProblem& last = chain.layers.back();
   Kernel kernel = kernel_for(chain);
   kernel.headers = {block.expand != nullptr ? "inverted_residual/expand.cuh" : "inverted_residual/copy.cuh",
+                    block.uses_mma ? "inverted_residual/mma_depthwise.cuh" : "inverted_residual/fma_depthwise.cuh",
                     block.project != nullptr ? "inverted_residual/project.cuh" : "inverted_residual/store.cuh",
                     "inverted_residual/kernel.cuh"};
   kernel.add_constants({{"warps", block.warps},
@@ -244,6 +274,7 @@ Kernel kernel_of(const Block& block, const Device& device) {
                         {"channel_split", block.split},
                         {"patch_height", block.patch_height()},
                         {"patch_width", block.patch_width()},
+                        {"patch_row_pixels", block.patch_row_pixels()},
                         {"patch_pitch", block.patch_pitch()},
                         {"input_pitch", pitch_or(chain.layers[0].pitch.a, chain.layers[0].channels)},
                         {"residual_pitch", pitch_or(last.pitch.residual, last.filters)},
@@ -258,7 +289,8 @@ Kernel kernel_of(const Block& block, const Device& device) {
                         {"expand_terms_offset", block.expand_terms},
                         {"patch_offset", block.patch},
                         {"input_offset", block.input},
-                        {"result_offset", block.result}});
+                        {"result_offset", block.result},
+                        {"totals_offset", block.totals}});
   add_chain_tensor(kernel, "input", chain, Role::input);
   if (block.expand != nullptr) add_layer(kernel, chain, 0, "expand", "Expand");
   add_layer(kernel, chain, block.middle, "depthwise", "Depthwise");

@@ -6,7 +6,9 @@
 namespace convtune {
 
 Reason patch_misfit(const Product& product) {
-  const auto has_dense_pixels = [](const Tensor& tensor) { return tensor.order == kChannelsLast && tensor.slack == 0; };
+  const auto has_dense_pixels = [](const Tensor& tensor) {
+    return tensor.order == kChannelsLast && tensor.stride(TensorAxis::group) == tensor.channels;
+  };
   if (!has_dense_pixels(product.input) || !has_dense_pixels(product.wgrad ? product.weights : product.output)) {
     return "needs each pixel's channels side by side";
   }

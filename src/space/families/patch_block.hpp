@@ -19,7 +19,7 @@ double sliced_dram_cycles(const Product& product, const Device& device, i64 bloc
 Reason footprint_refusal(const Device& device, const Footprint& footprint);
 
 // A block that copies the input for one rectangle of the window's positions, for some of the channels, and computes one
-// frame's outputs from that copy. The depthwise and grouped families work this way.
+// frame's outputs from that copy. The families for depthwise and grouped layers work this way.
 struct PatchBlock {
   PatchBlock(const Product& product, i64 tile_rows, i64 tile_columns, i64 block_channels);
 
