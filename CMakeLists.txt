@@ -52,7 +52,7 @@ target_link_libraries(convtune PRIVATE convtune_cli)
 set(exports ${PROJECT_SOURCE_DIR}/src/runtime/exports.map)
 add_library(libconvtune SHARED $<TARGET_OBJECTS:convtune_runtime>)
 target_link_libraries(libconvtune PRIVATE convtune_compile)
-target_link_options(libconvtune PRIVATE LINKER:--version-script=${exports},--no-undefined)
+target_link_options(libconvtune PRIVATE LINKER:--version-script=${exports},--exclude-libs,ALL,--no-undefined)
 set_target_properties(libconvtune PROPERTIES OUTPUT_NAME convtune PUBLIC_HEADER src/runtime/convtune.h
                                              LINK_DEPENDS ${exports}
                                              VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

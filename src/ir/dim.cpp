@@ -118,6 +118,9 @@ Dim Dim::with(std::string_view name, const Dim& value) const {
 }
 
 bool Dim::operator==(const Dim& other) const {
+  // A divisor of 1 is kept only because it decides how a multiplier after it is stored.
+  if (kind() == Kind::ceil_div && right() == 1) return left() == other;
+  if (other.kind() == Kind::ceil_div && other.right() == 1) return *this == other.left();
   return node_ && other.node_ ? *node_ == *other.node_ : node_ == other.node_ && number_ == other.number_;
 }
 

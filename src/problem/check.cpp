@@ -156,7 +156,8 @@ std::string_view pitch_refusal(const ProductProblem& problem) {
   const Pitches& pitch = problem.pitch;
   if (pitch == Pitches{}) return "";
   const bool is_forward = problem.operation != Operation::dgrad && problem.operation != Operation::wgrad;
-  const bool has_runs = problem.groups == 1 || problem.group_channels() * problem.group_filters() == 1;
+  const bool has_runs =
+      problem.groups == 1 || (problem.groups == problem.channels && problem.groups == problem.filters);
   if (!is_forward || problem.layout != Layout::nhwc || !has_runs || problem.gemm_batch != 1 || problem.trans_a) {
     return "a pitch needs a channels-last convolution that is depthwise or has one group, or a single GEMM whose A is "
            "not transposed";

@@ -5,10 +5,11 @@
 #include "common/prologue.cuh"
 #include "depthwise_mma/quads.cuh"
 
-// Shared memory holds the input patch, and then the finished outputs.
+// Shared memory holds the input patch, the finished outputs and the weights.
 struct QuadTile {
   static constexpr int rows = P::tile_rows, columns = P::tile_columns, warps = P::pixel_warps;
   static constexpr int filter_height = P::filter_height, filter_width = P::filter_width;
+  static constexpr bool reverses_taps = P::transposed;
   static constexpr int pixel_bytes = 2 * P::block_channels | 16, row_bytes = P::patch_row_pixels * pixel_bytes;
 };
 
@@ -18,7 +19,8 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   constexpr u32 kChannelBlocks = P::channels / P::block_channels, kVectors = P::block_channels / 8;
   constexpr u32 kThreads = 32 * kVectors * P::pixel_warps, kOutputs = P::tile_rows * P::tile_columns;
   constexpr int kPatchBytes = P::patch_height * QuadTile::row_bytes;
-  static_assert(kPatchBytes + kOutputs * QuadTile::pixel_bytes <= P::shared_bytes);
+  constexpr int kWeightsOffset = kPatchBytes + kOutputs * QuadTile::pixel_bytes;
+  static_assert(kWeightsOffset + 16 * kVectors * kTaps <= P::shared_bytes && WeightLayout::group == kTaps);
   const int first_channel = blockIdx.x % kChannelBlocks * P::block_channels;
   const Place origin =
       tile_origin<P::tile_rows, P::tile_columns>(in_walking_order(blockIdx.x, gridDim.x) / kChannelBlocks);
@@ -34,17 +36,13 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
     return shared + kPatchBytes + output * QuadTile::pixel_bytes + 16 * vector;
   };
 
-  // 1. Copy the patch, and load the weights meanwhile. A data gradient meets the taps in reverse.
+  // 1. Copy the patch and the weights.
   wait_for_inputs();
   copy_patch<P::block_channels, kThreads, P::patch_row_pixels>(
       tensors.input, window_corner(origin), first_channel, threadIdx.x,
       [&](u32 pixel, u32 channel) { return shared + pixel * QuadTile::pixel_bytes + 2 * channel; });
-  const Element* weights = as_base(tensors.weights + (first_channel + 8 * warp_vector) * WeightLayout::group);
-  const auto weight = [=](int channel, int y, int x) -> u32 {
-    const int tap = y * P::filter_width + x;
-    return weights[channel * WeightLayout::group + (P::transposed ? kTaps - 1 - tap : tap) * WeightLayout::cell];
-  };
-  const QuadFilter<QuadTile, decltype(weight)> filter(warp / kVectors, weight);
+  for (u32 i = threadIdx.x; i < kVectors * kTaps; i += kThreads)
+    copy_or_zero<16>(shared + kWeightsOffset + 16 * i, tensors.weights + Index(first_channel) * kTaps + 8 * i, true);
   Several<Terms, 8> terms;
 #pragma unroll
   for (int c = 0; c < 8; ++c) terms.at[c] = load_terms(tensors, first_channel + 8 * warp_vector + c, 0).widened();
@@ -52,11 +50,13 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   __syncthreads();
 
   // 2. Multiply.
-  const auto stage = [&](u32 output, const Floats<8>& sums) {
+  const QuadFilter<QuadTile> filter(warp / kVectors, shared + kWeightsOffset + 16 * kTaps * warp_vector);
+  const auto stage = [&](u32 output, const Floats<8>& sums, bool is_own) {
     Outs<8> residual = {};
     if (P::has_residual && pixel_of(output) >= 0)
       residual = load_global<16>(tensors.residual + residual_offset(offset_of(pixel_of(output), warp_vector)));
-    store_shared(staged(output, warp_vector), finish<8>(sums, terms, residual));
+    const Outs<8> values = finish<8>(sums, terms, residual);
+    if (is_own) store_shared(staged(output, warp_vector), values);
   };
   const Address patch = shared + 16 * warp_vector;
   if (!filter.multiply(patch, stage)) filter.multiply_without_zeros(patch, stage);

@@ -11,9 +11,9 @@
 // needs 4 x 4 of those, and 38% of the products are useful. The 16 rows of A are 16 different strips of quads, along
 // which the warp moves to the right, so that it loads each quad once for all the output quads that it reaches.
 //
-// `Tile` gives the even `rows` and `columns` of outputs, the odd `filter_height` and `filter_width`, the `warps` that
-// share eight channels, and the input patch's `pixel_bytes` and `row_bytes`. There are no bank conflicts if those are
-// odd multiples of 16 and of 32.
+// `Tile` gives the even `rows` and `columns` of outputs, the odd `filter_height` and `filter_width`, whether it
+// `reverses_taps`, the `warps` that share eight channels, and the input patch's `pixel_bytes` and `row_bytes`. There
+// are no bank conflicts if those are odd multiples of 16 and of 32.
 template <class Tile>
 struct Quads {
   static constexpr int down = Tile::rows / 2, across = Tile::columns / 2;
@@ -25,25 +25,28 @@ struct Quads {
   __device__ __forceinline__ static int column_of(u32 output) { return output / 4 / down * 2 + output % 2; }
 };
 
-// One warp's part, for eight channels. `weight(channel, tap_y, tap_x)` gives a weight's bits.
-template <class Tile, class Weight>
+// One warp's part, for eight channels. Their weights lie in shared memory, as [channel][tap].
+template <class Tile>
 class QuadFilter {
  public:
-  __device__ __forceinline__ QuadFilter(u32 warp, Weight weight)
-      : weight_(weight), strips_{Strip(16 * warp + lane() / 4), Strip(16 * warp + 8 + lane() / 4)} {
+  __device__ __forceinline__ QuadFilter(u32 warp, Address weights)
+      : weights_(weights), strips_{Strip(16 * warp + lane() / 4), Strip(16 * warp + 8 + lane() / 4)} {
     // A lane's part of B joins one pixel of the input quad to one value of the output quad.
     const int odd = lane() / 4 % 2;
     const int y = int(lane() / 2 % 2) - int(lane() / 16), x = int(lane() % 2) - int(lane() / 8 % 2);
+    const Address first = opaque(weights + weight_offset(odd, y, x));
 #pragma unroll
     for (int i = 0; i < 4 * Q::window_down * Q::window_across; ++i) {
       const int pair = i % 4, down = i / 4 / Q::window_across, across = i / 4 % Q::window_across;
-      const int tap_y = 2 * down + y, tap_x = 2 * across + x;
-      const bool is_tap = within(tap_y, Tile::filter_height) && within(tap_x, Tile::filter_width);
-      matrices_[pair][down][across] = is_tap ? weight(2 * pair + odd, tap_y, tap_x) << 16 * odd : 0;
+      const bool is_tap = (down > 0 || y >= 0) && (down + 1 < Q::window_down || y <= 0) && (across > 0 || x >= 0) &&
+                          (across + 1 < Q::window_across || x <= 0);
+      const Address own = first + (weight_offset(2 * pair, 2 * down, 2 * across) - weight_offset(0, 0, 0));
+      matrices_[pair][down][across] = (is_tap ? load_shared<2>(own).words[0] : 0) << 16 * odd;
     }
   }
 
-  // Calls `take(output, sums)` for each of the lane's outputs. `patch` is the first pixel's eight channels.
+  // Calls `take(output, sums, is_own)` for each of the lane's outputs; those that are not its own are another lane's.
+  // `patch` is the first pixel's eight channels.
   //
   // Zero times infinity is NaN. So if the warp meets a value that is not finite, this returns false, and
   // `multiply_without_zeros` must then do the work again.
@@ -63,7 +66,7 @@ class QuadFilter {
         for (int c = 0; c < 8; ++c) own.at[c] = sums[complete][c / 2][2 * half + c % 2];
 #pragma unroll
         for (int c = 0; c < 8; c += 2) zero_if_finite = fmaf(own.at[c], 0, zero_if_finite);
-        if (strips_[half].owns(complete)) take(strips_[half].output(complete), own);
+        take(strips_[half].output(complete), own, strips_[half].owns(complete));
       }
     }
     return !__any_sync(~0u, zero_if_finite != 0);
@@ -80,9 +83,12 @@ class QuadFilter {
         const int y = tap / Tile::filter_width, x = tap % Tile::filter_width;
         const Floats<8> values = unpack<P::format, 8>(load_shared<16>(patch + strip.offset(y, i / 2 * 2 + x)));
 #pragma unroll
-        for (int c = 0; c < 8; ++c) sums.at[c] = fmaf(values.at[c], to_float<P::format>(weight_(c, y, x)), sums.at[c]);
+        for (int c = 0; c < 8; ++c) {
+          const u32 weight = load_shared<2>(weights_ + weight_offset(c, y, x)).words[0];
+          sums.at[c] = fmaf(values.at[c], to_float<P::format>(weight), sums.at[c]);
+        }
       }
-      if (strip.owns(i / 2)) take(strip.output(i / 2), sums);
+      take(strip.output(i / 2), sums, strip.owns(i / 2));
     }
   }
 
@@ -90,6 +96,12 @@ class QuadFilter {
   using Q = Quads<Tile>;
 
   __device__ __forceinline__ static u32 lane() { return threadIdx.x % 32; }
+
+  __device__ __forceinline__ static int weight_offset(int channel, int y, int x) {
+    constexpr int kCount = Tile::filter_height * Tile::filter_width;
+    const int tap = y * Tile::filter_width + x;
+    return 2 * (channel * kCount + (Tile::reverses_taps ? kCount - 1 - tap : tap));
+  }
 
   // A strip that would pass the tile's right edge moves left, and does not own the quads that it then repeats.
   struct Strip {
@@ -117,18 +129,22 @@ class QuadFilter {
 #pragma unroll
     for (int i = 0; i < (has_two ? 4 : 2); ++i)
       quads[i] = load_shared<16>(patch + strips_[i % 2].offset(2 * (down + i / 2), 2 * column));
+    // mma.sync wants A in neighbouring registers. Adding a zero that the compiler cannot see moves each word there
+    // once, where ptxas would copy it again for every use.
+    const u32 zero = threadIdx.z;
 #pragma unroll
     for (int i = 0; i < 4 * Q::window_across; ++i) {
-      const int pair = i % 4, across = i / 4, output = column - across;
+      const int pair = i / Q::window_across, across = i % Q::window_across, output = column - across;
       if (output < 0 || output >= Q::strip_length) continue;
-      const u32 a[4] = {quads[0].words[pair], quads[1].words[pair], quads[2].words[pair], quads[3].words[pair]};
+      const auto word = [&](int quad) { return quads[quad].words[pair] + zero; };
+      const u32 a[4] = {word(0), word(1), word(2), word(3)};
       const auto b = [&](int row) { return matrices_[pair][smaller(row, Q::window_down - 1)][across]; };
       has_two ? mma_16x8(sums[output][pair], a, b(down), b(down + 1))
               : mma_16x8x8(sums[output][pair], a[0], a[1], b(down));
     }
   }
 
-  Weight weight_;
+  Address weights_;
   Strip strips_[2];
   u32 matrices_[4][Q::window_down][Q::window_across];
 };

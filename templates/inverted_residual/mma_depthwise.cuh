@@ -10,6 +10,7 @@ inline constexpr int kSlots = P::warps / kChunkVectors;
 struct QuadTile {
   static constexpr int rows = P::tile_height, columns = P::tile_width, warps = kSlots;
   static constexpr int filter_height = Depthwise::filter_height, filter_width = Depthwise::filter_width;
+  static constexpr bool reverses_taps = false;
   static constexpr int pixel_bytes = P::patch_pitch, row_bytes = P::patch_row_pixels * pixel_bytes;
 };
 
@@ -37,11 +38,7 @@ __device__ __forceinline__ void convolve_chunk(Address shared, int chunk, Addres
   const Address stage = stage_of(shared, chunk);
   const u32 channel = threadIdx.x / 32 % kChunkVectors * 8, slot = threadIdx.x / 32 / kChunkVectors;
   if (slot >= kSlots) return;
-  const auto weight = [=](int c, int y, int x) {
-    const u32 index = (channel + c) * kFilterTaps + y * Depthwise::filter_width + x;
-    return load_shared<2>(stage + P::depthwise_weights_offset + 2 * index).words[0];
-  };
-  const QuadFilter<QuadTile, decltype(weight)> filter(slot, weight);
+  const QuadFilter<QuadTile> filter(slot, stage + P::depthwise_weights_offset + 2 * kFilterTaps * channel);
   RunTerms<4> terms[2];
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
@@ -49,15 +46,15 @@ __device__ __forceinline__ void convolve_chunk(Address shared, int chunk, Addres
         TermFormat<Depthwise>::from_shared<4>(stage + P::depthwise_terms_offset, channel + 4 * i, P::chunk_channels);
   }
   Floats<8> totals = {};
-  const auto take = [&](u32 output, Floats<8> values) {
+  const auto take = [&](u32 output, Floats<8> values, bool is_own) {
     Packed<16> rounded;
 #pragma unroll
     for (int c = 0; c < 8; ++c) {
       values.at[c] = before_relu<Depthwise>(values.at[c], terms[c / 4], c % 4, 0);
-      if (P::has_mean && pixel_of(tile, output) >= 0) totals.at[c] += clamped<Depthwise>(values.at[c]);
+      if (P::has_mean && is_own && pixel_of(tile, output) >= 0) totals.at[c] += clamped<Depthwise>(values.at[c]);
       if (c % 2 == 1) rounded.words[c / 2] = round_pair<Depthwise>(values.at[c - 1], values.at[c]);
     }
-    store_shared(result_of(shared, output, channel), rounded);
+    if (is_own) store_shared(result_of(shared, output, channel), rounded);
   };
   if (!filter.multiply(patch + 2 * channel, take)) {
     totals = {};

@@ -101,7 +101,7 @@ TEST(PlantedFaults, MissingWaitsAreCaught) {
                  {"wgmma", "if (tap == 0) pixels_.wait_until_full();", "", "more arrivals than it expects"},
                  {"wgmma", "wait_for_products<1>();", "wait_for_products<2>();", kWrongOutputs},
                  {"wgmma+feed=copy", "if constexpr (P::copied) fence_async_proxy();", "", kWrongOutputs},
-                 {"stem+tma_store", "  finish_rows();\n  __syncthreads();", "  __syncthreads();", kWrongOutputs},
+                 {"stem+tma_store", "    finish();\n    __syncthreads();", "    __syncthreads();", kWrongOutputs},
                  {"wgmma+split_k", "    wait_for_delivery(barrier());", "", "in flight"},
                  {"wgmma", "if (lane == 0) arrive(empty_barrier(stage));", "", "deadlock"}});
 }

@@ -25,7 +25,8 @@ Rows forward_layers() {
       {layer("3,40,29,31,40,5,2,2", {.groups = "40"}), {{"depthwise", 4}, {"mma", 1}}},
       {layer("2,22,17,19,22,3,1,2", {.dilation = "2", .groups = "22", .epilogue = "none"}), {{"depthwise", 4}}},
       {layer("3,48,29,37,48,7,1,3", {.groups = "48"}), {{"depthwise_mma", 5}}},
-      {layer("2,40,17,19,40,3x9,1,0", {.groups = "40", .pads = "0,5,2,3", .epilogue = "none"}), {{"depthwise_mma", 3}}},
+      {layer("2,40,17,19,40,3x9,1,0", {.groups = "40", .pads = "0,5,2,3", .epilogue = "none", .dtype = "bf16"}),
+       {{"depthwise_mma", 3}}},
       {layer("3,64,15,17,64,3,2,1", {.groups = "16"}), {{"grouped", 4}, {"mma", 1}}},
       {layer("3,128,15,17,128,3,1,1", {.groups = "4", .epilogue = "none"}), {{"grouped", 4}}},
       {layer("3,48,15,17,48,3,1,1", {.groups = "3"}), {{"grouped", 2}}}};

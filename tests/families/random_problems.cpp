@@ -120,6 +120,17 @@ ProductProblem draw_problem(Dice& dice, Operation operation, DataType dtype) {
   return problem;
 }
 
+// As in ConvNeXt. Independent draws would seldom give such a layer.
+void make_large_depthwise(ProductProblem& problem) {
+  problem.groups = problem.channels = problem.filters = round_up(problem.group_filters(), 8);
+  problem.out_dtype = problem.dtype;
+  problem.axes.resize(2);
+  for (Axis& axis : problem.axes) {
+    const i64 filter = 5 + axis.filter % 3 * 2;
+    axis = {.size = axis.size % 40 + 1, .filter = filter, .pad_begin = filter / 2, .pad_end = filter / 2};
+  }
+}
+
 }  // namespace
 
 std::vector<ProductProblem> random_problems(std::size_t count, unsigned seed) {
@@ -127,8 +138,9 @@ std::vector<ProductProblem> random_problems(std::size_t count, unsigned seed) {
   std::vector<ProductProblem> problems;
   while (problems.size() < count) {
     const std::size_t turn = problems.size();
-    const ProductProblem problem =
+    ProductProblem problem =
         draw_problem(dice, kOperations.at(turn % kOperations.size()), kTypes.at(turn % kTypes.size()));
+    if (turn % (kOperations.size() * kTypes.size()) < 2) make_large_depthwise(problem);
     if (problem.flops() <= kMostFlops && problem.tensor_bytes() <= kMostBytes) problems.push_back(problem);
   }
   return problems;

@@ -109,7 +109,7 @@ TEST(Space, OnlyHopperRunsTheWgmmaFamilies) {
   EXPECT_EQ(families_on(target_device("h100")), family_names());
   EXPECT_THAT(families_on(target_device("t4")),
               ElementsAre("mma", "depthwise", "depthwise_mma", "grouped", "depthwise_wgrad", "gemv", "map", "reduce",
-                          "attention_mma"));
+                          "attention_mma", "chain_gemv", "inverted_residual"));
   EXPECT_THAT(families_in(list_space(dense_layer(), target_device("a100"), {})), ElementsAre("mma"));
 }
 
@@ -295,8 +295,9 @@ TEST(Explanation, RepeatsThePredictionAndNamesTheTermsOfEveryFamily) {
   grouped.groups = "8";
   wgrad.op = "wgrad";
   const std::string shape = "8,64,28,28,64,3,1,1";
-  for (const ProductProblem& problem : {layer("8,3,64,64,64,3,1,1"), layer(shape), layer(shape, depthwise),
-                                        layer(shape, grouped), layer(shape, wgrad), gemm("1,64,8192")}) {
+  for (const ProductProblem& problem :
+       {layer("8,3,64,64,64,3,1,1"), layer(shape), layer("8,64,28,28,64,5,1,2", depthwise), layer(shape, grouped),
+        layer(shape, wgrad), gemm("1,64,8192")}) {
     for (const Candidate& candidate : list_space(problem, device, options).candidates) {
       SCOPED_TRACE(candidate.family + " " + to_string(candidate.config));
       families.insert(candidate.family);

@@ -26,7 +26,7 @@ struct Tiling {
   Footprint footprint(const Product& product) const {
     const i64 pixels = block.patch_height * row_pixels() + block.rows * block.columns;
     return {32 * warps(), quads.registers() + 12 + 8 * product.epilogue.bias_tables(),
-            pixels * Quads::pixel_bytes(block.channels)};
+            pixels * Quads::pixel_bytes(block.channels) + 2 * block.channels * product.taps()};
   }
 
   double work() const {

@@ -24,7 +24,11 @@ struct Quads {
   i64 window_across() const { return filter_width / 2 + 1; }
 
   i64 weight_registers() const { return 4 * window_down() * window_across(); }
-  i64 registers() const { return weight_registers() + 16 * std::min(window_across(), strip_length()) + 20; }
+  i64 registers() const {
+    // In a long strip, the compiler loads ahead.
+    return weight_registers() +
+           (strip_length() > window_across() ? 16 * window_across() + 40 : 16 * strip_length() + 20);
+  }
   // Each is 16 bytes for every lane.
   i64 loads() const { return 2 * window_down() * (strip_length() + window_across() - 1); }
   // As instructions of 16 x 8 x 16.
