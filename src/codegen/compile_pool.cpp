@@ -83,6 +83,11 @@ void CompilePool::compile_ahead(std::string source, CompileTarget target) {
   job_added_.notify_one();
 }
 
+size_t CompilePool::backlog() {
+  const std::lock_guard lock(mutex_);
+  return jobs_.size();
+}
+
 bool CompilePool::has_result(size_t client) {
   const std::lock_guard lock(mutex_);
   return !results_[client].empty();

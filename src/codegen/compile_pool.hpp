@@ -46,6 +46,8 @@ class CompilePool {
   void submit(size_t ticket, std::string source, CompileTarget target, size_t client = 0);
   // Fills the cache with a source that will be submitted later, using workers that have nothing else to do.
   void compile_ahead(std::string source, CompileTarget target);
+  // The sources that wait or are being compiled.
+  size_t backlog();
   bool has_result(size_t client = 0);
   // A result, if one is ready within that time.
   std::optional<Result> next(Seconds wait, size_t client = 0);

@@ -136,7 +136,7 @@ class FusionChooser {
   }
 
   std::vector<double> measured_times(const LoweredModel& model, const std::vector<ModelPlan::Weight>& weights) {
-    StepKernels kernels = supply_.kernels_for(model);
+    StepKernels kernels = supply_.kernels_for(model, KernelSupply::Use::timing);
     ModelPlan plan = assemble(model, std::move(kernels.kernels), kernels.of_step, weights, device()).plan;
     return time_steps(Engine(plan, *supply_.target().gpu), kTimingTime);
   }

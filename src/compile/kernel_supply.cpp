@@ -39,7 +39,7 @@ bool KernelSupply::tune(const LoweredModel& model, const std::vector<size_t>& st
     if (!tuned_.emplace(key, counts.at(key)).second) continue;
     problems.push_back(model.steps[step].problem);
     options.counts.push_back(counts.at(key));
-    selected_.erase(key);
+    for (const Use use : {Use::in_engine, Use::timing}) selected_.erase({key, use});
   }
   if (problems.empty()) return false;
 
@@ -78,7 +78,7 @@ ProgramCheck KernelSupply::check_for(const Problem& problem) const {
   return target_.gpu ? first_use_check(problem, {*target_.gpu, target_.device}) : ProgramCheck();
 }
 
-StepKernels KernelSupply::kernels_for(const LoweredModel& model) {
+StepKernels KernelSupply::kernels_for(const LoweredModel& model, Use use) {
   StepKernels found;
   std::map<std::string, size_t> places;
   std::vector<const Problem*> problems;
@@ -91,11 +91,12 @@ StepKernels KernelSupply::kernels_for(const LoweredModel& model) {
   const Results* stored = results();
   for_each_in_parallel(problems.size(), [&](size_t index) {
     const Problem& problem = *problems[index];
-    if (const auto known = selected_.find(canonical_key(problem)); known != selected_.end()) {
+    if (const auto known = selected_.find({canonical_key(problem), use}); known != selected_.end()) {
       found.kernels[index] = known->second;
       return;
     }
-    Selected selected = select_kernel(stored, problem, target_.device, check_for(problem));
+    Selected selected =
+        select_kernel(stored, problem, target_.device, use == Use::timing ? ProgramCheck() : check_for(problem));
     const Config parameters = parse_config(selected.choice.params);
     found.kernels[index] = {
         .family = parameters.word(kFamilyParameter),
@@ -107,7 +108,7 @@ StepKernels KernelSupply::kernels_for(const LoweredModel& model) {
         .latency_ms = selected.choice.guess ? std::nullopt : std::optional(selected.choice.latency_ms),
         .floor_ms = roofline_us(problem, target_.device) / 1e3};
   });
-  for (const auto& [key, place] : places) selected_.try_emplace(key, found.kernels[place]);
+  for (const auto& [key, place] : places) selected_.try_emplace({key, use}, found.kernels[place]);
   return found;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <optional>
 #include <set>
@@ -41,8 +42,9 @@ class KernelSupply {
   bool tune(const LoweredModel& model, const std::vector<size_t>& steps);
   void tune(const LoweredModel& model);
 
-  // Each is a stored winner, or else a checked guess.
-  StepKernels kernels_for(const LoweredModel& model);
+  // Each is a stored winner, or else a guess. A guess is checked unless it is only to be timed.
+  enum class Use : std::uint8_t { in_engine, timing };
+  StepKernels kernels_for(const LoweredModel& model, Use use = Use::in_engine);
   ProgramCheck check_for(const Problem& problem) const;
   // Null if there is no database yet.
   const Results* results();
@@ -54,8 +56,8 @@ class KernelSupply {
   std::optional<Context> context_;
   std::optional<Results> results_;
   double model_us_ = 0;
-  std::set<std::pair<std::string, i64>> tuned_;        // a problem's key, and how often the model had it
-  std::map<std::string, ModelPlan::Kernel> selected_;  // by key
+  std::set<std::pair<std::string, i64>> tuned_;  // a problem's key, and how often the model had it
+  std::map<std::pair<std::string, Use>, ModelPlan::Kernel> selected_;  // by key
 };
 
 }  // namespace convtune

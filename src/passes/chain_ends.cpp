@@ -226,7 +226,8 @@ ValueId rebuild_from_moments(const Graph& old, ValueId node, ValueId mean, std::
                              Rebuilder& rebuilder) {
   const Graph& graph = rebuilder.graph();
   const auto [first_plane, planes] = planes_reduced_by(old, node).value();
-  const auto pixels = static_cast<double>(elements_of(old[node].as<node::Compute>()->reduced) / planes);
+  const auto pixels =
+      static_cast<double>(elements_of(old[node].as<node::Compute>()->reduced)) / static_cast<double>(planes);
   const Exprs index = index_at(first_plane + axis(old.shape(node).size(), planes), graph.shape(mean));
   const auto over_planes = [count = planes](Op op, const Expr& value) {
     return count > 1 ? apply(op, {value}) : op == Op::sum ? value : 0.0;

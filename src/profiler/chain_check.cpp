@@ -35,10 +35,10 @@ std::string tensor_rules(const ChainProblem& chain) {
     const i64 scales = tensor.role == Role::scale                          ? tensor.type.elements()
                        : tensor.role == Role::bias && layer.epilogue.scale ? layer.filters
                                                                            : 0;
+    const i64 depth = is_weight ? tensor.type.elements() / layer.filters : 1;
     cases += fmt::format("  if (tensor == {}) return {{Type::{}, {{{}, {}}}, {:#}f, {}, {}}};\n", number++,
                          to_string(tensor.type.dtype), run, std::max(run, tensor.pitch),
-                         is_weight ? 1 / std::sqrt(static_cast<float>(tensor.type.elements() / layer.filters)) : 1.0F,
-                         scales, tensor.is_constant());
+                         1 / std::sqrt(static_cast<float>(depth)), scales, tensor.is_constant());
   }
   return fmt::format(
       "struct TensorRule {{\n  Type type;\n  Slice slice;\n  float spread;\n  i64 scales;\n  bool is_constant;\n}};\n"

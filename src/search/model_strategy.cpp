@@ -13,6 +13,7 @@ namespace {
 
 // A family that is predicted this near to a tier's best shares that tier's first round.
 constexpr double kCompetitiveRatio = 1.4;
+constexpr double kSparingFamilyRatio = 1.6;
 // Little is left to gain this near to the roofline, given the time that any kernel takes to start and to finish.
 constexpr double kGoodEnoughRatio = 1.15;
 constexpr double kRampUs = 3.5;
@@ -28,6 +29,17 @@ Quotas measuring_quotas(i64 topk) {
           .inherited = share(2),
           .refinements = share(9),
           .persistence = share(30)};
+}
+
+Quotas sparing_quotas(i64 topk) {
+  const auto first = static_cast<size_t>(std::max<i64>(topk, 3));
+  const auto later = static_cast<size_t>(std::max<i64>(topk - 2, 0));
+  return {.any = first,
+          .inherited = measuring_quotas(topk).inherited,
+          .refinements = later,
+          .persistence = later,
+          .timings_first = first - 1,
+          .family_ratio = kSparingFamilyRatio};
 }
 
 Quotas offline_quotas(i64 topk) { return {.any = static_cast<size_t>(topk), .plain = 2, .portable = 1}; }
@@ -49,7 +61,7 @@ void ModelStrategy::choose_first_round(const Queue& inherited) {
   // family.
   for (const Tier tier : kTiers) take_in_turn(family_queues(tier, kCompetitiveRatio), 1);
   take_in_turn({inherited}, quotas_.inherited);
-  const std::vector<Queue> families = family_queues(Tier::any, kNever);
+  const std::vector<Queue> families = family_queues(Tier::any, quotas_.family_ratio);
   take_in_turn(families, families.size());
 
   take_in_turn(family_queues(Tier::plain, kCompetitiveRatio), quotas_.plain);
@@ -62,7 +74,8 @@ void ModelStrategy::choose_first_round(const Queue& inherited) {
 std::vector<size_t> ModelStrategy::propose(const std::vector<Timing>& timings, size_t pending) {
   for (const Timing& timing : timings) leader_ms_ = std::min(leader_ms_.value_or(kNever), timing.latency_ms);
   // Each refinement waits until a compiler is free for it, so as to know as many times as it can.
-  while (refinements_left() > 0 && pending + unproposed_.size() < at_once_) {
+  const bool is_early = timings.size() < quotas_.timings_first && pending + unproposed_.size() > 0;
+  while (!is_early && refinements_left() > 0 && pending + unproposed_.size() < at_once_) {
     // Far from the roofline the predictions are least sure, so even their worst verdicts are put to the test.
     const std::optional<size_t> next =
         most_hopeful(timings, is_far_from_roofline() ? kNever : leader_ms_.value_or(kNever));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <optional>
 #include <vector>
 
@@ -16,10 +17,15 @@ struct Quotas {
   size_t portable = 0;
   size_t inherited = 0;
   size_t refinements = 0;
-  size_t persistence = 0;  // more refinements, for as long as the leader is far from the roofline
+  size_t persistence = 0;    // more refinements, for as long as the leader is far from the roofline
+  size_t timings_first = 0;  // no refinement is chosen before so many times are known
+  double family_ratio =
+      std::numeric_limits<double>::infinity();  // a family that is predicted so much slower is not tried
 };
 
 Quotas measuring_quotas(i64 topk);
+// For one of a model's many kernels, where compiling candidates is most of the wait.
+Quotas sparing_quotas(i64 topk);
 Quotas offline_quotas(i64 topk);
 
 // Measures the best predictions. Then, as times come in, it takes the candidates of which they leave the most to hope.

@@ -28,9 +28,13 @@ constexpr int kJobsForTwoProblems = 8;
 // A worker holds several copies of the tensors, and a reference. Of tensors within this part of the memory, two fit.
 constexpr i64 kSmallShare = 64;
 
-// What the problems of SearchOptions::whole_us have between them, and the least that one gets.
+// What the problems of SearchOptions::whole_us have between them, and the least and most that one gets.
 constexpr double kSharedTopk = 160;
 constexpr i64 kLeastTopk = 2;
+constexpr i64 kMostTopk = 8;
+
+// For each compiler: enough to keep it busy through a final round.
+constexpr size_t kSourcesAhead = 2;
 
 int job_count(int asked, size_t crews = 1) {
   return asked > 0 ? asked : std::min({usable_cores(), kMostDefaultJobs * static_cast<int>(crews), kMostJobs});
@@ -54,7 +58,7 @@ struct Search::State {
     options.old_leaders.resize(problems.size());
     for (size_t index = 0; index < tasks.size() && options.whole_us > 0 && !options.topk; ++index) {
       tasks[index].topk = std::clamp<i64>(std::llround(kSharedTopk * budgets.workload_us(index) / options.whole_us),
-                                          kLeastTopk, kMeasuringTopk);
+                                          kLeastTopk, kMostTopk);
     }
   }
 
@@ -74,8 +78,10 @@ struct Search::State {
   void prepare_gpus(size_t crew, size_t index);
   // The first unfinished problem that no crew has, or tasks.size(). Finished ones before it are reported.
   size_t claim(SearchObserver& observer);
-  // Has spare compilers start on the problem that will be claimed next.
+  // Has spare compilers start on the problems that will be claimed next.
   void compile_ahead();
+  // False if none is left.
+  bool compile_next_ahead();
   // Returns the problem that the crew takes next, or tasks.size().
   size_t tune(size_t crew, size_t index, Database& database, SearchObserver& observer);
 
@@ -85,7 +91,7 @@ struct Search::State {
   std::mutex mutex;  // for the next three, and the strategies of unclaimed problems
   Budgets budgets;
   size_t unclaimed = 0;
-  size_t compiled_ahead = 0;  // the latest problem that compile_ahead took
+  size_t compiled_ahead = 0;  // the problem after the latest that compile_ahead took
   std::optional<CompilePool> compilers;
   Crews crews{options.executable, options.interrupted};
   Device device;
@@ -150,9 +156,15 @@ size_t Search::State::claim(SearchObserver& observer) {
 }
 
 void Search::State::compile_ahead() {
+  while (compilers->backlog() < kSourcesAhead * compilers->jobs() && compile_next_ahead()) {
+  }
+}
+
+bool Search::State::compile_next_ahead() {
   std::unique_lock lock(mutex);
-  const size_t index = next_unfinished(unclaimed);
-  if (index == tasks.size() || std::exchange(compiled_ahead, index) == index) return;
+  const size_t index = next_unfinished(std::max(unclaimed, compiled_ahead));
+  if (index == tasks.size() || !options.cache) return false;
+  compiled_ahead = index + 1;
   std::vector<size_t> foreseen = tasks[index].strategy->foreseen();
   foreseen.resize(std::min(foreseen.size(), budgets.trials_of(index).value_or(foreseen.size())));
   lock.unlock();
@@ -161,6 +173,7 @@ void Search::State::compile_ahead() {
     compilers->compile_ahead(render_program(tasks[index].problem, device, tasks[index].candidates[candidate]).source,
                              compile_target(device));
   }
+  return true;
 }
 
 size_t Search::State::tune(size_t crew, size_t index, Database& database, SearchObserver& observer) {

@@ -51,9 +51,10 @@ std::unique_ptr<Strategy> make_strategy(const std::string& name, const std::vect
     return std::make_unique<EvolutionStrategy>(candidates, draws, options.seed);
   }
   if (name == "exhaustive") return std::make_unique<ExhaustiveStrategy>(candidates.size());
-  Quotas quotas = options.measuring ? measuring_quotas(options.topk) : offline_quotas(options.topk);
-  if (options.is_one_of_many) quotas.persistence = std::min(quotas.persistence, quotas.any);
-  return std::make_unique<ModelStrategy>(candidates, quotas, options);
+  const auto quotas_for = !options.measuring       ? offline_quotas
+                          : options.is_one_of_many ? sparing_quotas
+                                                   : measuring_quotas;
+  return std::make_unique<ModelStrategy>(candidates, quotas_for(options.topk), options);
 }
 
 SpaceOptions space_for_strategy(const std::string& name, SpaceOptions space) {

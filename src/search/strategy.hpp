@@ -33,7 +33,7 @@ struct StrategyOptions {
   i64 topk = 1;
   bool measuring = true;        // if not, `model` proposes only its first round
   bool has_budget = false;      // if not, `random` and `evolution` stop after kDrawsForEachTopk * topk candidates
-  bool is_one_of_many = false;  // `model` then gives up sooner on a problem that stays far from its roofline
+  bool is_one_of_many = false;  // `model` then tries fewer candidates
   std::uint64_t seed = 0;
   size_t at_once = 1;  // how many candidates can be compiled side by side
   double roofline_us = 0;

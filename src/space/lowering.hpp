@@ -38,12 +38,12 @@ struct Lowering {
   bool agrees_with(const Config& pinned) const;
 
   // With `dynamic_batch`, the steps also serve every smaller batch.
-  Steps steps(const Problem& problem, bool dynamic_batch = false) const;
+  Steps steps(const Problem& any, bool dynamic_batch = false) const;
 
   bool operator==(const Lowering&) const = default;
 };
 
 // Those that apply to the problem, starting with the one that changes nothing. Only a ProductProblem has others.
-std::vector<Lowering> lowerings_of(const Problem& problem);
+std::vector<Lowering> lowerings_of(const Problem& any);
 
 }  // namespace convtune

@@ -13,7 +13,7 @@ constexpr const char* kNvcc = "nvcc -std=c++17 -gencode=arch=compute_90a,code=sm
 TEST_F(Cli, TwentyExportsOfEveryFamilyCompileAsOneFile) {
   const std::vector<std::string> problems = {"2,64,16,16,64,3,1,1",
                                              "2,3,32,32,64,3,2,1",
-                                             "2,64,16,16,64,5,1,2 --groups 64",
+                                             "2,64,16,16,64,7,1,3 --groups 64",
                                              "2,64,16,16,64,3,1,1 --groups 8",
                                              "2,64,16,16,64,3,1,1 --groups 64 --op wgrad",
                                              "1,64,1,2,64,1,1,0 --dtype s8"};

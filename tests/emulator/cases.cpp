@@ -71,7 +71,7 @@ Table zeros_table() {
       {layer("1,16,7,9,16,3,1,1", {.groups = "4", .epilogue = "scale,relu", .out_dtype = "s8"}), {{"grouped", 1}}},
       {layer("2,48,13,19,48,7,1,3", {.groups = "48", .epilogue = "scale,bias,residual,relu"}),
        {{"depthwise_mma", 1, "block_channels=24,tile_height=16,tile_width=16,pixel_warps=1"}}},
-      {layer("1,16,11,9,16,5x3,1,1", {.groups = "16", .dtype = "bf16", .op = "dgrad"}),
+      {layer("1,16,11,9,16,7x5,1,1", {.groups = "16", .dtype = "bf16", .op = "dgrad"}),
        {{"depthwise_mma", 1, "block_channels=16,tile_height=8,pixel_warps=2"}}},
       {layer("2,24,7,9,24,3,1,1", {.groups = "24", .op = "wgrad"}), {{"depthwise_wgrad", 1, ragged + "split_tiles=0"}}},
       {layer("2,16,7,9,16,3,1,1", {.groups = "8", .dtype = "f32", .op = "wgrad"}),
@@ -105,7 +105,7 @@ Table fused_table() {
                  {.a = 24, .residual = 32}),
            {{"wgmma", 1, "feed=copy"}},
            2},
-          {fused(layer("2,24,7,9,24,5,1,2", {.groups = "24", .epilogue = "bias,residual"}), unequal),
+          {fused(layer("2,24,7,9,24,7,1,3", {.groups = "24", .epilogue = "bias,residual"}), unequal),
            {{"depthwise", 1}, {"depthwise_mma", 1}, {"mma", 1, "split_k=2"}}},
           {fused(gemm("20,24,520", {.beta = "1", .trans_b = true}), {.a = 528, .out = 40}),
            {{"wgmma", 1, "workspace_split=1"}},
@@ -130,7 +130,7 @@ Table dynamic_table() {
           {layer("5,4,5,7,8,3,2,1", {.op = "dgrad"}), {{"mma", 1, "merge_phases=1"}}},
           {layer("5,3,9,11,24,5,2,2"), {{"stem", 1, "tma_store=1"}}, 2},
           {layer("5,16,5,7,16,3,1,1", {.groups = "16"}), {{"depthwise", 1}}},
-          {layer("5,16,5,7,16,5,1,2", {.groups = "16"}), {{"depthwise_mma", 1}}},
+          {layer("5,16,5,7,16,7,1,3", {.groups = "16"}), {{"depthwise_mma", 1}}},
           {layer("5,16,5,7,16,3,1,1", {.groups = "4"}), {{"grouped", 1}}},
           {gemm("7,20,150"), {{"gemv", 1}}}};
 }

@@ -98,7 +98,7 @@ auto has_kernel_with(const char* parameter) {
 TEST(EmulatedEngines, RunBranchesSideBySide) {
   ModelBuilder model(1, DataType::f16);
   const ValueId x = model.relu(model.conv(model.input({1, 3, 8, 8}), 24, 3, 2));
-  model.output(model.add(model.conv(model.conv(model.upsampled(x), 16), 16, 3, 2), model.conv(x, 16, 2)));
+  for (const i64 taps : {3, 2}) model.output(model.conv(x, 16, taps));
   EXPECT_THAT(expect_right_engine(model).kernels, has_kernel_with("beside_previous=1"));
 }
 

@@ -193,7 +193,7 @@ Rows older_architectures() {
     rows.push_back({layer("3,40,19,23,50,3,1,1"), {{"mma", 3}}, 0, arch});
     rows.push_back({layer("2,24,17,19,24,3,1,1", {.groups = "24"}), {{"depthwise", 1}}, 0, arch});
     rows.push_back({layer("2,24,17,19,24,3,1,1", {.groups = "24", .op = "wgrad"}), {{"depthwise_wgrad", 1}}, 0, arch});
-    rows.push_back({layer("2,24,17,19,24,5,1,2", {.groups = "24"}), {{"depthwise_mma", 1}}, 0, arch});
+    rows.push_back({layer("2,24,17,19,24,7,1,3", {.groups = "24"}), {{"depthwise_mma", 1}}, 0, arch});
     rows.push_back({layer("3,48,15,17,48,3,1,1", {.groups = "3"}), {{"grouped", 1}}, 0, arch});
     rows.push_back({gemm("2,100,520"), {{"gemv", 1}}, 0, arch});
   }

@@ -126,7 +126,7 @@ void make_large_depthwise(ProductProblem& problem) {
   problem.out_dtype = problem.dtype;
   problem.axes.resize(2);
   for (Axis& axis : problem.axes) {
-    const i64 filter = 5 + axis.filter % 3 * 2;
+    const i64 filter = 9 - axis.filter % 2 * 2;
     axis = {.size = axis.size % 40 + 1, .filter = filter, .pad_begin = filter / 2, .pad_end = filter / 2};
   }
 }

@@ -21,7 +21,7 @@ std::vector<ProductProblem> chainable_problems() {
   const std::string shape = "2,64,28,28,64,3,1,1";
   return {layer(shape, with({})),
           layer(shape, with({.layout = "nchw"})),
-          layer("2,64,28,28,64,5,1,2", with({.groups = "64"})),
+          layer("2,64,28,28,64,7,1,3", with({.groups = "64"})),
           layer(shape, with({.groups = "16"})),
           layer("2,4,32,32,4,3,1,1", with({})),
           gemm("2,2048,2048", with({.trans_b = true}))};

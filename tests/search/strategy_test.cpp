@@ -58,6 +58,16 @@ TEST(ModelStrategy, RefinesWhereTheTimesBeatThePredictionsAsCompilersComeFree) {
   EXPECT_THAT(strategy.propose(timings, 0), IsEmpty());
 }
 
+TEST(ModelStrategy, ForAModelsKernelSkipsFarFamiliesAndRefinesOnlyOnceItKnowsTimes) {
+  const std::vector<Candidate> space = made_up_space();
+  ModelStrategy strategy(space, sparing_quotas(4), {.at_once = 16});
+  const std::vector<size_t> first = strategy.propose({}, 0);
+  EXPECT_THAT(first, testing::Contains(20));
+  EXPECT_THAT(first, testing::Not(testing::Contains(60)));
+  EXPECT_THAT(strategy.propose({}, first.size()), IsEmpty());
+  EXPECT_EQ(strategy.propose(as_predicted_but(space, first, {20, 8.0}), 0).size(), 4);
+}
+
 TEST(ModelStrategy, StopsWhenNothingCanHopeToBeatTheLeader) {
   std::vector<Candidate> space = made_up_space();
   space.erase(space.begin() + 5, space.begin() + 40);

@@ -296,7 +296,7 @@ TEST(Explanation, RepeatsThePredictionAndNamesTheTermsOfEveryFamily) {
   wgrad.op = "wgrad";
   const std::string shape = "8,64,28,28,64,3,1,1";
   for (const ProductProblem& problem :
-       {layer("8,3,64,64,64,3,1,1"), layer(shape), layer("8,64,28,28,64,5,1,2", depthwise), layer(shape, grouped),
+       {layer("8,3,64,64,64,3,1,1"), layer(shape), layer("8,64,28,28,64,7,1,3", depthwise), layer(shape, grouped),
         layer(shape, wgrad), gemm("1,64,8192")}) {
     for (const Candidate& candidate : list_space(problem, device, options).candidates) {
       SCOPED_TRACE(candidate.family + " " + to_string(candidate.config));

@@ -6,9 +6,9 @@
 namespace convtune {
 namespace {
 
-constexpr i64 kFewestTaps = 15;          // with fewer, plain multiplies keep up with memory
+constexpr i64 kFewestTaps = 27;          // with fewer, the depthwise family is faster
 constexpr double kMultiplyCycles = 1.6;  // of a multiprocessor, for one mma.sync
-constexpr double kWideAccessCycles = 4;  // for 16 bytes of shared memory in each lane
+constexpr double kWideAccessCycles = 5;  // for 16 bytes of shared memory in each lane
 constexpr double kOutputAccesses = 4;    // staging an output, loading it again and storing it
 
 i64 even_side(const Sweep& axis, i64 limit) { return round_up(even_tile(axis.positions(), limit), 2); }
@@ -31,8 +31,10 @@ struct Tiling {
 
   double work() const {
     const double accesses = real(quads.loads()) + kOutputAccesses * real(quads.lane_outputs()) / 8;
-    return real(warps()) * overlapped({kMultiplyCycles * quads.multiplies(),
-                                       kWideAccessCycles * accesses + real(quads.weight_registers())});
+    // A block that has an odd number of vectors shares sectors with its neighbours.
+    return real(round_up(block.channels, 16) / 8 * quads.warps) *
+           overlapped(
+               {kMultiplyCycles * quads.multiplies(), kWideAccessCycles * accesses + real(quads.weight_registers())});
   }
 
   PatchBlock block;
@@ -53,7 +55,7 @@ class DepthwiseMmaFamily final : public ProductFamily {
       return axis.stride == 1 && axis.dilation == 1 && Quads::suits_filter(axis.filter);
     };
     if (product.is_volume() || !suits(product.height()) || !suits(product.width()) || product.taps() < kFewestTaps)
-      return "needs a 2D filter of 15 or more taps with odd sides up to 9, and no stride or dilation";
+      return "needs a 2D filter of 27 or more taps with odd sides up to 9, and no stride or dilation";
     return patch_misfit(product);
   }
 

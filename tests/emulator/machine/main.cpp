@@ -95,7 +95,8 @@ class Run {
     }
     std::vector<const GuardedMemory*> awaited;
     for (size_t i = 0; i < tensors_.size(); ++i) {
-      if (!std::filesystem::exists(file_of(static_cast<Buffer>(i)) += ".constant")) awaited.push_back(&tensors_[i]);
+      if (!std::filesystem::exists(file_of(static_cast<Buffer>(i)).concat(".constant")))
+        awaited.push_back(&tensors_[i]);
     }
     Start* const start = kernels_.symbol<Start>(fmt::format("start_{}{}", kProgramName, launch.suffix).c_str());
     run_grid({.blocks = as_dim3(launch.grid[0].at(batch_), launch.grid[1].at(batch_), launch.grid[2].at(batch_)),
