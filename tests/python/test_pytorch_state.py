@@ -17,6 +17,7 @@ from torch import nn
 from torch.nn.utils import parametrizations, prune
 
 import convtune
+from convtune.state import Watch
 
 calls_so_far = 0
 
@@ -162,6 +163,26 @@ CHANGES = {
     "there and back": lambda m, _: m.bfloat16().float(),
     "in inference mode": torch.inference_mode()(lambda m, _: setattr(m.norm, "running_var", m.norm.running_var * 2)),
 }
+
+
+class Watching(Case):
+    def test_sees_every_store_even_once_python_has_specialised_it(self):
+        class Settings:
+            def __init__(self):
+                self.gain = 0
+
+        def set_gain(settings, gain):
+            settings.gain = gain
+
+        model = nn.Linear(2, 2)
+        model.settings = Settings()
+        for gain in range(1, 200):
+            watch = Watch(model, ())
+            set_gain(Settings(), gain)
+            model.eval().train()
+            self.assertFalse(watch.changed())
+            set_gain(model.settings, gain)
+            self.assertTrue(watch.changed())
 
 
 class Weights(Case):

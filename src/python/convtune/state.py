@@ -9,11 +9,12 @@ import pickle
 import sys
 import types
 from collections import deque
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch._C._dynamo.guards import dict_version
 
 _TABLES = ("_modules", "_parameters", "_buffers")
 # nn.Module's other attributes, such as its state_dict hooks, have no effect on a result.
@@ -213,6 +214,23 @@ def counting_changes(model: nn.Module) -> Iterator[None]:
             tensor.__class__ = nn.Parameter if isinstance(tensor, nn.Parameter) else torch.Tensor
 
 
+class _Contents:
+    """What some containers and single slots held. Slots are compared by identity: == would read a tensor."""
+
+    def __init__(self, containers: Sequence[Any], slots: Sequence[Slot]) -> None:
+        self._containers = list(containers)
+        self._copies = [dict(each) if isinstance(each, dict) else list(each) for each in containers]
+        self._holders, self._keys = [slot.holder for slot in slots], [slot.key for slot in slots]
+        self._values = [slot.value for slot in slots]
+
+    def changed(self) -> bool:
+        try:
+            present = map(operator.getitem, self._holders, self._keys)
+            return not all(map(operator.is_, present, self._values)) or self._containers != self._copies
+        except (LookupError, RuntimeError, ValueError):  # a slot is gone, or now holds an array
+            return True
+
+
 class Watch:
     """Tells whether a model's weights, attributes, submodules or hooks have changed, other than at `ignored` paths.
 
@@ -227,15 +245,17 @@ class Watch:
         self._tensors = [s.value for s in slots if isinstance(s.value, torch.Tensor) and not s.value.is_inference()]
         self.accept_values()
 
-        # These are compared by identity: == would read a tensor's values.
-        single = [slot for slot in slots if isinstance(slot.value, torch.Tensor) or id(slot.holder) in partly_ignored]
-        self._holders, self._keys = [slot.holder for slot in single], [slot.key for slot in single]
-        self._values = [slot.value for slot in single]
-
         found = {id(each): each for slot in slots for each in (slot.holder, slot.value)}
         whole = [each for key, each in found.items() if isinstance(each, dict | list) and key not in partly_ignored]
-        self._empty, self._filled = [each for each in whole if not each], [each for each in whole if each]
-        self._contents = [dict(each) if isinstance(each, dict) else list(each) for each in self._filled]
+        self._empty = [each for each in whole if not each]
+        self._dicts = [each for each in whole if each and isinstance(each, dict)]
+        self._dict_versions = list(map(dict_version, self._dicts))
+
+        single = [slot for slot in slots if isinstance(slot.value, torch.Tensor) or id(slot.holder) in partly_ignored]
+        versioned = set(map(id, self._dicts))
+        lists = [each for each in whole if each and isinstance(each, list)]
+        self._in_dicts = _Contents(self._dicts, [slot for slot in single if id(slot.holder) in versioned])
+        self._elsewhere = _Contents(lists, [slot for slot in single if id(slot.holder) not in versioned])
 
     def has_trainable_tensors(self) -> bool:
         with torch._C.DisableTorchFunctionSubclass():
@@ -257,11 +277,9 @@ class Watch:
             return list(map(_version_of, self._tensors))
 
     def _has_other_changes(self) -> bool:
-        try:
-            return (
-                not all(map(operator.is_, map(operator.getitem, self._holders, self._keys), self._values))
-                or any(self._empty)
-                or self._filled != self._contents
-            )
-        except (LookupError, RuntimeError, ValueError):  # a slot is gone, or now holds an array
-            return True
+        versions = list(map(dict_version, self._dicts))
+        if versions != self._dict_versions:  # a value may have been replaced by an equal one
+            if self._in_dicts.changed():
+                return True
+            self._dict_versions = versions
+        return any(self._empty) or self._elsewhere.changed()
