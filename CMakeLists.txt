@@ -94,6 +94,6 @@ if(BUILD_TESTING)
   endforeach()
 
   convtune_python_tests()
-  find_package(Python3 3.10 REQUIRED)
-  add_test(NAME scripts COMMAND Python3::Interpreter -B -m unittest discover ${PROJECT_SOURCE_DIR}/tests/scripts)
+  add_test(NAME scripts COMMAND ${CMAKE_COMMAND} -E env python3 -B -m unittest discover ${PROJECT_SOURCE_DIR}/tests/scripts)
+  set_tests_properties(scripts PROPERTIES ENVIRONMENT_MODIFICATION ${TEST_PYTHON_FIRST})
 endif()

@@ -123,7 +123,10 @@ def read_case(data: Path) -> Case | None:
     return convolution(attributes, inputs, expected, transposed=node.op_type == "ConvTranspose")
 
 
-def prepare(cases: Path, prepared: Path) -> None:
+def prepare(prepared: Path) -> None:
+    import onnx
+
+    cases = Path(onnx.__file__).parent / "backend/test/data/node"
     count = 0
     for data in sorted(cases.glob("*/test_data_set_*")):
         if case := read_case(data):
@@ -179,7 +182,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     steps = parser.add_subparsers(dest="step", required=True)
     first = steps.add_parser("prepare")
-    first.add_argument("cases", type=Path, help="a folder of node tests, such as onnx/backend/test/data/node")
     first.add_argument("prepared", type=Path, help="the folder to write")
     second = steps.add_parser("check")
     second.add_argument("convtune", type=Path, help="the program")
@@ -188,7 +190,7 @@ def main() -> None:
     arguments = parser.parse_args()
     try:
         if arguments.step == "prepare":
-            prepare(arguments.cases, arguments.prepared)
+            prepare(arguments.prepared)
         else:
             check(arguments.convtune, arguments.prepared, max(arguments.jobs, 1))
     except OSError as error:

@@ -7,13 +7,16 @@ layer measured several times is shown by its run of median speed-up. The chart s
 """
 
 import argparse
-import html
+import io
 import json
-import math
 import statistics
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 BEGIN, END = "<!-- results:begin -->", "<!-- results:end -->"
@@ -118,60 +121,41 @@ def with_tables(page: str, suites: list[Suite]) -> str:
 
 # Middle tones with no background, so that one picture reads on white and on near-black.
 INK, WIN, LOSS = "#768390", "#2f81f7", "#db6d28"
-PANEL_WIDTH, NAME_WIDTH, BAR_SPACE, ROW_HEIGHT, HEADING_HEIGHT = 440, 125, 255, 15, 46
+STYLE = {"font.size": 8, "svg.fonttype": "none", "svg.hashsalt": "convtune", "text.parse_math": False}
+STYLE |= dict.fromkeys(("text.color", "axes.edgecolor", "xtick.color", "ytick.color"), INK)
+ROW_INCHES, TITLE_ROWS = 0.16, 3
 
 
-def text(x: float, y: float, words: str, style: str = "") -> str:
-    return f'<text x="{x:.1f}" y="{y:.1f}" {style}>{html.escape(words)}</text>'
-
-
-def panel_height(suite: Suite) -> int:
-    return HEADING_HEIGHT + ROW_HEIGHT * len(suite.layers)
-
-
-def panel(suite: Suite, least: float, most: float) -> list[str]:
+def draw_panel(axes: Axes, suite: Suite, limits: tuple[float, float]) -> None:
     """Bars grow from 1x on a log scale, so that a gain and a loss of the same factor are equally long."""
-
-    def x_of(speedup: float) -> float:
-        return NAME_WIDTH + BAR_SPACE * math.log(speedup / least) / math.log(most / least)
-
-    mean = statistics.geometric_mean(suite.speedups)
-    shapes = [text(8, 28, f"{suite.name}: geometric mean {mean:.2f}x", 'font-size="13" font-weight="600"')]
-    top, even = HEADING_HEIGHT - 8, x_of(1)
+    axes.set_title(f"{suite.name}: geometric mean {statistics.geometric_mean(suite.speedups):.2f}x", loc="left")
+    axes.set(xscale="log", xlim=limits, ylim=(len(suite.layers) - 0.5, -0.5), frame_on=False)
+    axes.set_yticks(range(len(suite.layers)), [layer.name for layer in suite.layers])
+    axes.tick_params(length=0)
+    axes.xaxis.set_visible(False)
+    axes.axvline(1, color=INK, linewidth=0.8)
     for row, layer in enumerate(suite.layers):
-        y = top + row * ROW_HEIGHT
-        shapes.append(text(NAME_WIDTH - 6, y + 11, layer.name, 'text-anchor="end"'))
-        if layer.speedup is None:
-            shapes.append(text(even + 5, y + 11, "failed" if layer.us is None else "no cuDNN engine"))
-            continue
-        left, right = sorted((even, x_of(layer.speedup)))
-        colour = WIN if layer.speedup >= 1 else LOSS
-        shapes.append(f'<rect x="{left:.1f}" y="{y + 2}" width="{right - left:.1f}" height="11" fill="{colour}"/>')
-        shapes.append(text(right + 5, y + 11, f"{layer.speedup:.2f}x"))
-    shapes.append(f'<path d="M{even:.1f} {top}v{ROW_HEIGHT * len(suite.layers)}" stroke="{INK}"/>')
-    return shapes
+        speedup = layer.speedup or 1
+        axes.barh(row, speedup - 1, left=1, color=WIN if speedup >= 1 else LOSS, gid=f"{suite.name}.{row}")
+        label = f"{speedup:.2f}x" if layer.speedup else "failed" if layer.us is None else "no cuDNN engine"
+        axes.annotate(label, (max(speedup, 1), row), (3, 0), textcoords="offset points", va="center")
 
 
+@matplotlib.rc_context(STYLE)
 def chart(suites: list[Suite]) -> str:
     shown = [suite for suite in suites if suite.label == suites[0].label and suite.speedups]
     if not shown:
         raise ValueError("no layer of the first label was timed beside cuDNN, so there is nothing to chart")
     speedups = [speedup for suite in shown for speedup in suite.speedups]
-    least, most = min(1, *speedups), max(2, *speedups)
-    title = f"Speed-up over cuDNN on {shown[0].gpu} (log scale; the line is cuDNN)"
-    shapes = [f"<title>{html.escape(title)}</title>", text(8, 20, title, 'font-size="15" font-weight="600"')]
-    heights = [26] * min(2, len(shown))
-    for suite in shown:
-        column = heights.index(min(heights))
-        shapes.append(f'<g transform="translate({column * PANEL_WIDTH} {heights[column]})">')
-        shapes += [*panel(suite, least, most), "</g>"]
-        heights[column] += panel_height(suite)
-    width, height = 2 * PANEL_WIDTH, max(heights)
-    opening = (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}" '
-        f'role="img" font-family="Segoe UI, Helvetica, Arial, sans-serif" font-size="11" fill="{INK}">'
-    )
-    return "\n".join([opening, *shapes, "</svg>", ""])
+    pairs = [shown[first : first + 2] for first in range(0, len(shown), 2)]
+    heights = [max(len(suite.layers) for suite in pair) for pair in pairs]
+    figure = Figure((9, ROW_INCHES * (sum(heights) + TITLE_ROWS * (len(pairs) + 1))), layout="constrained")
+    figure.suptitle(f"Speed-up over cuDNN on {shown[0].gpu} (log scale; the line is cuDNN)", fontweight="bold")
+    grid = figure.add_gridspec(len(pairs), 2, height_ratios=heights)
+    for place, suite in enumerate(shown):
+        draw_panel(figure.add_subplot(grid[place]), suite, (min(0.98, *speedups), 1.5 * max(2, *speedups)))
+    figure.savefig(picture := io.StringIO(), format="svg", transparent=True, metadata={"Date": None})
+    return picture.getvalue()
 
 
 def main() -> int:

@@ -86,7 +86,7 @@ install_python_tools() {
     python3 -m venv --clear $python_tools
     install_pip_packages $from_pip
   fi
-  install_pip_packages scripts/test-models-requirements.txt
+  install_pip_packages scripts/test-pip-requirements.txt
 }
 
 # Puts the toolkit's programs on PATH, where CMake and the tests look for them.

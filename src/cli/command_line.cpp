@@ -24,6 +24,7 @@ namespace convtune {
 namespace {
 
 constexpr i64 kLargestCount = std::numeric_limits<int>::max();
+constexpr const char* kPlainHelp = "Only kernels that launch as kernel<<<grid, block>>>(...), with no other set-up";
 
 double parse_seconds(const std::string& text) {
   constexpr double kLongest = 1e9;
@@ -39,13 +40,13 @@ void add_problem(Flags& flags, ProblemFlags& problem) {
              "Batch, channels, height, width, filters, filter size, stride, padding; K, S and P may be HxW");
   flags.text("--shape1d", "N,C,L,F,K,S,P", problem.shape1d, "A 1D convolution");
   flags.text("--shape3d", "N,C,D,H,W,F,K,S,P", problem.shape3d, "A 3D convolution; K, S and P may be DxHxW");
-  flags.text("--batch", "N", problem.batch, "In place of N, a GEMM's M, or an ONNX model's batch");
+  flags.text("--batch", "N", problem.batch, "Replaces the batch: N of a convolution, M of a GEMM, or an ONNX model's");
   flags.text("--op", "OP", problem.op,
              "fprop (default); dgrad or wgrad, of the layer that the shape gives; transposed");
   flags.text("--dilation", "D", problem.dilation, "One number, or one for each axis (default 1)");
   flags.text("--groups", "G", problem.groups, "Groups of channels (default 1)");
-  flags.text("--pads", "T,L,B,R", problem.pads, "In place of P: all beginnings, then all ends, or 'same'");
-  flags.text("--output-pad", "N", problem.output_pad, "Cells added at the end of a transposed convolution's output");
+  flags.text("--pads", "T,L,B,R", problem.pads, "Replaces P: the padding before each axis, then after each; or 'same'");
+  flags.text("--output-pad", "N", problem.output_pad, "Elements added at the end of a transposed convolution's output");
   flags.text("--layout", "LAYOUT", problem.layout, "nhwc (default) or nchw");
   flags.text("--gemm", "M,N,K", problem.gemm, "The row-major product C[M,N] = A[M,K] B[K,N]");
   flags.flag("--trans-a", problem.trans_a, "A is stored [K,M]");
@@ -57,12 +58,12 @@ void add_problem(Flags& flags, ProblemFlags& problem) {
              "An elementwise problem over inputs that broadcast, such as 'a * sigmoid(b) + 1'");
   flags.text("--reduce", "KIND", problem.reduce,
              "sum, mean, max or min: of the --map expression, or of the only input");
-  flags.text("--axes", "LIST", problem.axes, "Those to reduce over; -1 is the last (default: all)");
+  flags.text("--axes", "LIST", problem.axes, "The axes to reduce over; -1 is the last (default: all)");
   flags.text("--shapes", "NAME=SHAPE,...", problem.shapes,
              "The inputs of a map or a reduction, as in a=8x64,b=64; or those that an ONNX model leaves open");
-  flags.text("--dtype", "TYPE", problem.dtype, "Of the operands: f16 (default), bf16, tf32, f32, e4m3, e5m2 or s8");
+  flags.text("--dtype", "TYPE", problem.dtype, "The operands' type: f16 (default), bf16, tf32, f32, e4m3, e5m2 or s8");
   flags.text("--out-dtype", "TYPE", problem.out_dtype,
-             "Of the output, bias and residual (default: the operands'; f16 for 8-bit floats)");
+             "The type of the output, bias and residual (default: the operands'; f16 for 8-bit floats)");
   flags.text("--accumulate", "TYPE", problem.accumulate, "f16 lets f16 products be summed in f16 (default f32)");
   flags.text("--epilogue", "LIST", problem.epilogue,
              "scale, bias, residual, and one of relu, relu6, leaky_relu:A, silu, gelu, gelu_tanh, hardswish, sigmoid; "
@@ -101,7 +102,7 @@ void add_stored(Flags& flags, Selection& selection, TrialFilter& filter) {
   add_selection(flags, selection);
   flags.start_group("Choosing among stored trials");
   flags.text("--family", "NAME", filter.family, "Only this kernel family");
-  flags.flag("--plain", filter.plain_only, "Only kernels that grid and block suffice to launch");
+  flags.flag("--plain", filter.plain_only, kPlainHelp);
   add_regime(
       flags, [&filter]() -> Regime& { return filter.regime ? *filter.regime : filter.regime.emplace(); },
       "Only trials timed");
@@ -146,7 +147,7 @@ void add_space(Flags& flags, SpaceFlags& space, OneOrSeveral& device) {
   flags.read(
       "--family", "LIST", [&space](const std::string& list) { space.families = split(list, ','); },
       fmt::format("Only these kernel families: {}", fmt::join(family_names(), ", ")));
-  flags.flag("--plain", space.plain, "Only kernels that grid and block suffice to launch");
+  flags.flag("--plain", space.plain, kPlainHelp);
   flags.text("--config", "NAME=VALUE,...", space.config,
              "Pin parameters, as `convtune space` and `convtune best` print them");
   flags.text("--space", "FILE", space.space_file, "Your own values for parameters, in NNI's search_space.json format");
@@ -156,8 +157,9 @@ void add_space(Flags& flags, SpaceFlags& space, OneOrSeveral& device) {
 }
 
 void add_idle_processes(Flags& flags, SearchOptions& options) {
-  flags.number("--idle-processes", options.idle_processes, 0, kMostJobs,
-               "So many processes hold the GPU without using it, as a notebook does, and need no warning (default 0)");
+  flags.number(
+      "--idle-processes", options.idle_processes, 0, kMostJobs,
+      "Do not warn about this many other processes that hold the GPU but are idle, such as notebooks (default 0)");
 }
 
 void add_effort(Flags& flags, SearchOptions& options) {
@@ -188,8 +190,8 @@ void add_tuning(Flags& flags, SearchCommand& command) {
                fmt::format("How many of the best predictions to start from (default {}; offline, {})", kMeasuringTopk,
                            kOfflineTopk));
   flags.text("--from", "FILE", command.from,
-             "First try the leading configurations of this database, which NNI may have written; without a problem, "
-             "for each that it holds");
+             "Try the best configurations of this database first, which may be NNI's. If no problem is given, "
+             "search each of its problems");
   add_effort(flags, options);
 }
 
@@ -203,7 +205,8 @@ void add_command(CLI::App& app, CompileCommand& command) {
              "The sizes of inputs that the model leaves open, as in x=1x3x224x224,mask=1x224");
   flags.text("--batch", "N", command.batch, "Fills an open batch (default 1), or replaces a fixed one");
   flags.text("--dtype", "TYPE", command.dtype,
-             "Of inner tensors: f16, bf16, tf32 or f32 (default: the model's own, with tf32 products for f32)");
+             "The type of the tensors between kernels: f16, bf16, tf32 or f32 (default: the model's own, with tf32 "
+             "products for f32)");
   flags.text("--no-tf32", "KINDS", command.no_tf32, "Multiply f32 exactly in these products: conv, gemm, or conv,gemm");
   flags.texts("--input", "FILE", command.inputs,
               "A .npy sample to check on, in place of random data; NAME=FILE if there are several inputs");
@@ -213,9 +216,8 @@ void add_command(CLI::App& app, CompileCommand& command) {
   flags.start_group("Effort");
   flags.flag("--no-tune", command.no_tune, "Take stored winners and checked guesses, and time nothing");
   flags.flag("--retune", command.options.retune, "Measure again what the database already holds");
-  flags.number(
-      "--topk", command.options.topk, 1, kLargestCount,
-      "How many of each kernel's best predictions to start from (default: up to 10, by its share of the time)");
+  flags.number("--topk", command.options.topk, 1, kLargestCount,
+               "How many of each kernel's best predictions to start from (default: up to 8, by its share of the time)");
   add_effort(flags, command.options);
   flags.exclude("--no-tune", "--retune");
 }
@@ -288,7 +290,8 @@ void add_command(CLI::App& app, ExportCommand& command) {
   add_target(flags, command.selection);
   flags.flag("--extended", command.extended, "Let info.json hold the fastest kernel, even if it needs a launcher");
   flags.text("--trial", "ID", command.trial, "This trial, in place of the winner");
-  add_batches(flags, command.selection, "The buckets of NAME_dynamic (default: all that search --batches stored)");
+  add_batches(flags, command.selection,
+              "The tuned batches that NAME_dynamic chooses among (default: all that search --batches stored)");
   flags.exclude("--trial", "--batches");
   flags.exclude("--extended", "--plain");
   flags.exclude("--trial", "--all");
@@ -299,10 +302,13 @@ void add_command(CLI::App& app, ExportCommand& command) {
 }
 
 void add_command(CLI::App& app, ReportCommand& command) {
-  Flags flags(app, "report", "Write a page of results, which works offline", "--db nni.sqlite -o report.html", command);
+  Flags flags(app, "report", "Write a web page about an engine, or about stored trials", "model.engine -o report.html",
+              command);
+  flags.text("engine", "FILE", command.engine, "An engine, to draw in place of the database's trials");
   flags.text("-o,--output", "FILE", command.output, "The page (default report.html), or - for stdout");
   add_stored(flags, command.selection, command.filter);
   add_target(flags, command.selection);
+  flags.allow_only("engine", {"--output"});
 }
 
 void add_command(CLI::App& app, MergeCommand& command) {
@@ -371,6 +377,7 @@ void add_command(CLI::App& app, WorkloadCommand& command) {
               "model.onnx --batch 32", command);
   flags.text("file,--workload", "FILE", command.file, workload_help());
   add_problem(flags, command.problem);
+  flags.hide({"--shape", "--shape1d", "--shape3d", "--gemm", "--map", "--reduce"});  // the file states the problems
 }
 
 void add_command(CLI::App& app, DevicesCommand& command) {
@@ -386,7 +393,8 @@ void run_command_line(int argc, const char* const* argv) {
     return fmt::format("convtune {} ({}, {})", CONVTUNE_VERSION, compiler_version(), describe_installed_driver());
   });
   app.footer(
-      "Example:\n  convtune search --shape 128,3,224,224,64,7,2,3\n  convtune best\n  convtune export -o info.json");
+      "Example:\n  convtune compile model.onnx --dtype f16 -o model.engine\n  convtune search --shape "
+      "128,3,224,224,64,7,2,3");
   app.require_subcommand(0, 1);
   std::tuple<CompileCommand, RefitCommand, SearchCommand, BestCommand, ExportCommand, ReportCommand, MergeCommand,
              SubmitCommand, RunCommand, BenchCommand, InspectCommand, WorkloadCommand, SpaceCommand, TrialsCommand,

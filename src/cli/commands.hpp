@@ -83,6 +83,7 @@ struct ExportCommand {
 };
 
 struct ReportCommand {
+  std::optional<std::string> engine;
   Selection selection;
   TrialFilter filter;
   std::optional<std::string> output;

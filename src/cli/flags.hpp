@@ -83,6 +83,11 @@ class Flags {
     text(name, "FILE", value, help)->check([fits](const std::string& word) { return fits(word) ? "" : "is stray"; });
   }
 
+  // For flags that the command takes only to explain why they do not apply.
+  void hide(const std::vector<const char*>& names) {
+    for (const char* name : names) app_.get_option(name)->group("");
+  }
+
   void exclude(const char* one, const char* other) { app_.get_option(one)->excludes(app_.get_option(other)); }
 
   // Of the flags so far, only these, --json and --help may go with `one`.

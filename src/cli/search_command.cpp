@@ -145,18 +145,54 @@ void announce(const Search& search, const SpaceFlags& flags) {
   }
 }
 
+std::optional<Trial> stored_winner(const Database& database, const SearchResult& searched, bool dynamic) {
+  if (searched.trials.empty()) return std::nullopt;
+  const Trial& any = searched.trials.front();
+  return database.winner(database.subject_of_trial(any.id).value(),
+                         {.family = "", .regime = any.regime, .dynamic_only = dynamic});
+}
+
 std::vector<Result> stored_winners(const Database& database, const std::vector<Subject>& subjects,
                                    const std::vector<SearchResult>& searched, bool dynamic) {
   std::vector<Result> winners;
   for (size_t i = 0; i < searched.size(); ++i) {
-    if (searched[i].trials.empty()) continue;
-    const Trial& any = searched[i].trials.front();
-    const i64 subject = database.subject_of_trial(any.id).value();
-    if (std::optional<Trial> winner =
-            database.winner(subject, {.family = "", .regime = any.regime, .dynamic_only = dynamic}))
+    if (std::optional<Trial> winner = stored_winner(database, searched[i], dynamic))
       winners.push_back({subjects.at(i), std::move(*winner)});
   }
   return winners;
+}
+
+// `counts` says how often each problem runs in the workload.
+void print_workload_summary(const Database& database, const std::vector<Subject>& subjects,
+                            const std::vector<SearchResult>& searched, const std::vector<i64>& counts, bool dynamic) {
+  Table table({{"layer"},
+               {"count", Table::Kind::number},
+               {"us", Table::Kind::number},
+               {"roofline", Table::Kind::number},
+               {"family"}});
+  double total_ms = 0;
+  double floor_ms = 0;
+  size_t unmeasured = 0;
+  for (size_t i = 0; i < searched.size(); ++i) {
+    const std::optional<Trial> winner = stored_winner(database, searched[i], dynamic);
+    const std::optional<double> ms = winner ? winner->latency_ms : std::nullopt;
+    const double own_floor_ms = roofline_us(subjects[i].problem, subjects[i].device) / 1e3;
+    table.add({subjects[i].layers.empty() ? to_flags(subjects[i].problem) : subjects[i].layers.front(),
+               std::to_string(counts[i]), ms ? microseconds(ms) : "unmeasured", ms ? percent(own_floor_ms / *ms) : "",
+               winner ? winner->family : ""});
+    total_ms += static_cast<double>(counts[i]) * ms.value_or(0);
+    floor_ms += static_cast<double>(counts[i]) * own_floor_ms;
+    unmeasured += ms ? 0 : 1;
+  }
+  fmt::print("\nWinners:\n");
+  table.print();
+  if (unmeasured > 0) {
+    fmt::print("Problems: {}, of which {} unmeasured.\n", searched.size(), unmeasured);
+  } else if (!dynamic) {  // the batches of a dynamic search are alternatives, and do not add up
+    fmt::print("Together the layers take {} us, and their floors {} us.\n", microseconds(total_ms),
+               microseconds(floor_ms));
+  }
+  fmt::print("`{}` writes their kernels.\n", command_on(database.path(), "export --format library"));
 }
 
 }  // namespace
@@ -198,7 +234,7 @@ void SearchCommand::run() const {
     if (old) keep_places(search_options.old_leaders, places);
   }
   // A shard may have no problem. It still leaves a database, so that all shards can be merged alike.
-  Search search(problems, std::move(search_options));
+  Search search(problems, search_options);
   catch_interrupt();
   // Only now, so that bad input leaves no file behind.
   Database database(selection.database, Database::Access::create);
@@ -223,6 +259,8 @@ void SearchCommand::run() const {
                             selection.database, options.retune ? " without --retune" : ""),
                 ExitCode::interrupted);
   }
+  if (!json && subjects.size() > 1)
+    print_workload_summary(database, subjects, searched, search_options.counts, !selection.batches.empty());
 }
 
 }  // namespace convtune

@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "compile/data_flow.hpp"
 #include "plan/memory_plan.hpp"
 #include "refit/weight_recipe.hpp"
 #include "support/parallel.hpp"
@@ -82,9 +83,13 @@ CompiledModel assemble(const LoweredModel& model, std::vector<ModelPlan::Kernel>
         {area, area == Binding::Area::weight ? weight++ : index, is_inner ? memory.offsets[starts.size()] : 0});
   }
   std::map<std::string, int> names;
+  const std::vector<ModelPlan::Flow> flows = data_flow_of(model);
+  const std::vector<i64> live = live_bytes(lifetimes);
   for (const LoweredModel::Step& lowered : model.steps) {
     const size_t own = storages.size() + plan.steps.size();
     ModelPlan::Step step{step_name(lowered, names), lowered.nodes, kernel_of_step[plan.steps.size()], {}};
+    step.flow = flows[plan.steps.size()];
+    step.flow->live_bytes = live[lifetimes[own].first_step];
     for (const auto& [buffer, pointer] : lowered.buffers) {
       step.buffers[buffer] = starts[pointer.storage];
       step.buffers[buffer].offset += pointer.offset;

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "search/budgets.hpp"
+#include "space/recipe.hpp"
 #include "support/error.hpp"
 #include "support/parallel.hpp"
 
@@ -106,7 +107,9 @@ StepKernels KernelSupply::kernels_for(const LoweredModel& model, Use use) {
         .image = std::move(selected.compilation.image),
         .plan = std::move(selected.program.plan),
         .latency_ms = selected.choice.guess ? std::nullopt : std::optional(selected.choice.latency_ms),
-        .floor_ms = roofline_us(problem, target_.device) / 1e3};
+        .floor_ms = roofline_us(problem, target_.device) / 1e3,
+        .predicted_ms =
+            predicted_ms(problem, target_.device, {parameters.word(kFamilyParameter), without_family(parameters)})};
   });
   for (const auto& [key, place] : places) selected_.try_emplace({key, use}, found.kernels[place]);
   return found;

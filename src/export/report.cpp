@@ -4,10 +4,10 @@
 #include <nlohmann/json.hpp>
 #include <unordered_map>
 
-#include "export/fill.hpp"
+#include "export/page.hpp"
 #include "problem/names.hpp"
+#include "space/recipe.hpp"
 #include "support/json_writing.hpp"
-#include "support/resources.hpp"
 #include "support/text.hpp"
 
 namespace convtune {
@@ -28,8 +28,6 @@ class TextPool {
   std::unordered_map<std::string, size_t> indices_;
   std::vector<std::string> texts_;
 };
-
-Json page_microseconds(std::optional<double> ms) { return ms ? Json(*ms * 1e3) : Json(); }
 
 // Unlike regimes never compete.
 bool competes(const Trial& trial, const std::optional<Trial>& winner) {
@@ -72,7 +70,10 @@ Json page_subject(const Database& database, const Subject& subject, const TrialF
   const std::optional<Trial> winner = database.winner(subject.id, filter);
   Json rows = Json::array();
   for (const Trial& trial : trials) {
-    if (filter.admits(trial)) rows.push_back(page_trial(trial, competes(trial, winner), pool));
+    if (!filter.admits(trial)) continue;
+    rows.push_back(page_trial(trial, competes(trial, winner), pool));
+    if (winner && !winner->latency_ms && !failed(trial))
+      rows.back().push_back(page_microseconds(predicted_ms(problem, subject.device, {trial.family, trial.config})));
   }
   Json json = {{"layers", subject.layers},
                {"problem", to_flags(problem)},
@@ -107,17 +108,9 @@ Json page_trial(const NniTrial& trial, TextPool& pool) {
 }
 
 std::string page_around(Json results, const TextPool& pool) {
-  results["version"] = CONVTUNE_VERSION;
   results["texts"] = pool.texts();
-  std::string script;
-  for (const char* name : {"results", "elements", "plot", "overview", "search", "trials", "main"}) {
-    script += resource("templates/report/" + std::string(name) + ".js");
-  }
-  // Without a '<', no stored text can end the element that holds it.
-  const std::string json = replace_all(dump_any_text(results, -1), "<", "\\u003c");
-  return fill_text(
-      resource("templates/report/page.html"),
-      {{"STYLE", std::string(resource("templates/report/style.css"))}, {"RESULTS", json}, {"SCRIPT", script}});
+  return page_of("page", {"lists", "results", "elements", "plot", "overview", "search", "trials", "main"},
+                 std::move(results));
 }
 
 }  // namespace

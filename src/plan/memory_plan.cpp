@@ -2,23 +2,10 @@
 
 #include <algorithm>
 #include <functional>
-#include <map>
 #include <numeric>
 
 namespace convtune {
 namespace {
-
-i64 most_live_bytes(const std::vector<Lifetime>& lifetimes) {
-  std::map<size_t, i64> changes;
-  for (const Lifetime& lifetime : lifetimes) {
-    changes[lifetime.first_step] += lifetime.bytes;
-    changes[lifetime.last_step + 1] -= lifetime.bytes;
-  }
-  i64 live = 0;
-  i64 most = 0;
-  for (const auto& [step, change] : changes) most = std::max(most, live += change);
-  return most;
-}
 
 // Each in turn takes the lowest gap that is free for its whole lifetime.
 MemoryPlan first_fit(const std::vector<Lifetime>& lifetimes, const std::vector<size_t>& order) {
@@ -49,6 +36,17 @@ MemoryPlan first_fit(const std::vector<Lifetime>& lifetimes, const std::vector<s
 
 }  // namespace
 
+std::vector<i64> live_bytes(const std::vector<Lifetime>& lifetimes) {
+  std::vector<i64> changes(1);
+  for (const Lifetime& lifetime : lifetimes) {
+    changes.resize(std::max(changes.size(), lifetime.last_step + 2));
+    changes[lifetime.first_step] += lifetime.bytes;
+    changes[lifetime.last_step + 1] -= lifetime.bytes;
+  }
+  std::partial_sum(changes.begin(), changes.end(), changes.begin());
+  return changes;
+}
+
 MemoryPlan plan_memory(const std::vector<Lifetime>& lifetimes) {
   const auto plan_by = [&](auto priority) {
     std::vector<size_t> order(lifetimes.size());
@@ -64,7 +62,7 @@ MemoryPlan plan_memory(const std::vector<Lifetime>& lifetimes) {
       std::min({plan_by([](const Lifetime& each) { return each.bytes; }), plan_by(steps),
                 plan_by([&](const Lifetime& each) { return steps(each) * static_cast<double>(each.bytes); })},
                [](const MemoryPlan& a, const MemoryPlan& b) { return a.bytes < b.bytes; });
-  plan.most_live_bytes = most_live_bytes(lifetimes);
+  plan.most_live_bytes = std::ranges::max(live_bytes(lifetimes));
   return plan;
 }
 

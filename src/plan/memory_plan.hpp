@@ -21,6 +21,9 @@ struct MemoryPlan {
 
 inline constexpr i64 kArenaAlignment = 256;
 
+// The bytes in use at each step, and then 0.
+std::vector<i64> live_bytes(const std::vector<Lifetime>& lifetimes);
+
 // Packs them into one arena, in which two that are never in use together may overlap.
 MemoryPlan plan_memory(const std::vector<Lifetime>& lifetimes);
 

@@ -116,6 +116,10 @@ i64 area_bytes(const ModelPlan& plan, const Binding& binding) {
 
 void check_step(const ModelPlan& plan, const ModelPlan::Step& step) {
   require_index("kernel", step.kernel, plan.kernels.size());
+  if (step.flow) {
+    for (const size_t source : step.flow->sources) require_index("step", source, plan.steps.size());
+    for (const size_t output : step.flow->outputs) require_index("output", output, plan.outputs.size());
+  }
   for (const auto& [buffer, binding] : step.buffers) {
     require_index("buffer", static_cast<size_t>(buffer), kMostBuffers);
     const std::string what = fmt::format("the offset of `{}`", name_of(buffer));

@@ -67,6 +67,7 @@ static void to_json(Json& json, const ModelPlan::Kernel& kernel) {
           {"plan", kernel.plan},
           {"latency_ms", or_null(kernel.latency_ms)},
           {"floor_ms", kernel.floor_ms}};
+  if (kernel.predicted_ms) json["predicted_ms"] = *kernel.predicted_ms;
 }
 
 static void from_json(const Json& json, ModelPlan::Kernel& kernel) {
@@ -76,6 +77,17 @@ static void from_json(const Json& json, ModelPlan::Kernel& kernel) {
   json.at("plan").get_to(kernel.plan);
   if (const Json& latency = json.at("latency_ms"); !latency.is_null()) kernel.latency_ms = latency.get<double>();
   json.at("floor_ms").get_to(kernel.floor_ms);
+  if (json.contains("predicted_ms")) kernel.predicted_ms = json.at("predicted_ms").get<double>();
+}
+
+static void to_json(Json& json, const ModelPlan::Flow& flow) {
+  json = {{"sources", flow.sources}, {"outputs", flow.outputs}, {"live_bytes", flow.live_bytes}};
+}
+
+static void from_json(const Json& json, ModelPlan::Flow& flow) {
+  json.at("sources").get_to(flow.sources);
+  json.at("outputs").get_to(flow.outputs);
+  json.at("live_bytes").get_to(flow.live_bytes);
 }
 
 static void to_json(Json& json, const ModelPlan::Step& step) {
@@ -87,12 +99,14 @@ static void to_json(Json& json, const ModelPlan::Step& step) {
                        {"offset", binding.offset}});
   }
   json = {{"name", step.name}, {"nodes", step.nodes}, {"kernel", step.kernel}, {"buffers", buffers}};
+  if (step.flow) json["flow"] = *step.flow;
 }
 
 static void from_json(const Json& json, ModelPlan::Step& step) {
   json.at("name").get_to(step.name);
   json.at("nodes").get_to(step.nodes);
   json.at("kernel").get_to(step.kernel);
+  if (json.contains("flow")) step.flow = json.at("flow").get<ModelPlan::Flow>();
   for (const Json& bound : json.at("buffers")) {
     const auto* area = std::ranges::find(kAreaNames, bound.at("area").get<std::string>());
     if (area == kAreaNames.end()) throw BadInput("a buffer lies in an unknown area");

@@ -45,10 +45,20 @@ struct ModelPlan {
     std::string source;   // Program::source
     std::string image;    // a cubin, or PTX
     LaunchPlan plan;
-    std::optional<double> latency_ms;  // as it was tuned, alone
-    double floor_ms = 0;               // the roofline's
+    std::optional<double> latency_ms;      // as it was tuned, alone
+    double floor_ms = 0;                   // the roofline's
+    std::optional<double> predicted_ms{};  // by its family's cost model
 
     bool operator==(const Kernel&) const = default;
+  };
+
+  // What a report shows of a step. Running needs none of it.
+  struct Flow {
+    std::vector<size_t> sources{};  // the earlier steps whose results it reads
+    std::vector<size_t> outputs{};  // those of the model that it writes, or writes a part of
+    i64 live_bytes = 0;             // of the workspace, while it runs
+
+    bool operator==(const Flow&) const = default;
   };
 
   // One call of a kernel. Steps run in their order on one stream.
@@ -57,6 +67,7 @@ struct ModelPlan {
     std::vector<std::string> nodes;  // the model's nodes that it covers
     size_t kernel = 0;
     std::map<Buffer, Binding> buffers;  // at least those that the kernel's plan uses
+    std::optional<Flow> flow{};
 
     bool operator==(const Step&) const = default;
   };

@@ -220,6 +220,15 @@ Prediction explain(const Problem& problem, const Device& device, const Candidate
   return prediction;
 }
 
+std::optional<double> predicted_ms(const Problem& problem, const Device& device, const Candidate& candidate) {
+  try {
+    const double us = explain(problem, device, candidate).us;
+    return us > 0 ? std::optional(us / 1e3) : std::nullopt;
+  } catch (const BadInput&) {
+    return std::nullopt;
+  }
+}
+
 i64 most_shared_bytes(const Problem& problem, const Device& device, const Candidate& candidate) {
   // Lowering takes far longer than a prediction, and most candidates have one launch.
   if (explain(problem, device, candidate).added_us == 0) return candidate.shared_bytes;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -44,6 +45,8 @@ std::string_view compiler_refusal(const Problem& problem, const Device& device, 
 
 // The terms behind Candidate::predicted_us, for a candidate that was listed for this problem and device.
 Prediction explain(const Problem& problem, const Device& device, const Candidate& candidate);
+// The same for stored parameters, or nothing if this release has no such kernel.
+std::optional<double> predicted_ms(const Problem& problem, const Device& device, const Candidate& candidate);
 
 // The most that any of its launches uses. Candidate::shared_bytes is that of the family's kernel alone.
 i64 most_shared_bytes(const Problem& problem, const Device& device, const Candidate& candidate);

@@ -5,8 +5,8 @@ const chosenSubject = () => subjects[Number(location.hash.slice(1))] ?? subjects
 function showSubject() {
   const subject = chosenSubject();
   byId("problem").value = subject.index;
-  showProgress(subject);
-  showEffects(subject, subject.winner && familyOf(subject.winner));
+  showProgress(withPredictions(subject));
+  showEffects(withPredictions(subject), subject.winner && familyOf(subject.winner));
   showSource(subject);
   showTrials(subject);
 }

@@ -5,6 +5,7 @@ const layerColumn = {
   value: (subject) => subject.name,
   cell: (_, subject) => subjectLink(subject)
 };
+const PREDICTED = "Predicted, not measured: these are the cost model's estimates, and may be far off.";
 const speedupOf = ({benchmark}) => (benchmark ? benchmark.peerTime / benchmark.time : null);
 const speedupText = (speedup) => `${speedup.toFixed(2)}×`;
 const tflopsOf = (subject) => (subject.time === null ? null : subject.flops / subject.time / 1e6);
@@ -25,7 +26,7 @@ function showSummary() {
 
 // Times of unlike GPUs or regimes are neither averaged nor plotted together.
 function perCondition(chosen, draw) {
-  const groups = groupBy(chosen, (subject) => `${subject.gpu}; ${subject.winner.regime}`);
+  const groups = groupBy(chosen, (subject) => `${subject.gpu}; ${subject.isPredicted ? "predicted" : subject.winner.regime}`);
   return [...groups].flatMap(([condition, group]) => [html("h3", {}, condition), ...draw(group)]);
 }
 
@@ -50,15 +51,30 @@ function speedupChart(compared) {
   ];
 }
 
+// No library's time can be predicted, so the floor stands in for it.
+function predictionChart(predicted) {
+  const longest = most(predicted.map((subject) => Math.max(subject.time, subject.floor)));
+  const bar = (time, {floor}) => track(["bar pale", 0, time / longest], ["mark", floor / longest, floor / longest]);
+  const columns = [
+    layerColumn,
+    numberColumn("predicted µs", (subject) => subject.time, timeText),
+    numberColumn("floor µs", (subject) => subject.floor, timeText),
+    {title: "the prediction, and the floor as a line", value: (subject) => subject.time, cell: bar},
+  ];
+  return [paragraph(PREDICTED), sortableTable(columns, predicted)];
+}
+
 function showSpeedups() {
   if (results.nni) return show("speedups", paragraph("NNI records no time of cuDNN."));
   const compared = subjects.filter((subject) => subject.benchmark);
   const comparable = subjects.filter((subject) => subject.hasPeer);
-  if (!comparable.length) return show("speedups", paragraph("Only plain convolutions and GEMMs have a peer."));
+  const predictions = perCondition(predictedSubjects, predictionChart);
+  if (!comparable.length)
+    return show("speedups", paragraph("Only plain convolutions and GEMMs have a peer."), ...predictions);
   const lacking = comparable.filter((subject) => !subject.benchmark).length;
   const advice =
       `No peer's time is stored for ${counted(lacking, "problem")}. “convtune bench” measures and stores them.`;
-  show("speedups", ...perCondition(compared, speedupChart), ...(lacking ? [paragraph(advice)] : []));
+  show("speedups", ...perCondition(compared, speedupChart), ...(lacking ? [paragraph(advice)] : []), ...predictions);
 }
 
 function rooflinePlot(measured) {
@@ -82,11 +98,12 @@ function rooflinePlot(measured) {
   }
   for (const subject of measured) {
     const {name, dtype, time} = subject;
-    const tip = `${name} (${dtype}): ${timeText(time)} µs, ${figure(tflopsOf(subject))} TFLOP/s`;
+    const tip = `${name} (${dtype}): ${timeText(time)} ${subject.unit}, ${figure(tflopsOf(subject))} TFLOP/s`;
     const dot = chart.dot(isBelow(subject) ? "beyond" : "layer", intensityOf(subject), heightOf(subject), 5, tip);
     chart.root.append(svg("a", {href: `#${subject.index}`}, dot));
   }
-  const legend = `Each point is a measured winner; click one to open it. The roof is the GPU's sustained arithmetic ` +
+  const legend = (measured[0].isPredicted ? `${PREDICTED} Each point is a winner` : "Each point is a measured winner") +
+      `; click one to open it. The roof is the GPU's sustained arithmetic ` +
       `rate and its ${figure(measured[0].peakGbps)} GB/s of memory traffic.` +
       (measured.some(isBelow) ? " Hollow points lie below the plot." : "");
   return [paragraph(legend), chart.root];
@@ -94,8 +111,8 @@ function rooflinePlot(measured) {
 
 function showRoofline() {
   if (results.nni) return show("roofline", paragraph("NNI records no problem or GPU."));
-  const measured = subjects.filter((subject) => subject.time !== null);
-  show("roofline", ...(measured.length ? perCondition(measured, rooflinePlot) : [paragraph("No winner is measured.")]));
+  const shown = subjects.filter((subject) => subject.time !== null).concat(predictedSubjects);
+  show("roofline", ...(shown.length ? perCondition(shown, rooflinePlot) : [paragraph("No winner is measured.")]));
 }
 
 function showWinners() {

@@ -5,10 +5,10 @@ const texts = results.texts;
 const unit = results.nni ? "metric" : "µs";
 const UNFAILED = new Set(["ok", "unmeasured", "waiting", "running"]);
 
-// NNI's rows end after `competes`.
+// NNI's rows end after `competes`. Only the trials of an unmeasured problem have a prediction.
 function readTrial(row, subject) {
-  const [id, status, time, reason, settings, competes, spread, stage, regime, note, plain, stale, registers, shared] =
-      row;
+  const [id, status, time, reason, settings, competes, ...rest] = row;
+  const [spread, stage, regime, note, plain, stale, registers, shared, predicted] = rest;
   return {
     subject,
     id,
@@ -20,6 +20,7 @@ function readTrial(row, subject) {
     stale,
     registers,
     shared,
+    predicted,
     status: texts[status],
     reason: texts[reason],
     stage: texts[stage],
@@ -29,7 +30,7 @@ function readTrial(row, subject) {
 }
 
 const subjects = results.subjects.map((stored, index) => {
-  const subject = {...stored, index, name: stored.layers.join(" ") || stored.problem};
+  const subject = {...stored, index, unit, name: stored.layers.join(" ") || stored.problem};
   subject.trials = stored.trials.map((row) => readTrial(row, subject));
   subject.winner = subject.trials.find((trial) => trial.id === stored.winner);
   subject.time = subject.winner?.time ?? null;
@@ -59,21 +60,16 @@ function familyOf(trial) {
   return family;
 }
 
-function groupBy(items, keyOf) {
-  const groups = new Map();
-  for (const item of items) {
-    const key = keyOf(item);
-    if (groups.has(key))
-      groups.get(key).push(item);
-    else
-      groups.set(key, [item]);
-  }
-  return groups;
+// A subject that has no measurement, with its predictions in the place of times. Any other is returned as it is.
+function withPredictions(subject) {
+  if (!subject.winner?.predicted) return subject;
+  const shown = {...subject, time: subject.winner.predicted, unit: "predicted µs", isPredicted: true};
+  shown.trials = subject.trials.map((trial) => ({...trial, subject: shown, time: trial.predicted ?? null}));
+  shown.winner = shown.trials.find((trial) => trial.id === subject.winner.id);
+  return shown;
 }
 
-// Math.min(...values) overflows the stack on long lists.
-const least = (values) => values.reduce((a, b) => Math.min(a, b), Infinity);
-const most = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
+const predictedSubjects = subjects.map(withPredictions).filter((subject) => subject.isPredicted);
 const isBetter = (time, other) => (results.maximise ? time > other : time < other);
 const isTimed = (trial) => trial.time !== null && trial.competes;
 const hasFailed = (trial) => !UNFAILED.has(trial.status);

@@ -11,10 +11,10 @@ function showProgress(subject) {
   const times = points.map(({trial}) => trial.time);
   // Hopeless trials would flatten the line, which starts at the first.
   const highest = results.nni ? Infinity : Math.max(2 * least(times), 1.1 * times[0]);
-  const up = axis(unit, [least(times), Math.min(most(times), highest)]);
+  const up = axis(subject.unit, [least(times), Math.min(most(times), highest)]);
   const chart = plot(axis("trials", [1, competing.length], {whole: true}), up, 340);
   const dot = (kind, {trial, count}, radius) => {
-    const tip = `Trial ${trial.id}: ${timeText(trial.time)} ${unit}\n${parametersOf(trial)}`;
+    const tip = `Trial ${trial.id}: ${timeText(trial.time)} ${subject.unit}\n${parametersOf(trial)}`;
     return chart.dot(trial.time > highest ? "beyond" : kind, count, Math.min(trial.time, highest), radius, tip);
   };
 
@@ -33,8 +33,9 @@ function showProgress(subject) {
 
   const leftOut = subject.trials.length - competing.length;
   const notes = [
-    `The line is the best so far, and ends at ${timeText(best)}${results.nni ? "" : " µs"}.`,
-    won && `The orange point is the winner${won.trial.time === best ? "" : ", which a more careful timing chose"}.`,
+    subject.isPredicted && PREDICTED,
+    `The line is the best so far, and ends at ${timeText(best)}${results.nni ? "" : ` ${subject.unit}`}.`,
+    won && `The orange point is the winner${won.trial.time === best || subject.isPredicted ? "" : ", which a more careful timing chose"}.`,
     most(times) > highest && "Hollow points lie above the plot.",
     stride > 1 && `One trial in ${stride} is drawn; the line follows all.`,
     leftOut && `Left out here and below, as stale or of another regime: ${counted(leftOut, "trial")}.`,
@@ -102,8 +103,9 @@ function showEffects(subject, chosenFamily) {
   const fixed =
       parameters.filter(([, values]) => values.size === 1).map(([name, values]) => `${name}=${[...values.keys()]}`);
   const parts = [paragraph(
-      `The best (solid) and median (pale) ${unit} of the trials with each value. A search chooses ` +
+      `The best (solid) and median (pale) ${subject.unit} of the trials with each value. A search chooses ` +
       "what it tries, so other parameters differ between the rows too.")];
+  if (subject.isPredicted) parts.unshift(paragraph(PREDICTED));
   if (families.size > 1) {
     const timesByFamily = new Map([...families].map(([name, trials]) => [name, trials.map((trial) => trial.time)]));
     panels.unshift(effectPanel("family", timesByFamily));

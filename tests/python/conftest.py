@@ -1,3 +1,4 @@
+import browser
 import pytest
 from fake_gpu import FakeGpu, install_driver
 
@@ -12,3 +13,22 @@ def gpu(installed_driver, tmp_path):
     fake = FakeGpu(installed_driver, tmp_path)
     yield fake
     fake.close()
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    if not browser.PROGRAM:
+        pytest.skip("Chromium is not installed")
+    with browser.launched() as launched:
+        yield launched
+
+
+@pytest.fixture
+def report(chromium, gpu):
+    def opened(*flags):
+        assert gpu.printed("report", *flags) == ["report.html"]
+        chromium.open(gpu.folder / "report.html")
+        return chromium
+
+    yield opened
+    assert chromium.complaints() == []

@@ -16,6 +16,7 @@ from onnx.reference import ReferenceEvaluator
 
 from convtune import locations
 
+ONNX_DATA = Path(onnx.__file__).parent / "backend/test/data"
 ACTIVATIONS = {
     "relu": lambda y: np.maximum(y, 0),
     "relu6": lambda y: np.clip(y, 0, 6),

@@ -55,7 +55,12 @@ def test_help_fits_a_wide_terminal(command):
 
 
 def test_the_first_help_has_an_example():
-    assert "Example:\n  convtune search " in help_of()
+    assert "Example:\n  convtune compile " in help_of()
+
+
+def test_workload_lists_only_the_flags_that_it_takes():
+    assert {"--batch", "--dtype", "--shapes"} <= flags_in(help_of("workload"))
+    assert not {"--shape", "--gemm", "--map"} & flags_in(help_of("workload"))
 
 
 def test_commands_are_completed():

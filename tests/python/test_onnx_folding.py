@@ -9,9 +9,8 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
-from onnx_nets import Net, check_layers, convtune, library_nodes
+from onnx_nets import ONNX_DATA, Net, check_layers, convtune, library_nodes
 
-NODE_TESTS = Path(__file__).resolve().parents[3] / "shared/data/onnx"
 
 
 @pytest.fixture
@@ -196,10 +195,10 @@ def test_weights_in_another_file(net):
     assert "is an input" in refused.stderr
 
 
-@pytest.mark.skipif(not NODE_TESTS.is_dir(), reason="ONNX's node tests are not in ../shared/data/onnx")
 def test_onnx_node_tests():
-    cases = sorted(NODE_TESTS.glob("test_*/test_data_set_0"))
-    assert cases
+    kinds = ("basic_conv_*", "conv_*", "convtranspose*", "gemm_default_[nv]*_bias", "gemm_transpose?", "matmul_[23]d")
+    cases = [case for kind in kinds for case in sorted(ONNX_DATA.glob(f"node/test_{kind}/test_data_set_0"))]
+    assert len(cases) >= 23
     for case in cases:
         tensors = [onnx.load_tensor(path) for path in case.glob("*.pb")]
         values = {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors}

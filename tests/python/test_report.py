@@ -8,7 +8,6 @@ import sqlite3
 import time
 
 import pytest
-from browser import PROGRAM, Browser
 from fake_gpu import FakeGpu
 
 LAYERS = [{"name": name, "shape": f"1,{c},8,8,{c},3,1,1", "groups": c} for name, c in [("thin", 8), ("wide", 16)]]
@@ -23,14 +22,6 @@ ADD_TRIALS = """
 
 
 @pytest.fixture(scope="module")
-def chromium(tmp_path_factory):
-    if not PROGRAM:
-        pytest.skip("Chromium is not installed")
-    with contextlib.closing(Browser(tmp_path_factory.mktemp("profile"))) as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module")
 def measured(installed_driver, tmp_path_factory):
     with contextlib.closing(FakeGpu(installed_driver, tmp_path_factory.mktemp("measured"))) as gpu:
         (gpu.folder / "net.json").write_text(json.dumps(LAYERS))
@@ -42,17 +33,6 @@ def measured(installed_driver, tmp_path_factory):
 def tuned(gpu, measured):
     shutil.copytree(measured, gpu.folder, dirs_exist_ok=True)
     return gpu
-
-
-@pytest.fixture
-def report(chromium, gpu):
-    def opened(*flags):
-        assert gpu.printed("report", *flags) == ["report.html"]
-        chromium.open(gpu.folder / "report.html")
-        return chromium
-
-    yield opened
-    assert chromium.complaints() == []
 
 
 def execute(gpu, sql, *values, file="nni.sqlite"):
@@ -131,14 +111,18 @@ def test_the_roofline_places_a_winner_by_its_rate(tuned, report):
     assert thin - wide == pytest.approx(doubling, abs=0.1)
 
 
-def test_a_prediction_is_never_a_time(gpu, measured, report):
+def test_without_measurements_predictions_are_shown_and_marked(gpu, measured, report):
     shutil.copy(measured / "net.json", gpu.folder)
-    gpu.run(*SEARCH, "--offline", "--layer=thin", "--topk=1")
+    gpu.run(*SEARCH, "--offline", "--layer=thin", "--topk=3")
     page = report()
     assert column(page.rows("#winners"), "state") == ["unmeasured"]
     assert "unmeasured and unverified" in page.text("#source p")
-    assert page.each("svg") == []
-    assert not re.search("µs|TFLOP", page.text("th, p"))
+    for section in ("#speedups", "#roofline", "#progress", "#effects"):
+        assert "Predicted, not measured" in page.text(f"{section} p")
+    space = gpu.printed("space", "--shape=1,8,8,8,8,3,1,1", "--groups=8", "--family=depthwise", "--plain", "--offline", "--explain")
+    assert column(page.rows("#speedups"), "predicted µs") == [f"{space[0]['prediction']['predicted_us']:.2f}"]
+    assert len(page.each("#progress .trial")) == len(page.rows("#trials")) >= 3
+    assert not re.search("µs|TFLOP", page.text("#winners th, #trials th"))
 
 
 def test_failures_are_counted_by_reason_and_doubtful_times_lead_nothing(tuned, report):
@@ -155,7 +139,7 @@ def test_failures_are_counted_by_reason_and_doubtful_times_lead_nothing(tuned, r
         ["wrong_result", "1", "", "the same program gave a wrong result in trial 6"],
     ]
     assert re.search(r"ends at 5\.00 µs.*regime: 1 trial", page.text("#progress p"))
-    page.enter("#words", "WRONG 14", "input")
+    page.tab.fill("#words", "WRONG 14")
     assert "14 values are wrong" in column(page.rows("#trials"), "reason")
     assert set(column(page.rows("#trials"), "status")) == {"wrong_result"}
 
@@ -166,10 +150,10 @@ def test_the_controls_choose_a_family_and_every_problem(tuned, report):
     execute(tuned, "UPDATE trials SET family = 'mma' WHERE id > 4")
     page = report()
     assert column(page.rows("#effects"), "value") == ["depthwise", "mma"]
-    page.enter("#effects select", "mma", "change")
+    page.tab.select_option("#effects select", "mma")
     stages = [list(row.values())[:4] for row in page.rows("#effects .panels > :last-child")]
     assert stages == [["2", "2", "2000.00", "3000.00"], ["3", "2", "1000.00", "2000.00"]]
-    page.each("#every-problem", "node.click()")
+    page.tab.check("#every-problem")
     page.press("#trials", "trial")
     assert column(page.rows("#trials"), "trial") == list("12345678")
 
@@ -199,7 +183,7 @@ def test_100000_trials_stay_quick(tuned, report):
     assert column(page.rows("#trials"), "µs")[:2] == ["2999.99", "2999.97"]
     page.press("#trials", "Next")
     assert page.rows("#trials")[0]["µs"] == "2995.99"
-    page.enter("#words", "serial=54321,", "input")
+    page.tab.fill("#words", "serial=54321,")
     assert len(page.rows("#trials")) == 1
     assert time.monotonic() - start < 60, "many times what a busy machine takes"
 

@@ -2,15 +2,16 @@
 
 import json
 import os
+import os
 import subprocess
 from pathlib import Path
 
 import pytest
-from onnx_nets import Net, convtune
+from onnx_nets import ONNX_DATA, Net, convtune
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("CONVTUNE_PROGRAM", ROOT / "build/convtune"))
-DATA = ROOT.parent / "shared/data"
+PUBLIC_DATA = os.environ.get("CONVTUNE_PUBLIC_DATA")
 
 
 def workload(*arguments):
@@ -32,14 +33,13 @@ def model(tmp_path):
     return net.save(net.op("Gemm", flat, net.weights(64, 3)))
 
 
-@pytest.mark.skipif(not DATA.is_dir(), reason="the public files are not in ../shared/data")
 @pytest.mark.parametrize(
     ("file", "convolutions", "gemms"),
     [
-        ("onnx/light_resnet50.onnx", 53, 1),
-        ("onnx/light_inception_v2.onnx", 69, 1),
-        ("onnx/light_shufflenet.onnx", 49, 1),
-        ("onnx/test_convtranspose_output_shape/model.onnx", 1, 0),
+        (ONNX_DATA / "light/light_resnet50.onnx", 53, 1),
+        (ONNX_DATA / "light/light_inception_v2.onnx", 69, 1),
+        (ONNX_DATA / "light/light_shufflenet.onnx", 49, 1),
+        (ONNX_DATA / "node/test_convtranspose_output_shape/model.onnx", 1, 0),
         ("miopen/Inception3_v1_FP16_BS128.txt", 128, 0),
         ("miopen/Resnet50_v1.5_FP16_BS256.txt", 150, 0),
         ("deepbench/conv_training.csv", 94, 0),
@@ -47,7 +47,9 @@ def model(tmp_path):
     ],
 )
 def test_public_files_are_read_and_their_json_is_read_back(tmp_path, file, convolutions, gemms):
-    rows = rows_of(DATA / file)
+    if not PUBLIC_DATA and not Path(file).is_absolute():
+        pytest.skip("CONVTUNE_PUBLIC_DATA names no folder of public files")
+    rows = rows_of(Path(PUBLIC_DATA or "", file))
     assert sum(row["count"] for row in rows if row["problem"]["op"] != "gemm") == convolutions
     assert sum(row["count"] for row in rows if row["problem"]["op"] == "gemm") == gemms
     (tmp_path / "again.json").write_text(json.dumps(rows))

@@ -60,10 +60,12 @@ class PerformancePage(unittest.TestCase):
         first = self.results("default", layer("<won>", 1, 4), layer("lost", 2, 1))
         self.page_from(first, self.results("plain", layer("other", 1, 9)))
         picture = ElementTree.parse(self.chart)
-        won, lost = picture.findall(".//{*}rect")
-        self.assertAlmostEqual(float(won.get("width")), 2 * float(lost.get("width")), delta=0.2)
-        self.assertAlmostEqual(float(lost.get("x")) + float(lost.get("width")), float(won.get("x")), delta=0.2)
-        self.assertNotEqual(won.get("fill"), lost.get("fill"))
+        won, lost = (picture.find(f".//*[@id='net.{row}']/{{*}}path") for row in (0, 1))
+        (start, won_end), (lost_start, lost_end) = (map(float, bar.get("d").split()[1:5:3]) for bar in (won, lost))
+        self.assertAlmostEqual(won_end - start, 2 * (start - lost_end), delta=0.2)
+        self.assertAlmostEqual(lost_start, start, delta=0.2)
+        self.assertNotEqual(won.get("style"), lost.get("style"))
+        self.assertIsNone(picture.find(".//*[@id='net.2']"))
         self.assertIn("<won>", [label.text for label in picture.findall(".//{*}text")])
 
     def test_bad_input_changes_nothing(self):
