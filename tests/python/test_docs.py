@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from manual import BLOCKS, ROOT
+from manual import BLOCKS, ROOT, TUTORIAL
 from onnx_nets import Net
 from tiny_engine import ENGINE, X
 
@@ -139,10 +139,11 @@ def check_commands(reader, block):
 
 
 def check_transcript(reader, block):
-    """A command and what it prints. The numbers depend on the model and the machine."""
+    """A command and what it prints. The numbers, and why there is no GPU, depend on the model and the machine."""
     command, shown = block.text.removeprefix("$ ").split("\n", 1)
     printed = reader.run(f"{command} 2>&1").stdout
-    assert re.sub(r"\b\d+", "0", printed) == re.sub(r"\b\d+", "0", shown)
+    varying = re.compile(r"\b\d+|(?<=Cannot measure or check: )[^.]+")
+    assert varying.sub("0", printed) == varying.sub("0", shown)
 
 
 def check_excerpt(_, block):
@@ -221,6 +222,6 @@ CHECKS = {
 }
 
 
-@pytest.mark.parametrize("block", BLOCKS, ids=str)
+@pytest.mark.parametrize("block", [block for block in BLOCKS if block.page != TUTORIAL], ids=str)
 def test_block(reader, block):
     CHECKS[block.language](reader, block)

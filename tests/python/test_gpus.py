@@ -148,3 +148,15 @@ def test_a_list_that_cannot_be_used_is_refused_and_leaves_no_database(gpu):
         for devices in ("0,1", "all"):
             assert "only search takes several" in gpu.run(command, *PROBLEM, "--device", devices, code=2).stderr
     assert not (gpu.folder / "nni.sqlite").exists()
+
+
+def test_a_workload_ends_with_its_winners_and_their_total(gpu):
+    (gpu.folder / "layers.csv").write_text(
+        "name,N,C,H,W,F,K,S,P,G,count\na,1,8,8,8,8,3,1,1,8,3\nb,2,8,8,8,8,3,1,1,8,1\n"
+    )
+    summary = gpu.run(*WORKLOAD).stdout.partition("Winners:\n")[2]
+    times = {winner["layers"][0]: winner["latency"] * 1e3 for winner in gpu.printed("best")}
+    rows = [line.split() for line in summary.splitlines()[1:3]]
+    assert [(row[0], row[1], row[-1]) for row in rows] == [("a", "3", "depthwise"), ("b", "1", "depthwise")]
+    total = float(re.search(r"Together the layers take ([\d.]+) us", summary)[1])
+    assert total == pytest.approx(3 * times["a"] + times["b"], abs=0.06)

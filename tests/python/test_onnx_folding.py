@@ -12,7 +12,6 @@ from onnx.reference import ReferenceEvaluator
 from onnx_nets import ONNX_DATA, Net, check_layers, convtune, library_nodes
 
 
-
 @pytest.fixture
 def net(tmp_path):
     return Net(tmp_path)

@@ -119,7 +119,9 @@ def test_without_measurements_predictions_are_shown_and_marked(gpu, measured, re
     assert "unmeasured and unverified" in page.text("#source p")
     for section in ("#speedups", "#roofline", "#progress", "#effects"):
         assert "Predicted, not measured" in page.text(f"{section} p")
-    space = gpu.printed("space", "--shape=1,8,8,8,8,3,1,1", "--groups=8", "--family=depthwise", "--plain", "--offline", "--explain")
+    space = gpu.printed(
+        "space", "--shape=1,8,8,8,8,3,1,1", "--groups=8", "--family=depthwise", "--plain", "--offline", "--explain"
+    )
     assert column(page.rows("#speedups"), "predicted µs") == [f"{space[0]['prediction']['predicted_us']:.2f}"]
     assert len(page.each("#progress .trial")) == len(page.rows("#trials")) >= 3
     assert not re.search("µs|TFLOP", page.text("#winners th, #trials th"))

@@ -27,7 +27,13 @@ def page(gpu, report):
 def test_the_graph_joins_each_step_to_its_readers(page):
     rows = page.rows("#graph")
     assert [row["step"] for row in rows[:4]] == ["input0", "first", ODD_NAME, "sum"]
-    edges = ["input0 to first", f"first to {ODD_NAME}", "first to sum", f"{ODD_NAME} to sum", f"sum to {rows[4]['step']}"]
+    edges = [
+        "input0 to first",
+        f"first to {ODD_NAME}",
+        "first to sum",
+        f"{ODD_NAME} to sum",
+        f"sum to {rows[4]['step']}",
+    ]
     assert page.each("#graph path") == edges
     middle = "((box) => box.top + box.height / 2)(node.getBoundingClientRect())"
     assert page.each("#graph circle", middle) == pytest.approx(page.each("#graph tbody tr", middle), abs=1)
