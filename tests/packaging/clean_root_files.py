@@ -1,4 +1,4 @@
-"""Writes what scripts/check_wheel uses into a folder: a model, an engine with its data, and a driver that can run it."""
+"""Writes the files that scripts/check_wheel uses: a model, an engine with its data, and a driver that can run it."""
 
 import shutil
 import sys
