@@ -77,6 +77,7 @@ def home(tmp_path_factory):
     for client in ("sbatch", "squeue", "scancel"):  # so that no example can reach a real cluster
         (home / "bin" / client).symlink_to(shutil.which("false"))
     (files / "layers.csv").write_text(LAYERS)
+    (files / "net.csv").write_text(next(block.text for block in BLOCKS if block.language == "csv"))
     write_model(files)
     for name in ("model.engine", "pair.engine"):
         shutil.copy(ENGINE, files / name)
@@ -162,6 +163,12 @@ def check_workload(reader, block):
     assert len(layers) == len(re.findall(r"^ *[{.]", block.text, re.MULTILINE))
 
 
+def check_csv(reader, block):
+    (reader.folder / "table.csv").write_text(block.text)
+    _header, *rows = block.commands()
+    assert len(json.loads(reader.run("convtune workload table.csv --json").stdout)) == len(rows)
+
+
 def check_c(reader, block):
     if "NAME" in block.text:
         reader.run("convtune search --gemm 8,64,64 --batches 8 --family mma --topk 1 --db dynamic.sqlite")
@@ -215,6 +222,7 @@ CHECKS = {
     "json": check_space,
     "jsonc": check_workload,
     "text": check_workload,
+    "csv": check_csv,
     "c": check_c,
     "cpp": check_launch,
     "cmake": check_cmake,
