@@ -1,0 +1,65 @@
+"""Fills the marked places of the performance page, and draws its charts, from the stored results."""
+
+from pathlib import Path
+
+from . import charts, tables
+from .parts import PARTS, LayerPart, ModelPart, Part, Row
+from .results import Results
+
+
+def _blocks(results: Results) -> dict[str, str]:
+    """What goes between <!-- NAME:begin --> and <!-- NAME:end -->, by name."""
+    blocks, listed = {}, []
+    for part in PARTS.values():
+        match part:
+            case ModelPart(name="pytorch"):
+                blocks[part.name] = tables.pytorch_use(part, results)
+            case ModelPart(name="operators"):
+                blocks[part.name] = tables.models(part, results, "operator", tables.OPERATOR_COLUMNS)
+            case ModelPart():
+                blocks[part.name] = tables.models(part, results, "network", tables.NETWORK_COLUMNS)
+            case LayerPart(dependent_launch=False):
+                blocks[part.name] = tables.layer_summary([part], results)
+            case LayerPart():
+                listed.append(part)
+    return blocks | {"summary": tables.layer_summary(listed, results), "layers": tables.layers(listed, results)}
+
+
+def _charted(part: Part, results: Results) -> list[Row]:
+    """The rows of the GPU with the most speed-ups; of two with as many, the one that was added later."""
+    measured = [rows for rows in tables.by_gpu(part, results).values() if tables.speedups_of(rows)]
+    return max(reversed(measured), key=lambda rows: len(tables.speedups_of(rows)), default=[])
+
+
+def _charts(results: Results) -> dict[str, str]:
+    pictures = {}
+    if rows := _charted(PARTS["networks"], results):
+        pictures["networks.svg"] = charts.chart(
+            "torch.compile", {"Whole networks in f16": rows}, lambda row: f"{row['title']}, {row['input']}"
+        )
+    if rows := _charted(PARTS["layers"], results):
+        suites = tables.grouped(rows, lambda row: row["suite"])
+        panels = {suite: layers for suite, layers in suites.items() if tables.speedups_of(layers)}
+        pictures["speedup.svg"] = charts.chart("cuDNN", panels, tables.short_name)
+    return pictures
+
+
+def render(page: Path, results: Results) -> str:
+    text = page.read_text(encoding="utf-8")
+    try:
+        blocks = _blocks(results)
+    except ValueError as error:
+        raise ValueError(f"cannot read the results in {results.folder}: {error}") from error
+    for name, block in blocks.items():
+        begin, end = f"<!-- {name}:begin -->", f"<!-- {name}:end -->"
+        before, _, rest = text.partition(begin)
+        _, found, after = rest.partition(end)
+        if not found:
+            raise ValueError(f"{page} has no place for a table. Add the lines {begin} and {end}.")
+        text = f"{before}{begin}\n\n{block}\n\n{end}{after}"
+    return text
+
+
+def rewrite(page: Path, results: Results) -> None:
+    for name, text in ({page.name: render(page, results)} | _charts(results)).items():
+        page.with_name(name).write_text(text, encoding="utf-8")
