@@ -39,11 +39,12 @@ def network(source: str, shape: Sequence[int], device: str, seed: int = 0) -> nn
             parameter.uniform_(0.2, 0.5)
         elif parameter.dim() > 1 and not parameter.any():
             parameter.normal_(0, 0.02)
-    for module in model.modules():
+    for name, module in model.named_modules():
         if isinstance(module, nn.BatchNorm2d | nn.GroupNorm | nn.LayerNorm):
             module.weight.uniform_(0.5, 1)
             module.bias.normal_(0.5, 0.2)
-        if isinstance(module, nn.BatchNorm2d):
+        # Squeeze-and-excite sees means of noise, which hardly vary. Dividing by that spread would magnify rounding.
+        if isinstance(module, nn.BatchNorm2d) and ".se." not in name:
             module.train().momentum = 1.0
     model(torch.randn(4, *shape[1:], device=device))
     return model.eval()
