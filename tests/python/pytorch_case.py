@@ -1,13 +1,17 @@
 """A base for tests that hold convtune to PyTorch in f32: on the GPU if there is one, or else with stand-in kernels."""
 
+import contextlib
+import io
 import unittest
 import warnings
+from unittest import mock
 
 import cpu_kernels
 import torch
 from torch import nn
 
 import convtune
+from convtune import parking, variants
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BACKEND = "inductor" if DEVICE == "cuda" else "aot_eager"
@@ -39,8 +43,24 @@ def image(layout=torch.contiguous_format):
     return torch.randn(2, 8, 6, 6, device=DEVICE).contiguous(memory_format=layout)
 
 
-def optimize(model, *example):
-    return convtune.optimize(model, example, db=None, tune=False, verbose=False)
+def optimize(model, *example, **options):
+    return convtune.optimize(model, example, db=None, tune=False, verbose=False, **options)
+
+
+def parked(module):
+    return {name for name, tensor in module.state_dict(keep_vars=True).items() if parking.is_parked(tensor)}
+
+
+def reloaded(module):
+    torch.save(module, saved := io.BytesIO())
+    return torch.load(io.BytesIO(saved.getvalue()), weights_only=False)
+
+
+@contextlib.contextmanager
+def without_tracing():
+    with mock.patch.object(variants, "trace", wraps=variants.trace) as trace:
+        yield
+    trace.assert_not_called()
 
 
 def assert_close(found, expected, **options):

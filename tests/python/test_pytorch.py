@@ -107,9 +107,8 @@ class Cases:
         self.assertEqual((layers_in_engines(module), is_one_engine(module)), (layers, True))
         for given in (x, x.to(memory_format=torch.channels_last)):
             self.assert_close(module.train().to(self.dtype)(given), model.eval()(x))
-        with self.assertWarnsRegex(UserWarning, "PyTorch runs the whole model"):
-            self.assert_close(module(x[:1]), model(x[:1]))
-        self.assertIn("[1, 3, 12, 12]", module.report.summary())
+        self.assert_close(module(x[:1]), model(x[:1]))
+        self.assertIn("For [1, 3, 12, 12], convtune runs 5 of 5 layers", module.report.summary())
 
     def test_works_compiled_and_after_saving(self):
         x, w = self.random(2, 3, 12, 12), self.random(8, 3, 3, 3) / 4

@@ -43,8 +43,8 @@ class Inference(Case):
 
     def test_symbolic_sizes_and_numbers_get_a_bounded_number_of_engines(self):
         model = Net(lambda m, x, gain: block(m, x) * gain)
-        call = compiled(model, dynamic=True)
-        with spy_on(EngineCall) as engines, mock.patch("convtune.backend._MOST_SIZES", 3):
+        call = compiled(model, UNTUNED | {"max_sizes": 2}, dynamic=True)
+        with spy_on(EngineCall) as engines:
             for batch, gain in ((2, 0.5), (3, 0.5), (3, 1.5), (4, 0.5), (2, 0.5)):
                 x = torch.randn(batch, 8, 6, 6, device=DEVICE)
                 assert_close(call(x, gain), model(x, gain))

@@ -5,15 +5,28 @@ import copy
 import dataclasses
 import functools
 import gc
+import warnings
 from unittest import mock
 
 import torch
-from pytorch_case import BACKEND, DEVICE, Case, Net, assert_close, block, image, needs_gpu, optimize
+from pytorch_case import (
+    BACKEND,
+    DEVICE,
+    Case,
+    Net,
+    assert_close,
+    block,
+    image,
+    needs_gpu,
+    optimize,
+    parked,
+    without_tracing,
+)
 from torch import nn
 from torch.multiprocessing.reductions import StorageWeakRef
 
 import convtune
-from convtune import parking, variants
+from convtune import parking
 
 Pair = collections.namedtuple("Pair", "first second")
 
@@ -42,14 +55,6 @@ class Flexible(Net):
 
 def with_kwargs(model, *args, **kwargs):
     return convtune.optimize(model, args, db=None, tune=False, example_kwargs=kwargs, verbose=False)
-
-
-def parked(module):
-    return {name for name, tensor in module.state_dict(keep_vars=True).items() if parking.is_parked(tensor)}
-
-
-def without_tracing():
-    return mock.patch.object(variants, "trace", side_effect=AssertionError("traced again"))
 
 
 class Calls(Case):
@@ -123,6 +128,10 @@ class Calls(Case):
         module = optimize(model, x)
         with self.runs_in_pytorch("a tracer or a transform"):
             assert_close(torch.vmap(module)(x[None])[0], model(x))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            program = torch.export.export(module, (x,), strict=False)
+        self.assertIn("conv2d", str(program.graph))
 
 
 class Attributes(Case):

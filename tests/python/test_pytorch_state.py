@@ -1,7 +1,6 @@
 """State, hooks, new weights and saving: an optimized module follows its model, or refuses it."""
 
 import copy
-import io
 import itertools
 import os
 import random
@@ -12,7 +11,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import torch
-from pytorch_case import BACKEND, DEVICE, Case, Net, assert_close, block, image, needs_gpu, optimize
+from pytorch_case import BACKEND, DEVICE, Case, Net, assert_close, block, image, needs_gpu, optimize, reloaded
 from torch import nn
 from torch.nn.utils import parametrizations, prune
 
@@ -74,11 +73,6 @@ def noisy(m, x):
     return m.a(x) + torch.randn(6, device=DEVICE), m.anchors * 2
 
 
-def reloaded(module):
-    torch.save(module, saved := io.BytesIO())
-    return torch.load(io.BytesIO(saved.getvalue()), weights_only=False)
-
-
 class State(Case):
     def test_state_is_refused_by_name(self):
         models = [
@@ -104,8 +98,7 @@ class State(Case):
     def test_a_cache_is_not_state(self):
         model, x = Net(cached_grid, grid=None), image()
         module = optimize(model, x)
-        with self.runs_in_pytorch("unlike the example"):
-            assert_close(module(x[..., :4]), model(x[..., :4]))
+        assert_close(module(x[..., :4]), model(x[..., :4]))
         assert_close(module(x), model(x))
 
     def test_optimizing_draws_no_random_numbers(self):

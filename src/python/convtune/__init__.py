@@ -7,7 +7,7 @@ from . import registration
 from .engine import Engine, TensorSpec
 from .errors import BadInput, Error, GpuUnusable, GuessWarning
 from .native import Choice, Kernel, Store, select
-from .report import LayerReport, OperatorReport, PartReport, Report
+from .report import LayerReport, OperatorReport, PartReport, Report, SizeReport
 
 if TYPE_CHECKING:
     from .functional import conv2d
@@ -27,6 +27,7 @@ __all__ = [
     "OptimizedModule",
     "PartReport",
     "Report",
+    "SizeReport",
     "Store",
     "TensorSpec",
     "conv2d",

@@ -1,5 +1,6 @@
 """Decides at each call of an optimized module what runs it: a plan that exists, a new one, or the model itself."""
 
+import contextlib
 import itertools
 import warnings
 import weakref
@@ -8,16 +9,18 @@ from typing import Any
 
 import torch
 
-from . import gpu, gradients, nesting, parking
+from . import gpu, gradients, nesting
 from .callables import Signature, autocast_type
 from .errors import Error
 from .problems import describe, tf32_switches
 from .rehearsal import has_global_hooks
-from .variants import Key, Variant, Variants
+from .sizes import NO_ROOM
+from .variants import Key, Spec, Variant, Variants, label_of, names_sizes_of
 
-_MOST_REPORTED_INPUTS = 16
+_MOST_REPORTED_INPUTS, _MOST_REPORTED_FOR_ONE_REASON = 16, 3
 _MOST_VARIANTS = 8  # each may have engines of its own, and so another copy of the weights
 _ORDINARY_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_OTHER_OFFSETS = "storage offsets unlike the example's"
 _numbers = itertools.count()
 _dispatchers: "weakref.WeakValueDictionary[int, Dispatcher]" = weakref.WeakValueDictionary()
 
@@ -30,13 +33,15 @@ def key_of(arguments: object, tensors: list[torch.Tensor], device: torch.device)
     )
 
 
+def _has_offsets(tensors: Sequence[torch.Tensor]) -> bool:
+    return any(tensor.storage_offset() for tensor in tensors)
+
+
 def _is_intercepted() -> bool:
     """By torch.export, torch.jit.trace, a dispatch mode such as a FLOP counter, or a transform such as vmap."""
+    # Not torch.compiler.is_compiling, which is also true while another thread traces. torch.export is a dispatch mode.
     return bool(
-        torch.compiler.is_compiling()
-        or torch._C._is_tracing()
-        or torch._C._len_torch_dispatch_stack()
-        or torch._C._are_functorch_transforms_active()
+        torch._C._is_tracing() or torch._C._len_torch_dispatch_stack() or torch._C._are_functorch_transforms_active()
     )
 
 
@@ -45,7 +50,7 @@ def _is_intercepted() -> bool:
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _wake(number: int) -> None:
-    _dispatchers[number].wake()
+    _dispatchers[number].variants.wake()
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -54,9 +59,21 @@ def _has_trainable_weights(number: int) -> bool:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _suits_switches(number: int, place: int) -> bool:
+def _suits_switches(number: int, place: int, label: str | None) -> bool:
     dispatcher = _dispatchers[number]
-    return dispatcher.suits_switches(dispatcher.variants.all[place])
+    variants = dispatcher.variants
+    return dispatcher.suits_switches(variants.all[place] if label is None else variants.sizes.kept[label])
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _kept_labels(number: int) -> str:
+    """A function that read the sizes itself would be compiled again whenever one comes or goes."""
+    return " ".join(each.label for each in _dispatchers[number].variants.sizes.kept.values() if each.label)
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _pin(number: int, label: str) -> bool:
+    return _dispatchers[number].variants.sizes.pin(label)
 
 
 class Dispatcher:
@@ -68,7 +85,7 @@ class Dispatcher:
         self._number = next(_numbers)
         _dispatchers[self._number] = self
         reference = weakref.proxy(self)
-        variants.guard = lambda has_gradients: reference._refuse_stale_plan(has_gradients)
+        variants.guard = lambda specs, has_gradients: reference._refuse_stale_plan(specs, has_gradients)
 
     def run(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:  # noqa: ANN401
         tensors: list[torch.Tensor] = []
@@ -88,15 +105,15 @@ class Dispatcher:
             found = self._current(key, tensors)
         if isinstance(found, Variant) and found.plan:
             return self._run_plan(found, tensors)
-        if reason := found if isinstance(found, str) else found.failure:
+        reason, label = (found, None) if isinstance(found, str) else (found.failure, found.label)
+        if reason == NO_ROOM:
+            label = self._new_size(key, tensors).label
+        self.variants.wake()
+        with self.variants.sizes.running_in_pytorch(label) if label else contextlib.nullcontext():
+            result = self._target(*args, **kwargs)
+        if reason:  # only now, since an input that the model rejects needs no warning
             self._report_once(args, kwargs, reason)
-        self.wake()
-        return self._target(*args, **kwargs)
-
-    def wake(self) -> None:
-        if self.variants.may_have_parked_tensors:
-            parking.wake(parking.tensors_of(self.variants.model))
-            self.variants.may_have_parked_tensors = False
+        return result
 
     def suits_switches(self, variant: Variant) -> bool:
         kinds = variant.plan.f32_products if variant.plan else ()
@@ -117,11 +134,18 @@ class Dispatcher:
         is_trained = torch.is_grad_enabled() and _has_trainable_weights(self._number)
         if not is_trained and not gradients.are_needed(tensors) and not has_global_hooks():
             for place, variant in enumerate(self.variants.all):
-                fits = variant.plan is not None and not variant.needs_offsets and self._fits(variant, key, tensors)
-                if fits and _suits_switches(self._number, place):
+                if self._fits_compiled(variant, key, tensors) and _suits_switches(self._number, place, None):
                     return self._run_plan(variant, tensors)
+            for label in _kept_labels(self._number).split():
+                if names_sizes_of(label, key) and _pin(self._number, label):
+                    variant = self.variants.sizes.kept[label]
+                    if self._fits_compiled(variant, key, tensors) and _suits_switches(self._number, 0, label):
+                        return self._run_plan(variant, tensors)
         _wake(self._number)
         return self._target(*args, **kwargs)
+
+    def _fits_compiled(self, variant: Variant, key: Key, tensors: Sequence[torch.Tensor]) -> bool:
+        return variant.plan is not None and not variant.needs_offsets and self._fits(variant, key, tensors)
 
     def _obstacle(self, tensors: Sequence[torch.Tensor]) -> str | None:
         if _is_intercepted():
@@ -146,8 +170,11 @@ class Dispatcher:
     def _known(self, key: Key, tensors: Sequence[torch.Tensor]) -> Variant | str | None:
         for variant in self.variants.all:
             if self._fits(variant, key, tensors) and self.suits_switches(variant):
-                has_offsets = variant.needs_offsets and any(tensor.storage_offset() for tensor in tensors)
-                return "storage offsets unlike the example's" if has_offsets else variant
+                return _OTHER_OFFSETS if variant.needs_offsets and _has_offsets(tensors) else variant
+        for label, variant in self.variants.sizes.kept.items():
+            if self._fits(variant, key, tensors) and self.suits_switches(variant):
+                self.variants.sizes.use(label)
+                return _OTHER_OFFSETS if variant.needs_offsets and _has_offsets(tensors) else variant
         return None
 
     def _current(self, key: Key, tensors: Sequence[torch.Tensor]) -> Variant | str:
@@ -160,31 +187,67 @@ class Dispatcher:
             if gpu.is_capturing(variants.device):
                 return "it has changed, and cannot be traced while a CUDA graph is captured"
             variants.refresh()
-        if found := self._known(key, tensors):
-            return found
-        example = variants.all[0].key
-        if key.specs != example.specs or nesting.unknown_types(key.structure):
-            return "unlike the example"
-        if nesting.numbers(key.structure) != nesting.numbers(example.structure):
-            return "numbers unlike the example's; pass one that varies as a tensor"
-        if len(variants.all) == _MOST_VARIANTS or gpu.is_capturing(variants.device):
-            return "strides, options or modes unlike the example's"
-        variants.add(key, tensors)
-        return self._known(key, tensors) or "unlike the example"
+        found = self._known(key, tensors)
+        if isinstance(found, Variant) and found.is_stale:
+            if gpu.is_capturing(variants.device):
+                return "it cannot be traced again while a CUDA graph is captured"
+            with variants.lock:
+                if found.is_stale:  # unless another thread came first
+                    variants.plan_stale_size(found, tensors)
+            found = self._known(key, tensors)
+        return found or self._new(key, tensors)
 
-    def _refuse_stale_plan(self, has_gradients: bool) -> None:
+    def _new(self, key: Key, tensors: Sequence[torch.Tensor]) -> Variant | str:
+        """For a call that no variant fits."""
+        variants, example = self.variants, self.variants.all[0]
+        types, example_types = ([spec[1:] for spec in each.specs] for each in (key, example.key))
+        if types != example_types or nesting.unknown_types(key.structure):
+            return "unlike the example"
+        if nesting.numbers(key.structure) != nesting.numbers(example.key.structure):
+            return "numbers unlike the example's; pass one that varies as a tensor"
+        if key.specs == example.key.specs:
+            return self._new_kind(key, tensors)
+        if example.plan is None:  # untuned engines would do no better than the example's did
+            return example
+        variant = self._new_size(key, tensors)
+        resized = [each for each, spec in zip(tensors, example.key.specs, strict=True) if each.shape != spec[0]]
+        if obstacle := variants.sizes.obstacle(variant.label, resized):  # without waiting for a thread that compiles
+            return self._known(key, tensors) or obstacle
+        with variants.lock:
+            if not variants.sizes.obstacle(variant.label, resized) and not self._known(key, tensors):
+                variants.add_size(variant, tensors)
+            return self._known(key, tensors) or NO_ROOM
+
+    def _new_kind(self, key: Key, tensors: Sequence[torch.Tensor]) -> Variant | str:
+        variants = self.variants
+        with variants.lock:
+            has_room = len(variants.all) < _MOST_VARIANTS and not gpu.is_capturing(variants.device)
+            if has_room and not self._known(key, tensors):
+                variants.add(key, tensors)
+        return self._known(key, tensors) or "strides, options or modes unlike the example's"
+
+    def _new_size(self, key: Key, tensors: Sequence[torch.Tensor]) -> Variant:
+        """Not yet traced or kept."""
+        variant = Variant.of(key, tensors, self.variants.device, self.variants.pool)
+        variant.label = label_of(variant)
+        return variant
+
+    def _refuse_stale_plan(self, specs: tuple[Spec, ...], has_gradients: bool) -> None:
         variants = self.variants
         if variants.watch.changed():
             raise Error("the module has changed, and a compiled function cannot trace it again. Call its refresh().")
         is_trained = has_gradients and variants.watch.has_trainable_tensors()
-        if is_trained or not any(self.suits_switches(variant) for variant in variants.all if variant.plan):
+        alike = (each for each in variants.with_sizes() if each.plan and each.key.specs == specs)
+        if is_trained or not any(map(self.suits_switches, alike)):
             raise Error(
                 "tf32 or gradients were switched since this function was compiled. Call torch.compiler.reset()."
             )
 
     def _report_once(self, args: Sequence[Any], kwargs: Mapping[str, Any], reason: str) -> None:
+        seen, ending = self.variants.report.other_inputs, f" ({reason})"
+        if sum(each.endswith(ending) for each in seen) >= _MOST_REPORTED_FOR_ONE_REASON:
+            return  # a stream of sizes would leave no room for any other reason
         given = [describe(each) if torch.is_tensor(each) else type(each).__name__ for each in (*args, *kwargs.values())]
-        inputs, seen = f"{', '.join(given)} ({reason})", self.variants.report.other_inputs
-        if inputs not in seen and len(seen) < _MOST_REPORTED_INPUTS:
+        if (inputs := ", ".join(given) + ending) not in seen and len(seen) < _MOST_REPORTED_INPUTS:
             seen.append(inputs)
             warnings.warn(f"convtune: PyTorch runs the whole model for {inputs}", stacklevel=1)

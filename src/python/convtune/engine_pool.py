@@ -113,17 +113,22 @@ class EnginePool:
         return engine
 
     def judge(
-        self, digest: str, ours: Callable[[], list[torch.Tensor]], theirs: Callable[[], list[torch.Tensor]], tunes: bool
-    ) -> None:
-        """Holds a new engine to PyTorch. `compile` has held it only to the translation."""
+        self,
+        digest: str,
+        ours: Callable[[], list[torch.Tensor]],
+        theirs: Callable[[], list[torch.Tensor]],
+        times_guesses: bool,
+    ) -> list[torch.Tensor]:
+        """Holds a new engine to PyTorch, whose outputs it returns. `compile` has held it only to the translation."""
         outcome, wanted = self.outcomes[digest], theirs()
         has_bf16 = any("bf16" in kernel["problem"] for kernel in outcome.kernels)
         limit = _LARGEST_BF16_DISTANCE if has_bf16 else _LARGEST_DISTANCE
         if any(_differs(*pair, limit) for pair in zip(ours(), wanted, strict=True)):
             outcome.refusal = "its engine's results are far from PyTorch's on the example"
             warnings.warn(f"convtune: PyTorch keeps a part of the model, since {outcome.refusal}", stacklevel=1)
-        elif tunes or all(kernel["latency"] is not None for kernel in outcome.kernels):
+        elif times_guesses or all(kernel["latency"] is not None for kernel in outcome.kernels):
             outcome.latency_ms, outcome.pytorch_latency_ms = gpu.time_calls([ours, theirs], wanted[0].device)
             outcome.refusal = "which is faster" if outcome.pytorch_latency_ms < outcome.latency_ms else None
         if outcome.refusal:
             outcome.bare_engine = None
+        return wanted

@@ -2,6 +2,7 @@
 
 import functools
 import gc
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -32,6 +33,10 @@ def has(device: torch.device) -> bool:
 @functools.cache
 def is_ampere_or_later(device: torch.device) -> bool:
     return torch.cuda.get_device_capability(device) >= (8, 0)
+
+
+def memory_bytes(device: torch.device) -> float:
+    return torch.cuda.get_device_properties(device).total_memory if device.type == "cuda" else math.inf
 
 
 def is_capturing(device: torch.device) -> bool:

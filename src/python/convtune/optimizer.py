@@ -14,10 +14,10 @@ from .engine_pool import EnginePool
 from .errors import BadInput
 from .native import AnyPath, Store
 from .plans import outside_of_modes
-from .problems import tf32_switches
 from .rehearsal import copies_of, own_random_numbers
 from .report import Report
 from .saving import LoadHook, migrated, restored_variants, saved_variants, with_model_keys
+from .sizes import checked_max_sizes
 from .state import copy_of
 from .variants import Variant, Variants, device_of
 
@@ -26,7 +26,7 @@ _SHARED_TABLES = ("_modules", "_parameters", "_buffers", "_non_persistent_buffer
 
 
 class OptimizedModule(nn.Module):
-    """Stands in for `original`, a copy of the model, and runs calls like the example's on engines."""
+    """Stands in for `original`, a copy of the model, and runs its calls on engines."""
 
     def __init__(self, variants: Variants) -> None:
         super().__init__()
@@ -39,7 +39,7 @@ class OptimizedModule(nn.Module):
 
     @property
     def original(self) -> nn.Module:
-        self._dispatcher.wake()
+        self._variants.wake()
         model: nn.Module = self._variants.model
         return model
 
@@ -62,7 +62,7 @@ class OptimizedModule(nn.Module):
         if isinstance(value, nn.Module):  # its code may be compiled or captured, which parked tensors do not allow
             parking.wake(parking.tensors_of(value))
         elif getattr(value, "__self__", None) is self._variants.model:
-            self._dispatcher.wake()
+            self._variants.wake()
         return value
 
     def __setattr__(self, name: str, value: Any) -> None:  # noqa: ANN401
@@ -142,6 +142,7 @@ def optimize(
     *,
     example_kwargs: Mapping[str, Any] | None = None,
     search_flags: Sequence[str] = (),
+    max_sizes: int | None = None,
     verbose: bool = True,
 ) -> Any:  # noqa: ANN401
     """Computes model.eval()(*example, **example_kwargs) with tuned engines. The model itself is not changed.
@@ -150,7 +151,9 @@ def optimize(
     An `example` that is no tuple or list is the one argument.
     With `tune`, kernels that `db` lacks are tuned. Without it nothing is written, and those kernels are guesses.
     `search_flags` go to `convtune compile`, as in ["--time-limit", "20"]. `verbose` prints the summary of the `report`.
+    Inputs of other sizes get untuned engines as they come. At most `max_sizes` such sizes are kept, by default up to 8.
     """
+    max_sizes = checked_max_sizes(max_sizes)
     path = calls.database_path(db, tune)
     if path and not tune:
         Store(path)  # refuses a wrong file, which `compile` would take for an empty database if it is absent
@@ -165,10 +168,10 @@ def optimize(
     device = device_of([(each.shape, each.dtype, each.device) for each in tensors])
     gpu.index_of(device)  # before the slow part
 
-    first = Variant(key_of(arguments, [], device), tuple(each.stride() for each in tensors), tf32_switches(device))
+    first = Variant.of(key_of(arguments, [], device), tensors, device, EnginePool(path))
     with outside_of_modes(device):
         inputs = copies_of(tensors)
-        variants = Variants(copy_of(source).eval(), entry, EnginePool(path), [first])
+        variants = Variants(copy_of(source).eval(), entry, [first], max_sizes)
         module = OptimizedModule(variants)
         variants.start(inputs, search_flags if tune else None)
     _give_up_if_slower(module, inputs)

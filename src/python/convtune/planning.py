@@ -38,6 +38,8 @@ class Settings:
     search_flags: Sequence[str] | None = None  # None takes stored winners and guesses
     inputs_keep_strides: bool = False  # the caller checks that they are the example's
     other_strides: Sequence[tuple[int, ...]] = ()  # of the inputs, for which an engine may exist already
+    times_guesses: bool = False  # beside PyTorch, as it does when it tunes
+    times_operators: bool = True  # those that stay in PyTorch, which only the report needs
 
 
 class _Refused(Exception):
@@ -130,7 +132,8 @@ class _Planner:
         def caller(place: int) -> Callable[[Graph, list[Node]], Node]:
             return lambda graph, inputs: graph.call_function(run_engine, (inputs, place))
 
-        timed = {node.name: node for node in self._listed_operators() if node.name not in self.costs}
+        listed = self._listed_operators() if self.settings.times_operators else []
+        timed = {node.name: node for node in listed if node.name not in self.costs}
         callers = {part: caller(place) for place, part in enumerate(partition.parts)}
         module, held = partition.module_for(partition.steps, self.inputs, self.outputs, callers)
         rehearsal = Rehearsal(module)
@@ -170,19 +173,20 @@ class _Planner:
         outcome = self.outcomes[part] = self.pool.outcomes[digest]
         if outcome.refused_nodes:
             raise _Refused(outcome.refused_nodes)
+        outputs: list[torch.Tensor] | None = None
         if engine:
             forms = [_form_of(node) for node in part.inputs], [_form_of(node) for node in part.outputs]
             checked = [place for place, node in enumerate(part.inputs) if not self._has_its_form(node)]
             call = EngineCall(engine, model, forms, checked, settings.device)
             if is_new:
-                self.pool.judge(digest, lambda: call(inputs), theirs, settings.search_flags is not None)
+                times_guesses = settings.times_guesses or settings.search_flags is not None
+                outputs = self.pool.judge(digest, lambda: call(inputs), theirs, times_guesses)
             else:
                 call.refit(self.constants)
                 call(inputs)  # the driver loads a kernel at its first launch, which a capture might not allow
             if not outcome.refusal:
                 self.calls[part] = call
-        outputs: list[torch.Tensor] = theirs()
-        return outputs
+        return outputs or theirs()
 
     def _model_of(self, part: Part, nodes: Sequence[Node], flags: Sequence[str]) -> OnnxModel:
         """Copying an input to another layout costs less than a second engine with its own weights."""

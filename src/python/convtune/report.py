@@ -70,6 +70,25 @@ class OperatorReport:
         return f"{self.name}: PyTorch runs {self.operator}, since {self.reason}{time}"
 
 
+@dataclass(frozen=True)
+class SizeReport:
+    """Input sizes other than the example's, for which engines are kept."""
+
+    inputs: str
+    layers: list[LayerReport]
+    parts: list[PartReport]
+    seconds: float = field(compare=False)  # of tracing and compiling
+
+    def __str__(self) -> str:
+        return f"For {self.inputs}, {_layer_count(self.layers)} (ready in {self.seconds:.1f} s)."
+
+
+def _layer_count(layers: list[LayerReport]) -> str:
+    taken, guesses = sum(layer.in_convtune for layer in layers), sum(layer.guess for layer in layers)
+    untuned = f", {guesses} of them untuned guesses" if guesses else ""
+    return f"convtune runs {taken} of {len(layers)} layers{untuned}"
+
+
 @dataclass
 class Report:
     layers: list[LayerReport]
@@ -77,16 +96,15 @@ class Report:
     other_inputs: list[str] = field(default_factory=list)  # that the original model has run since
     parts: list[PartReport] = field(default_factory=list)
     operators: list[OperatorReport] = field(default_factory=list)
+    other_sizes: list[SizeReport] = field(default_factory=list)
 
     def summary(self) -> str:
-        taken = sum(layer.in_convtune for layer in self.layers)
-        guesses = sum(layer.guess for layer in self.layers)
-        untuned = f", {guesses} of them untuned guesses" if guesses else ""
-        lines = [f"convtune runs {taken} of {len(self.layers)} layers{untuned}.", *map(str, self.parts)]
+        lines = [f"{_layer_count(self.layers)}.", *map(str, self.parts)]
         for name, count in self.other_operations.items():
             alike = [each for each in self.operators if each.operator == name]
             cost = _microseconds(sum(each.latency_ms or 0 for each in alike))
             lines.append(f"PyTorch also runs {count} {name} ({cost}), such as {alike[0].name}: {alike[0].reason}.")
+        lines += map(str, self.other_sizes)
         return "\n".join(lines + [f"PyTorch ran the whole model for {inputs}." for inputs in self.other_inputs])
 
     def __str__(self) -> str:

@@ -60,12 +60,18 @@ def saved_variants(variants: Variants) -> dict[str, Any]:
         "db": variants.pool.db,
         "engines": variants.pool.saved(),
         "variants": [variant.saved() for variant in variants.all],
+        "max_sizes": variants.sizes.max_sizes,
+        "sizes": [(each.saved(), each.pool.saved()) for each in variants.sizes.kept.values() if not each.failure],
     }
 
 
 def restored_variants(saved: dict[str, Any]) -> Variants:
-    variants = [Variant(Key(*key), *others) for key, *others in saved["variants"]]
-    return Variants(saved["model"], Entry(**saved["entry"]), EnginePool(saved["db"], saved["engines"]), variants)
+    pool = EnginePool(saved["db"], saved["engines"])
+    kinds = [Variant(pool, Key(*key), *others) for key, *others in saved["variants"]]
+    variants = Variants(saved["model"], Entry(**saved["entry"]), kinds, saved.get("max_sizes"))
+    for (key, *others), engines in saved.get("sizes", ()):
+        variants.restore_size(Variant(EnginePool(saved["db"], engines), Key(*key), *others))
+    return variants
 
 
 # The graph that version 0.1.0 saved calls this operator, and cannot be read unless it exists.

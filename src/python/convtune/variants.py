@@ -1,7 +1,10 @@
 """A model's plans, one for each way in which it is called, and how they are kept up to date."""
 
 import contextlib
+import functools
+import hashlib
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -12,13 +15,14 @@ from torch import nn
 from . import gpu, parking
 from .callables import Call, Entry
 from .engine_pool import EnginePool
-from .errors import Error
+from .errors import Interrupted
 from .nesting import Structure
 from .planning import Settings, make_plan
 from .plans import Plan, outside_of_modes
 from .problems import tf32_switches
 from .rehearsal import KeepsState, span
-from .report import Report
+from .report import Report, SizeReport
+from .sizes import Sizes, cause_of
 from .state import Watch
 from .tracing import trace, tracing_lock
 
@@ -34,6 +38,7 @@ class Key(NamedTuple):
 
 @dataclass
 class Variant:
+    pool: EnginePool  # one for each size, since a cache in the model may have the same name but other values at another
     key: Key
     strides: Strides
     tf32: dict[str, bool]
@@ -44,10 +49,32 @@ class Variant:
     needs_strides: bool = True
     needs_offsets: bool = False
     digests: set[str] = field(default_factory=set)
-    derived: set[str] = field(default_factory=set)  # the paths of attributes that the model computes for itself
+    # These are for sizes other than the example's.
+    label: str | None = None  # among the Sizes
+    is_stale: bool = False  # its next call must trace it again
+    report: SizeReport | None = None
+
+    @staticmethod
+    def of(key: Key, tensors: Sequence[torch.Tensor], device: torch.device, pool: EnginePool) -> "Variant":
+        return Variant(pool, key, tuple(tensor.stride() for tensor in tensors), tf32_switches(device))
 
     def saved(self) -> tuple[Any, ...]:
         return tuple(self.key), self.strides, self.tf32, self.is_slower
+
+
+def _sizes_of(key: Key) -> list[int]:
+    return [size for shape, _, _ in key.specs for size in shape]
+
+
+def label_of(variant: Variant) -> str:
+    """Such as "9f3a-1-3-224-224": a text, since not every structure can be hashed, and torch.compile reads texts."""
+    key = variant.key
+    rest = repr((variant.strides, key.structure, key.autocast, variant.tf32))
+    return "-".join([hashlib.sha256(rest.encode()).hexdigest()[:16], *map(str, _sizes_of(key))])
+
+
+def names_sizes_of(label: str, key: Key) -> bool:
+    return [int(size) for size in label.split("-")[1:]] == _sizes_of(key)
 
 
 def _zeros(variant: Variant) -> list[torch.Tensor]:
@@ -68,15 +95,17 @@ def device_of(specs: Sequence[Spec]) -> torch.device:
 
 
 class Variants:
-    """The first variant is the example's, and the report is about that."""
+    """`all` have the example's sizes, and are never dropped. The first is the example's, which the report is about."""
 
-    def __init__(self, model: nn.Module, entry: Entry, pool: EnginePool, variants: list[Variant]) -> None:
-        self.model, self.entry, self.pool, self.all = model, entry, pool, variants
+    def __init__(self, model: nn.Module, entry: Entry, variants: list[Variant], max_sizes: int | None) -> None:
+        self.model, self.entry, self.pool, self.all = model, entry, variants[0].pool, variants
         self.device = device_of(variants[0].key.specs)
+        self.sizes = Sizes[Variant](model, max_sizes, self.device)
         self.report = Report([], {})
         self.guard: Any = None  # for each EngineCall
+        self._derived: set[str] = set()  # the paths of attributes that the model computes for itself
         self.may_have_parked_tensors = False
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         with outside_of_modes(self.device):
             self._watch_afresh()
 
@@ -91,13 +120,42 @@ class Variants:
         with self._changing(parks_all=True):
             self._plan_all()
 
-    def add(self, key: Key, tensors: Sequence[torch.Tensor]) -> Variant:
-        variant = Variant(key, tuple(tensor.stride() for tensor in tensors), tf32_switches(self.device))
-        with self._changing():
+    def with_sizes(self) -> list[Variant]:
+        return [*self.all, *self.sizes.kept.values()]
+
+    def add(self, key: Key, tensors: Sequence[torch.Tensor]) -> None:
+        """Another kind of call with the example's sizes."""
+        variant = Variant.of(key, tensors, self.device, self.pool)
+        with self._adding():
             self._try_to_plan(variant, tensors)
             self.all.append(variant)
-            self._watch_afresh()
-        return variant
+
+    def add_size(self, variant: Variant, tensors: Sequence[torch.Tensor]) -> None:
+        def specialise() -> Variant:
+            variant.pool = self._pool_for(variant.key) or EnginePool(self.pool.db)
+            self._try_to_plan(variant, tensors)
+            return variant
+
+        with self._adding():
+            self.sizes.add(variant.label, specialise)
+
+    def restore_size(self, variant: Variant) -> None:
+        """One that was saved. Tracing waits for its first call, so loading takes no longer for it."""
+        variant.label, variant.is_stale, variant.digests = label_of(variant), True, set(variant.pool.outcomes)
+        variant.pool = self._pool_for(variant.key) or variant.pool
+        self.sizes.keep(variant.label, variant)
+
+    def plan_stale_size(self, variant: Variant, tensors: Sequence[torch.Tensor]) -> None:
+        with self._adding():
+            self._try_to_plan(variant, tensors)
+            variant.is_stale = False
+
+    def wake(self) -> None:
+        """Before the model itself runs."""
+        if self.may_have_parked_tensors:
+            with self.lock:  # or a thread that is tracing would park them again under the model
+                parking.wake(parking.tensors_of(self.model))
+                self.may_have_parked_tensors = False
 
     def give_up(self, latency_ms: float, model_latency_ms: float) -> None:
         """The example's plan lost to the model."""
@@ -107,7 +165,7 @@ class Variants:
 
     def refresh(self) -> None:
         """Takes up changes to the model. If only its parameters' and buffers' values changed, nothing is traced."""
-        with self._lock, outside_of_modes(self.device):
+        with self.lock, outside_of_modes(self.device):
             if not self.watch.changed():
                 return
             if not self._refit():
@@ -125,7 +183,7 @@ class Variants:
 
     def park(self, tensors: Sequence[torch.Tensor]) -> None:
         """Those of them that only engines read."""
-        plans = [variant.plan for variant in self.all if variant.plan]
+        plans = [variant.plan for variant in self.with_sizes() if variant.plan]
         packed = set[int]().union(*(plan.tensors_in_engines() for plan in plans))
         held = {id(tensor) for plan in plans for _, tensor in plan.held}
         if wanted := (packed - held) & {id(tensor) for tensor in tensors if not parking.is_parked(tensor)}:
@@ -136,24 +194,45 @@ class Variants:
     @contextlib.contextmanager
     def _changing(self, parks_all: bool = False) -> Iterator[None]:
         """Meanwhile no tensor is parked."""
-        with self._lock, tracing_lock, outside_of_modes(self.device):
+        with self.lock, tracing_lock, outside_of_modes(self.device):
             parked = [each for each in parking.tensors_of(self.model) if parks_all or parking.is_parked(each)]
             parking.wake(parked)
+            try:
+                yield
+            finally:
+                self.park(parked)
+
+    @contextlib.contextmanager
+    def _adding(self) -> Iterator[None]:
+        """Around the making of one more plan, while the others stay."""
+        with self._changing():
             yield
-            self.park(parked)
+            self.refresh()  # another thread may have written weights meanwhile, which a new watch would not see
+            self._tidy_sizes()
+            self._watch_afresh()
+
+    def _pool_for(self, key: Key) -> EnginePool | None:
+        return next((each.pool for each in self.sizes.kept.values() if each.key.specs == key.specs), None)
+
+    def _tidy_sizes(self) -> None:
+        """Forgets the engines and the reports of sizes that were dropped or traced again."""
+        kept = self.sizes.kept.values()
+        for pool in {each.pool for each in kept}:
+            pool.keep_only(set[str]().union(*(each.digests for each in kept if each.pool is pool)))
+        self.report.other_sizes = [each.report for each in kept if each.report]
 
     def _watch_afresh(self) -> None:
-        self.watch = Watch(self.model, set[str]().union(*(variant.derived for variant in self.all)))
+        self.watch = Watch(self.model, self._derived)
         self._layouts = {id(tensor): _layout_of(tensor) for tensor in parking.tensors_of(self.model)}
 
     def _refit(self) -> bool:
         rewritten = self.watch.rewritten()
         # What the model derives for itself may follow any of its tensors.
-        if rewritten is None or any(variant.derived for variant in self.all):
+        if rewritten is None or self._derived:
             return False
         if any(self._layouts.get(id(tensor)) != _layout_of(tensor) for tensor in rewritten):
             return False
-        for variant in self.all:
+        for variant in self.with_sizes():
             if variant.plan:
                 variant.plan.refit({id(tensor) for tensor in rewritten})
         self.watch.accept_values()
@@ -161,34 +240,60 @@ class Variants:
 
     def _plan_all(self) -> None:
         self._follow_device()
-        for variant in self.all:
-            self._try_to_plan(variant, _zeros(variant))
+        earlier, self._derived = self._derived, set()
+        for variant in self.with_sizes():
+            if variant.label is None or self.sizes.is_pinned(variant.label):
+                self._try_to_plan(variant, _zeros(variant))
+            else:  # it may never come again, and if it does, its input is a better sample than zeros
+                variant.is_stale, variant.plan, variant.failure, variant.report = True, None, None, None
+                variant.needs_strides, variant.needs_offsets = True, False
+        if any(variant.failure for variant in self.all):  # the model runs, and will go on setting them
+            self._derived |= earlier
         if any(variant.plan for variant in self.all):  # a model that visits the CPU keeps its engines
             self.pool.keep_only(set[str]().union(*(variant.digests for variant in self.all)))
+        self._tidy_sizes()
         self._watch_afresh()
 
     def _try_to_plan(self, variant: Variant, inputs: Sequence[torch.Tensor]) -> None:
         """Where `optimize` would refuse the model, PyTorch runs it."""
         try:
             self._plan(variant, inputs, None)
-        except Error as error:
-            variant.plan, variant.failure = None, str(error).partition("\n")[0]
+        except Interrupted:
+            raise
+        except Exception as error:  # such as too little memory for one more engine
+            variant.plan, variant.failure, variant.report = None, cause_of(error), None
             # State would otherwise make every call try again.
-            variant.derived |= set(error.paths if isinstance(error, KeepsState) else ())
+            self._derived |= set(error.paths if isinstance(error, KeepsState) else ())
 
     def _plan(self, variant: Variant, inputs: Sequence[torch.Tensor], search_flags: Sequence[str] | None) -> None:
         gpu.index_of(self.device)
+        start = time.perf_counter()
         traced = trace(self.model, Call(self.entry, variant.key.structure, self.device, variant.key.autocast), inputs)
-        settings = Settings(self.device, variant.tf32, search_flags, other_strides=self.all[0].strides)
-        plan, report, variant.digests = make_plan(traced, inputs, self.pool, settings)
-        variant.plan, variant.failure, variant.derived = None if variant.is_slower else plan, None, traced.derived
+        self._derived |= traced.derived
+        plan, report, variant.digests = make_plan(traced, inputs, variant.pool, self._settings(variant, search_flags))
         variant.needs_strides, variant.needs_offsets = traced.needs_strides, traced.needs_offsets
         for call in plan.calls if plan else ():
-            call.guard = self.guard
+            call.guard = functools.partial(self.guard, variant.key.specs)
+        variant.plan, variant.failure = None if variant.is_slower else plan, None
         if variant is self.all[0]:
-            vars(self.report).update(vars(replace(report, other_inputs=self.report.other_inputs)))
+            report.other_inputs, report.other_sizes = self.report.other_inputs, self.report.other_sizes
+            vars(self.report).update(vars(report))
+        elif variant.label:
+            shapes = ", ".join(str(list(shape)) for shape, _, _ in variant.key.specs)
+            variant.report = SizeReport(shapes, report.layers, report.parts, time.perf_counter() - start)
         if variant.is_slower:
             self._report_refusal("as the model was faster as a whole")
+
+    def _settings(self, variant: Variant, search_flags: Sequence[str] | None) -> Settings:
+        first = next((each for each in self.with_sizes() if each.pool is variant.pool), variant)
+        return Settings(
+            self.device,
+            variant.tf32,
+            search_flags,
+            other_strides=() if first is variant else first.strides,
+            times_guesses=variant.label is not None and any(part.latency_ms for part in self.report.parts),
+            times_operators=variant is self.all[0],
+        )
 
     def _report_refusal(self, reason: str) -> None:
         report = self.report
@@ -201,6 +306,7 @@ class Variants:
         if len(devices) != 1 or self.device in devices:
             return
         old, self.device = self.device, devices.pop()
-        for variant in self.all:
+        self.sizes.device = self.device
+        for variant in self.with_sizes():
             specs = tuple((shape, dtype, self.device if at == old else at) for shape, dtype, at in variant.key.specs)
             variant.key = variant.key._replace(specs=specs)
