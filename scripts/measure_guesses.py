@@ -26,7 +26,7 @@ def command(*words: str) -> list[dict[str, Any]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workload", default="docs/other_networks.csv")
+    parser.add_argument("--workload", default="benchmarks/suites/other_networks.csv")
     parser.add_argument("--known", help="a database of other layers, for the guesses to learn from")
     parser.add_argument("--db", default="guessed_layers.sqlite", help="where the layers are tuned, or were")
     options = parser.parse_args()

@@ -60,7 +60,7 @@ void add_problem(Flags& flags, ProblemFlags& problem) {
              "sum, mean, max or min: of the --map expression, or of the only input");
   flags.text("--axes", "LIST", problem.axes, "The axes to reduce over; -1 is the last (default: all)");
   flags.text("--shapes", "NAME=SHAPE,...", problem.shapes,
-             "The inputs of a map or a reduction, as in a=8x64,b=64; or those that an ONNX model leaves open");
+             "The inputs of a map or a reduction, as in a=8x64,b=64; or an ONNX model's inputs with dynamic axes");
   flags.text("--dtype", "TYPE", problem.dtype, "The operands' type: f16 (default), bf16, tf32, f32, e4m3, e5m2 or s8");
   flags.text("--out-dtype", "TYPE", problem.out_dtype,
              "The type of the output, bias and residual (default: the operands'; f16 for 8-bit floats)");
@@ -202,8 +202,8 @@ void add_command(CLI::App& app, CompileCommand& command) {
   flags.text("-o,--output", "FILE", command.output,
              "The engine (default: the model's name with .engine, in this folder)");
   flags.text("--shapes", "NAME=SHAPE,...", command.shapes,
-             "The sizes of inputs that the model leaves open, as in x=1x3x224x224,mask=1x224");
-  flags.text("--batch", "N", command.batch, "Fills an open batch (default 1), or replaces a fixed one");
+             "The sizes of inputs with dynamic axes, as in x=1x3x224x224,mask=1x224");
+  flags.text("--batch", "N", command.batch, "Sets a dynamic batch (default 1), or replaces a fixed one");
   flags.text("--dtype", "TYPE", command.dtype,
              "The type of the tensors between kernels: f16, bf16, tf32 or f32 (default: the model's own, with tf32 "
              "products for f32)");
@@ -358,7 +358,7 @@ void add_command(CLI::App& app, BenchCommand& command) {
 void add_command(CLI::App& app, SpaceCommand& command) {
   Flags flags(app, "space", "List valid configurations in predicted order, and count the rejected",
               "--shape 128,64,56,56,64,3,1,1 --target a100", command);
-  flags.flag("--explain", command.explain, "Show the terms of each prediction");
+  flags.flag("--explain", command.explain, "Show the parts of each predicted time");
   add_problem(flags, command.problem);
   add_space(flags, command.space, command.space.device);
   flags.exclude("--target", "--device");

@@ -135,7 +135,7 @@ SearchOptions all_options(const SearchCommand& command) {
 void announce(const Search& search, const SpaceFlags& flags) {
   if (!search.offline_reason().empty()) {
     print_notice(
-        fmt::format("Cannot measure: {}. Ranking for {} and compiling the leaders, which are stored as unmeasured.",
+        fmt::format("Cannot measure: {}. Ranking for {} and compiling the best predictions, which stay unmeasured.",
                     search.offline_reason(), search.device().name));
   } else if (flags.target) {
     print_notice(fmt::format("Measuring on {}; --target applies only with --offline.", search.device().name));

@@ -8,6 +8,7 @@
 #include <random>
 
 #include "engine/engine_memory.hpp"
+#include "ir/quantisation.hpp"
 #include "ir/values.hpp"
 #include "ir/walk.hpp"
 #include "reference/interpreter.hpp"
@@ -29,8 +30,12 @@ struct Allowance {
 };
 
 // The reference cannot round more finely than it computes, so tf32 stands in for f32, with its noise scaled down.
-Allowance allowance_for(const std::vector<DataType>& types, const Precision& precision) {
-  if (std::ranges::count(types, DataType::bf16) > 0) return {0x1p-7, 1, 0.25};
+// In a quantised model, the least difference can move a value by a whole level, so its noise does not scale down.
+Allowance allowance_for(const Graph& graph, const Precision& precision) {
+  const std::vector<DataType> types = storage_types(graph, precision);
+  bool quantises = false;
+  for (ValueId id = 0; id < graph.size(); ++id) quantises |= !graph[id].is_constant && as_quantisation(graph[id]);
+  if (quantises || std::ranges::count(types, DataType::bf16) > 0) return {0x1p-7, 1, 0.25};
   if (std::ranges::count(types, DataType::f16) > 0 || precision.tf32_products) return {0x1p-10, 1, 0.1};
   return {0x1p-17, 0x1p-6, 0.01};
 }
@@ -143,7 +148,7 @@ ReferenceResult EngineCheck::run_reference(const ReferenceOptions& options) {
 double EngineCheck::hold(const ModelPlan& plan, const LoweredModel& model, const Precision& precision, int gpu) {
   const std::vector<HostTensor> outputs = run_once(Engine(plan, gpu), inputs_);
   ReferenceOptions rounding{.round_to = storage_types(graph_, precision), .tf32_products = true};
-  const Allowance allowance = allowance_for(rounding.round_to, precision);
+  const Allowance allowance = allowance_for(graph_, precision);
   if (allowance.noise_scale < 1) std::ranges::replace(rounding.round_to, DataType::f32, DataType::tf32);
   const std::vector<bool> feels = feels_rounding(graph_);
 
@@ -171,7 +176,7 @@ double EngineCheck::hold(const ModelPlan& plan, const LoweredModel& model, const
 
 std::string EngineCheck::first_departure(const ModelPlan& plan, const LoweredModel& model, const Precision& precision,
                                          ReferenceOptions rounding, int gpu) {
-  const Allowance allowance = allowance_for(storage_types(graph_, precision), precision);
+  const Allowance allowance = allowance_for(graph_, precision);
   const std::vector<Probe> probes = probes_of(graph_, model, rounding.samples);
   const ReferenceResult exact = run_reference({.samples = rounding.samples});
   const ReferenceResult rounded = run_reference(rounding);

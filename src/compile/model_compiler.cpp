@@ -64,7 +64,8 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
   const BuildTarget& target = supply.target();
   Precision precision = precision_for(options, target.device);
   for (const LoweredModel::Step& step : lower_model(graph, precision).steps) {
-    require_types(step.problem, target.device);
+    at_place(fmt::format("node '{}'", step.nodes.empty() ? "" : step.nodes[0]),
+             [&] { require_types(step.problem, target.device); });
     require_fit(step.problem, target.device);
   }
 

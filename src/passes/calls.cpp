@@ -8,6 +8,7 @@
 #include <numeric>
 
 #include "ir/linear.hpp"
+#include "ir/quantisation.hpp"
 #include "ir/values.hpp"
 #include "ir/walk.hpp"
 #include "passes/attention.hpp"
@@ -158,7 +159,8 @@ class CallBuilder {
 
   // Weights are rounded only once, so a scale goes into them only while they are wider than the kernel's type.
   bool can_fold_scale(const Expr& weight) const {
-    if (!fused_.scale || !old_[product_.inputs[1]].is_constant) return false;
+    // Without a scale, the bias would have the output's type, which must then be wider than a level.
+    if (!fused_.scale || !old_[product_.inputs[1]].is_constant || holds_levels(problem_.out_dtype)) return false;
     Graph& graph = rebuilder_.graph();
     const i64 channels = problem_.out_channels();
     const ValueId scale = graph.add_compute({DataType::f32, {channels}}, per_channel(*fused_.scale, axis(0, channels)));

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "ir/quantisation.hpp"
 #include "ir/walk.hpp"
 #include "passes/call_survey.hpp"
 #include "passes/placement.hpp"
@@ -125,6 +126,8 @@ class ChannelPadding {
     const auto [type, index] =
         widened(id, {{layer.is_gemm() ? 1U : 0U, layer.filters}, {last, layer.group_channels()}});
     const Expr weight = rebuilder_.at(rebuilder_.new_id(id), index);
+    if (holds_levels(type.dtype))
+      return rebuilder_.compute(type, select(less(axis(last, type.shape[last]), shape[last]), weight, 0));
     return rebuilder_.compute(type, select(less(index[last], type.shape[last] - shape[last]), weight * 0.5, weight));
   }
 

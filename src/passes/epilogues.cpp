@@ -5,8 +5,11 @@
 #include <map>
 #include <set>
 
+#include "ir/quantisation.hpp"
+#include "ir/values.hpp"
 #include "ir/walk.hpp"
 #include "passes/affine.hpp"
+#include "passes/level_formula.hpp"
 #include "passes/rebuilder.hpp"
 #include "passes/views.hpp"
 #include "problem/activation.hpp"
@@ -41,11 +44,14 @@ class EpilogueSearch {
  private:
   struct Member {
     Expr value;
-    Exprs index, source_index;  // as in FusedProduct
+    Exprs index, source_index;                   // as in FusedProduct
+    std::optional<Quantisation> quantisation{};  // if it holds levels; `value` is then the level, as a real
   };
 
   std::uint64_t channel_axis() const { return std::uint64_t{1} << channel_axis_of(graph_[product_]); }
   bool is_per_channel(const Expr& expr) const { return (expr.axes() & ~channel_axis()) == 0; }
+
+  DataType operand_type() const { return graph_.dtype(graph_[product_].inputs[0]); }
 
   bool is_own(ValueId id) const { return graph_[id].origin == graph_[product_].origin; }
 
@@ -56,7 +62,10 @@ class EpilogueSearch {
 
   bool absorb(ValueId id) {
     const auto* compute = graph_[id].as<node::Compute>();
-    if (compute == nullptr || !compute->reduced.empty() || !is_real(graph_.dtype(id))) return false;
+    const DataType dtype = graph_.dtype(id);
+    std::optional<Quantisation> quantisation = folding_ == Folding::any ? as_quantisation(graph_[id]) : std::nullopt;
+    if (compute == nullptr || !compute->reduced.empty() || (!quantisation && (!is_real(dtype) || is_float8(dtype))))
+      return false;
     const Exprs loads = nodes_of({compute->value}, Op::load);
     const auto inner = std::ranges::find_if(loads, [&](const Expr& load) { return region_.contains(load.number()); });
     const std::optional<Exprs> inverse = inverse_of(inner->args(), graph_.shape(id), graph_.shape(inner->number()));
@@ -66,12 +75,22 @@ class EpilogueSearch {
         offset_of(index, dense_strides(graph_.shape(id))) == offset_of(axes_of(shape_), dense_strides(shape_));
     if (folding_ == Folding::named && !keeps_order) return false;
 
+    const Member& source_member = region_.at(inner->number());
+    Expr own = quantisation ? quantisation->steps : compute->value;
+    std::optional<Dequantisation> dequantisation;
+    if (source_member.quantisation) {
+      // Only a dequantisation may read levels, since a formula has no integers.
+      dequantisation = as_dequantisation(own);
+      if (!dequantisation || dequantisation->level != *inner || !dequantisation->scale.as_real()) return false;
+      own = 0.0;
+    }
+
     bool fits = true;
-    const Expr value = rewrite(substitute(compute->value, index), [&](const Expr& load) -> std::optional<Expr> {
+    Expr value = rewrite(substitute(own, index), [&](const Expr& load) -> std::optional<Expr> {
       if (load.op() != Op::load) return std::nullopt;
       if (const auto member = region_.find(load.number()); member != region_.end()) {
-        fits &= load.args() == member->second.index;
-        return member->second.value;
+        fits &= load.args() == member->second.index && !member->second.quantisation;
+        return fits ? std::optional(member->second.value) : std::nullopt;
       }
       const Node& source = graph_[load.number()];
       const bool is_whole = load.is_real() && source.type.elements() >= elements_of(shape_) &&
@@ -84,8 +103,17 @@ class EpilogueSearch {
       residual_ = load;
       return variable(1);
     });
-    if (fits) region_[id] = {value, index, substitute(region_.at(inner->number()).source_index, inner->args())};
-    return fits;
+    if (!fits) return false;
+    if (dequantisation) value = dequantise(source_member.value, dequantisation->zero_point, dequantisation->scale);
+    if (quantisation) {
+      quantisation->steps = value;
+      first_steps_ = first_steps_.value_or(value);
+      value = is_real(dtype) ? quantise(value, 0, dtype)
+                             : clamp(apply(Op::round, {value}) + quantisation->zero_point, range_of(dtype).least,
+                                     range_of(dtype).most);
+    }
+    region_[id] = {value, index, substitute(source_member.source_index, inner->args()), quantisation};
+    return true;
   }
 
   // Whether the scale can be had, and where it goes.
@@ -95,7 +123,9 @@ class EpilogueSearch {
     const bool has_constant_weights = graph_[product.inputs[1]].is_constant;
     if (number && !std::isfinite(static_cast<float>(*number))) return false;
     // A Gemm's own alpha stays one. Any other factor is as good as a part of constant weights.
-    if (product.as<node::MatMul>() != nullptr && number && (is_own(id) || folding_ == Folding::any)) {
+    // The scales of levels differ from layer to layer, and in a table they let equal layers share a kernel.
+    if (product.as<node::MatMul>() != nullptr && number && !holds_levels(operand_type()) &&
+        (is_own(id) || folding_ == Folding::any)) {
       alpha_ = *number;
     } else if (folding_ == Folding::any) {
       alpha_ = 1;
@@ -141,8 +171,46 @@ class EpilogueSearch {
     return dtype == DataType::bf16 ? 0x1p-8 : dtype == DataType::f16 ? 0x1p-11 : 0x1p-14;
   }
 
+  // The value by variable(0) for the affine part.
+  Expr after_prefix(const Expr& value) const {
+    return rewrite_from_root(
+        value, [&](const Expr& node) { return node == prefix_value_ ? std::optional(variable(0)) : std::nullopt; });
+  }
+
+  // Makes `fused`, which has the affine part so far, store the levels of a quantisation.
+  bool take_levels(const Quantisation& quantisation, DataType dtype, FusedProduct& fused) const {
+    Expr steps = after_prefix(quantisation.steps);
+    if (steps.op() == Op::div && nodes_of({steps}, Op::variable) == Exprs{variable(0)}) {
+      if (const std::optional<NamedActivation> named = recognise_activation(steps.arg(0), rounding()))
+        steps = activate(named->activation, variable(0), named->slope) / steps.arg(1);
+    }
+    // Only integer sums are exact, and so can land on a tie, which an odd zero point would tip the other way.
+    const bool is_exact = operand_type() == DataType::s8;
+    if (is_exact && quantisation.zero_point % 2 != 0) steps = apply(Op::round, {steps});
+
+    // The sum is counted in the first quantisation's steps. The residual must be levels of the output's type.
+    const Expr first = after_prefix(*first_steps_);
+    const double unit = first.op() == Op::div ? first.arg(1).as_real().value_or(1) : 1;
+    const std::optional<Dequantisation> other = residual_ ? dequantisation_behind(graph_, *residual_) : std::nullopt;
+    if (residual_ && (!other || other->dtype() != dtype || !other->scale.as_real())) return false;
+    const Expr residual = other ? dequantise(variable(1), other->zero_point, other->scale) : 0.0;
+    const Expr sum = variable(0) * unit + (prefix_residual_factor_ == 0 ? 0.0 : residual * prefix_residual_factor_);
+    const Expr level = substitute(steps, {sum, residual}, Op::variable) + quantisation.zero_point;
+    if (level.touches_memory()) return false;
+    const auto [formula, offset] = simplified_for_store(level, dtype);
+
+    fused.scale = fused.scale.value_or(1.0) * (fused.epilogue.alpha / unit);
+    if (fused.bias || offset != 0) fused.bias = fused.bias.value_or(0.0) / unit + offset;
+    fused.epilogue = {.bias = fused.bias.has_value(), .activation = Activation::none, .scale = true};
+    const bool is_smooth = take_formula(formula, 0, fused.epilogue);
+    if (fused.epilogue.residual) fused.residual = other->level;
+    return is_smooth || (is_exact && suits_product_kernel(without_rounding(formula)));
+  }
+
   void consider_ending_at(ValueId id) {
     const Member& member = region_.at(id);
+    // After a quantisation, only another keeps the output as small.
+    if (first_steps_ && !member.quantisation) return;
     FusedProduct fused{.product = product_, .result_index = member.index, .source_index = member.source_index};
     for (const auto& [folded, unused] : region_) {
       if (folded != product_) fused.folded.push_back(folded);
@@ -165,11 +233,12 @@ class EpilogueSearch {
                       .activation = Activation::none,
                       .scale = fused.scale.has_value(),
                       .alpha = prefix_.epilogue.alpha};
-    const Expr after = rewrite_from_root(member.value, [&](const Expr& node) {
-      return node == prefix_value_ ? std::optional(variable(0)) : std::nullopt;
-    });
-    if (!take_formula(after, prefix_residual_factor_, fused.epilogue)) return;
-    if (fused.epilogue.residual) fused.residual = residual_;
+    if (member.quantisation) {
+      if (!take_levels(*member.quantisation, graph_.dtype(id), fused)) return;
+    } else {
+      if (!take_formula(after_prefix(member.value), prefix_residual_factor_, fused.epilogue)) return;
+      if (fused.epilogue.residual) fused.residual = residual_;
+    }
     best_ = std::move(fused);
   }
 
@@ -181,6 +250,7 @@ class EpilogueSearch {
   const Shape& shape_ = graph_.shape(product_);
   std::map<ValueId, Member> region_;
   std::optional<Expr> residual_;
+  std::optional<Expr> first_steps_;  // of the first quantisation in the region
   // The longest start of the epilogue that is affine in the sum.
   FusedProduct prefix_;
   Expr prefix_value_ = variable(0);

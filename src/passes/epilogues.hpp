@@ -12,7 +12,8 @@ namespace convtune {
 //
 //   result = formula(alpha * product * scale + bias, residual)
 //
-// Every expression here is by the product's axes.
+// If the result holds levels, the residual does too, and the store rounds. Every expression here is by the product's
+// axes.
 struct FusedProduct {
   ValueId product = 0;
   std::vector<ValueId> folded{};  // in order; the last is the result, and only it is used elsewhere

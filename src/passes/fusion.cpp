@@ -5,6 +5,7 @@
 #include <bit>
 #include <set>
 
+#include "ir/quantisation.hpp"
 #include "ir/walk.hpp"
 #include "passes/rebuilder.hpp"
 #include "plan/launch_plan.hpp"
@@ -179,7 +180,9 @@ class Fusion {
 
   // Into all of them or none.
   bool fuse_into_readers(ValueId id) {
-    const bool is_cheap = only_moves(graph_.element(id));
+    // Levels are a half or a quarter of the bytes, so every reader had better widen them for itself.
+    const Expr element = graph_.element(id);
+    const bool is_cheap = only_moves(element) || as_dequantisation(element) || is_unsigned_level(element);
     if (!is_cheap && readers_[id].size() > 1) return false;
     std::map<ValueId, FusedLoops> changed;
     for (const ValueId root : readers_[id]) {

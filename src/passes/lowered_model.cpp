@@ -8,10 +8,13 @@
 #include <tuple>
 #include <utility>
 
+#include "ir/quantisation.hpp"
 #include "ir/walk.hpp"
 #include "passes/attention.hpp"
 #include "passes/chains.hpp"
 #include "passes/channel_padding.hpp"
+#include "passes/early_quantisation.hpp"
+#include "passes/quantised_products.hpp"
 #include "passes/siblings.hpp"
 #include "passes/side_by_side.hpp"
 #include "passes/upsampling.hpp"
@@ -89,6 +92,12 @@ class NestArrays {
   std::map<ValueId, size_t> numbers_;
 };
 
+// Storing an 8-bit float rounds and saturates it in one instruction.
+Expr left_to_store(const Expr& value, DataType dtype) {
+  const std::optional<Quantisation> found = is_float8(dtype) ? as_quantisation(value, dtype) : std::nullopt;
+  return found ? found->steps : value;
+}
+
 // One kernel for nodes of one shape that have the same rows.
 LoweredModel::Step loop_step(const LoweredModel& model, const std::map<ValueId, FusedLoops>& kernels,
                              const std::vector<ValueId>& roots) {
@@ -109,7 +118,8 @@ LoweredModel::Step loop_step(const LoweredModel& model, const std::map<ValueId, 
   NestArrays arrays(model);
   std::vector<LoweredModel::Pointer> outputs;
   for (const ValueId root : roots) {
-    const Expr value = rewrite(substitute(kernels.at(root).value, index), [&](const Expr& part) {
+    const Expr stored = left_to_store(kernels.at(root).value, model.traced.graph.dtype(root));
+    const Expr value = rewrite(substitute(stored, index), [&](const Expr& part) {
       return part.op() == Op::load ? std::optional(arrays.read_for(part, nest)) : std::nullopt;
     });
     const NestArrays::Array array = arrays.array_at(root, Exprs(index.begin(), index.begin() + std::ssize(shape)));
@@ -168,6 +178,15 @@ std::map<ValueId, std::vector<ValueId>> group_siblings(const LoweredModel& model
   return groups;
 }
 
+// A node that a pass invented stands for those that it reads.
+void add_imported_values(const LoweredModel& model, ValueId id, std::vector<ValueId>& values) {
+  if (const std::optional<Trace>& trace = model.traced.traces[id]) return values.push_back(trace->value);
+  for (const ValueId input : model.traced.graph[id].inputs) {
+    const std::optional<Trace>& trace = model.traced.traces[input];
+    if (trace && model.traced.graph[id].as<node::Call>() == nullptr) values.push_back(trace->value);
+  }
+}
+
 // Each of the model's nodes goes to the first step that needs it. Views of outputs go to the last.
 void name_covered_nodes(const Graph& imported, LoweredModel& model) {
   std::vector<bool> covered(imported.size());
@@ -190,9 +209,7 @@ void name_covered_nodes(const Graph& imported, LoweredModel& model) {
   };
   for (LoweredModel::Step& step : model.steps) {
     std::vector<ValueId> results = std::exchange(step.covered, {});
-    for (const ValueId result : step.results) {
-      if (const std::optional<Trace>& trace = model.traced.traces[result]) results.push_back(trace->value);
-    }
+    for (const ValueId result : step.results) add_imported_values(model, result, results);
     cover(results, step);
   }
   for (const Graph::Output& output : imported.outputs()) {
@@ -205,6 +222,7 @@ void name_covered_nodes(const Graph& imported, LoweredModel& model) {
 LoweredModel lower_model(const Graph& imported, const Precision& precision, const FusionPolicy& policy) {
   std::vector<MadeFusion> fusions;
   TracedGraph typed = with_views_folded(with_precision(TracedGraph::of(imported), precision));
+  if (has_levels(imported)) typed = with_quantised_products(with_early_quantisation(typed));
   if (policy.can_run) typed = with_upsampling_folded(typed, policy, fusions);
   GraphWithCalls with_calls = with_channels_padded(with_products(with_attention(typed), precision));
   if (policy.can_run)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/quantisation.hpp"
 #include "ir/walk.hpp"
 
 namespace convtune {
@@ -36,10 +37,14 @@ std::vector<DataType> storage_types(const Graph& imported, const Precision& prec
   std::vector<DataType> types;
   for (ValueId id = 0; id < imported.size(); ++id) {
     const DataType own = imported.dtype(id);
-    const bool keeps = !is_real(own) || imported[id].as<node::Input>() != nullptr;
+    const bool keeps = !is_real(own) || is_float8(own) || imported[id].as<node::Input>() != nullptr;
     types.push_back(keeps                                             ? own
                     : is_statistic[id] || precision.wide.contains(id) ? DataType::f32
                                                                       : precision.inner.value_or(own));
+    // Rounding the steps to 16 bits first would change levels.
+    const std::optional<Quantisation> found = as_quantisation(imported[id]);
+    if (found && found->steps.op() == Op::load && imported[found->steps.number()].as<node::Compute>() != nullptr)
+      types[found->steps.number()] = DataType::f32;
   }
   return types;
 }
@@ -54,8 +59,8 @@ TracedGraph with_precision(const TracedGraph& old, const Precision& precision) {
   rebuilder.for_each_node([&](ValueId id) {
     const Node& node = imported[id];
     // What is computed from constants is rounded only once, by the kernel that reads it.
-    if (node.is_constant)
-      return rebuilder.copy(id, is_real(node.type.dtype) && !node.inputs.empty() ? DataType::f32 : node.type.dtype);
+    const bool is_computed_real = is_real(node.type.dtype) && !is_float8(node.type.dtype) && !node.inputs.empty();
+    if (node.is_constant) return rebuilder.copy(id, is_computed_real ? DataType::f32 : node.type.dtype);
     if (!node.is_product()) return rebuilder.copy(id, types[id]);
     // A product's operands have one type, which is f32 if they would differ.
     const DataType first = operand_type(node.inputs[0]);

@@ -15,8 +15,8 @@ struct Precision {
   bool exact_convolutions = false, exact_matmuls = false;  // exceptions to tf32_products
 };
 
-// The type in which each node of an imported graph is stored, if it is stored at all. Inputs keep theirs, and
-// statistics are f32. For a constant, it is the type in which a product would read it.
+// The type in which each node of an imported graph is stored, if it is stored at all. Inputs and 8-bit tensors keep
+// theirs, and statistics are f32. For a constant, it is the type in which a product would read it.
 std::vector<DataType> storage_types(const Graph& imported, const Precision& precision);
 
 // The graph with those types. It must be as it was imported. Outputs are converted to their own types at the end.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/quantisation.hpp"
 #include "ir/values.hpp"
 #include "ir/walk.hpp"
 
@@ -20,7 +21,8 @@ struct Upsampling {
 std::optional<Upsampling> upsampling_before(const Graph& graph, const Node& node) {
   const auto* convolution = node.as<node::Convolution>();
   if (convolution == nullptr || convolution->transposed || convolution->groups != 1 || node.is_constant ||
-      !graph[node.inputs[1]].is_constant || !graph[node.inputs[0]].is_view()) {
+      !graph[node.inputs[1]].is_constant || !graph[node.inputs[0]].is_view() ||
+      holds_levels(graph.dtype(node.inputs[1]))) {  // sums of weights would not fit in 8 bits
     return std::nullopt;
   }
   const Shape& large = graph.shape(node.inputs[0]);

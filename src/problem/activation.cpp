@@ -138,6 +138,11 @@ std::optional<NamedActivation> recognise_activation(const Expr& formula, double 
   return std::nullopt;
 }
 
+Expr without_rounding(const Expr& formula) {
+  return rewrite(formula,
+                 [](const Expr& node) { return node.op() == Op::round ? std::optional(node.arg(0)) : std::nullopt; });
+}
+
 std::optional<double> steepest_slope(const Expr& formula) {
   constexpr double kStep = 0.125, kReach = 8;
   FormulaTape tape(formula);

@@ -25,4 +25,7 @@ std::optional<NamedActivation> recognise_activation(const Expr& formula, double 
 // kernels are checked on. Nothing if it is not continuous, or not finite there: no tolerance would then be fair.
 std::optional<double> steepest_slope(const Expr& formula);
 
+// The formula without its roundings to whole numbers. Only an epilogue of s8 sums may have those, since they are exact.
+Expr without_rounding(const Expr& formula);
+
 }  // namespace convtune

@@ -101,7 +101,7 @@ void check_types(const ProductProblem& problem) {
   }
 }
 
-void check_epilogue(const Epilogue& epilogue, Operation operation) {
+void check_epilogue(const Epilogue& epilogue, Operation operation, DataType dtype) {
   require(operation != Operation::wgrad || !(epilogue.scale || epilogue.bias),
           "wgrad has no output channels to scale or bias; leave scale and bias out of the epilogue");
   require(std::isfinite(epilogue.alpha) && std::isfinite(epilogue.beta) && std::isfinite(epilogue.slope),
@@ -115,7 +115,7 @@ void check_epilogue(const Epilogue& epilogue, Operation operation) {
   require(
       epilogue.activation == Activation::none && epilogue.beta == 1 && epilogue.formula->is_real() &&
           std::ranges::all_of(nodes_of({*epilogue.formula}, Op::variable), is_given) &&
-          steepest_slope(*epilogue.formula),
+          steepest_slope(dtype == DataType::s8 ? without_rounding(*epilogue.formula) : *epilogue.formula),
       "an epilogue's formula must be a continuous function of the sum and the residual, and replaces the activation");
 }
 
@@ -147,7 +147,7 @@ void check_rank(size_t rank) {
 void check(const ProductProblem& problem) {
   (problem.is_gemm() ? check_gemm : check_convolution)(problem);
   check_types(problem);
-  check_epilogue(problem.epilogue, problem.operation);
+  check_epilogue(problem.epilogue, problem.operation, problem.dtype);
   for (const TensorInfo& tensor : tensors_of(problem)) check_elements(tensor);
   require(pitch_refusal(problem).empty(), pitch_refusal(problem));
 }

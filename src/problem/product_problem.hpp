@@ -26,7 +26,7 @@ struct Epilogue {
   float alpha = 1;  // 1 except in a GEMM
   float beta = 1;   // 1 except in a GEMM with a residual
   // In place of the activation and beta, any continuous function of variable(0), which is alpha * sum * scale + bias,
-  // and variable(1), the residual. For example, silu(x0) + x1.
+  // and variable(1), the residual. For example, silu(x0) + x1. With s8 operands, it may also round to whole numbers.
   std::optional<Expr> formula{};
 
   Expr output() const;  // by those two variables, whether or not there is a formula

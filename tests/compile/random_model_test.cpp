@@ -7,6 +7,7 @@
 #include "engine/engine.hpp"
 #include "gpu_test.hpp"
 #include "passes/agreement.hpp"
+#include "passes/quantised_model.hpp"
 #include "passes/random_model.hpp"
 #include "plan/model_check.hpp"
 #include "profiler/tensors.hpp"
@@ -61,6 +62,23 @@ TEST_F(RandomModelsOnTheGpu, GiveTheInterpretersOutputs) {
       const ModelPlan plan = compile_untuned(model, dtype, false);
       EXPECT_TRUE(plan.verified);
       EXPECT_EQ(disagreement(run_on_gpu(plan, model.inputs), interpret(model.graph, model.inputs), dtype), "")
+          << "seed " << seed;
+    } catch (const std::exception& error) {
+      ADD_FAILURE() << "seed " << seed << ": " << error.what();
+    }
+  }
+}
+
+// Tensor cores round sums of 8-bit floats, so those models are held only to the check that `compile` makes.
+TEST_F(RandomModelsOnTheGpu, GiveTheInterpretersLevels) {
+  for (const std::uint64_t seed : model_seeds(20)) {
+    std::cout << "seed " << seed << std::endl;
+    const RandomQuantisedModel model(seed);
+    try {
+      const ModelPlan plan = compile_untuned(model, DataType::f32, false);
+      EXPECT_TRUE(plan.verified);
+      if (model.levels != DataType::s8) continue;
+      EXPECT_EQ(disagreement(run_on_gpu(plan, model.inputs), interpret(model.graph, model.inputs), DataType::f32), "")
           << "seed " << seed;
     } catch (const std::exception& error) {
       ADD_FAILURE() << "seed " << seed << ": " << error.what();

@@ -10,6 +10,7 @@
 #include "compile/variants.hpp"
 #include "emulator/host_run.hpp"
 #include "passes/agreement.hpp"
+#include "passes/quantised_model.hpp"
 #include "profiler/tensors.hpp"
 #include "reference/interpreter.hpp"
 #include "support/error.hpp"
@@ -125,6 +126,26 @@ TEST(EmulatedEngines, RunOnWeightsThatWerePackedForTheirKernel) {
       disagreement(EmulatedEngine(plan).run(plan, model.inputs), interpret(model.graph, model.inputs), DataType::f16),
       "");
 }
+
+// Every level must be the interpreter's.
+void expect_right_levels(DataType levels, i64 zero_point) {
+  QuantisedBuilder model(1, levels);
+  const ValueId stem = model.relu(model.layer(model.pair(model.input({1, 3, 8, 8}), 0x1p-5, zero_point), 32));
+  const ValueId x = model.pair(model.pool(Op::maximum, stem, 3, 2, 1), 0x1p-5, -zero_point);
+  const ValueId y = model.layer(x, 32, 1);
+  const ValueId sum = model.add(levels == DataType::s8 ? model.pair(y, 0x1p-6, 5) : y, x);
+  model.output(model.pair(model.relu(sum), 0x1p-4, zero_point));
+  const ModelPlan plan = compile_untuned(model, DataType::f16, /*offline=*/true);
+  const std::string fused = fmt::format("--dtype {0}.*--epilogue scale,bias,residual", to_string(levels));
+  EXPECT_THAT(plan.kernels,
+              testing::Contains(testing::Field(&ModelPlan::Kernel::problem, testing::ContainsRegex(fused))));
+  EXPECT_EQ(
+      disagreement(EmulatedEngine(plan).run(plan, model.inputs), interpret(model.graph, model.inputs), DataType::f32),
+      "");
+}
+
+TEST(EmulatedEngines, RunAResidualBlockInS8WithZeroPoints) { expect_right_levels(DataType::s8, -17); }
+TEST(EmulatedEngines, RunAResidualBlockInE4m3) { expect_right_levels(DataType::e4m3, 0); }
 
 TEST(EmulatedEngines, RunATransformerBlock) {
   ModelBuilder model(1, DataType::f16);

@@ -35,6 +35,27 @@ void add_convolutional(OnnxModel& m) {
   m.op("DequantizeLinear", {m.op("QuantizeLinear", {y, c}, {{"axis", 1}}), c}, {{"block_size", 0}});
 }
 
+void add_levels(OnnxModel& m) {
+  const auto filled = [&](int type, const Shape& shape, size_t bytes) {
+    onnx::TensorProto& tensor = m.tensor(type, shape);
+    tensor.set_raw_data(std::string(bytes, '\x21'));
+    return tensor.name();
+  };
+  const std::string scale = m.reals({0.5});
+  const std::string zero = filled(onnx::TensorProto::UINT8, {}, 1);
+  const std::string x = m.op("QuantizeLinear", {m.input("x", "1 2 3 16"), scale, zero});
+  const std::string y =
+      m.op("QLinearConv", {x, scale, zero, filled(onnx::TensorProto::UINT8, {2, 2, 1, 1}, 4), m.reals({1, 2}), zero,
+                           scale, zero, filled(onnx::TensorProto::INT32, {2}, 8)});
+  m.op("QLinearMatMul", {y, scale, zero, filled(onnx::TensorProto::UINT8, {16, 2}, 32), scale, zero, scale, zero});
+  m.op("DequantizeLinear", {filled(22, {3, 3}, 5), m.weights({3, 2})}, {{"axis", 1}, {"block_size", 2}});
+  m.op("MatMulNBits",
+       {m.op("DequantizeLinear", {y, scale, zero}), filled(onnx::TensorProto::UINT8, {2, 1, 8}, 16), m.reals({1, 2}),
+        filled(onnx::TensorProto::UINT8, {2}, 2)},
+       {{"K", 16}, {"N", 2}, {"bits", 4}, {"block_size", 16}});
+  m.graph().mutable_node()->rbegin()->set_domain("com.microsoft");
+}
+
 void add_indexing(OnnxModel& m) {
   const std::string x = m.input("x", "2 3 4");
   m.op("Slice", {x, m.list({-1, 0}), m.list({0, 9}), m.list({1, 2}), m.list({-1, 2})});
@@ -130,7 +151,7 @@ void run_if_small(Graph graph) {
 TEST(OnnxFuzz, MutatedModelsAreImportedOrRefused) {
   constexpr int kRounds = 400;
   Mutator mutator(GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed() : 0);
-  for (const auto build : {add_convolutional, add_indexing, add_nested}) {
+  for (const auto build : {add_convolutional, add_levels, add_indexing, add_nested}) {
     OnnxModel m;
     build(m);
     m.graph().add_output()->set_name("x");

@@ -82,7 +82,7 @@ TEST(OnnxTensors, DataMustFillTheShape) {
 
 TEST(OnnxTensors, TypesNewerThanTheSchemaAreNamed) {
   OnnxModel m;
-  m.op("DequantizeLinear", {m.tensor(22, {2}).name(), m.reals({1})});
+  m.op("QuantizeLinear", {m.reals({1, 2}), m.reals({1}), m.tensor(22, {}).name()});
   EXPECT_THAT(m.refusal(), HasSubstr("the type int4"));
 }
 

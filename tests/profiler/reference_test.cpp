@@ -202,6 +202,29 @@ TEST(ReferenceOnTheHost, FollowsPitchesAndFormulas) {
   }
 }
 
+TEST(ReferenceOnTheHost, PassesOverOnlyTheRoundingsThatLieOnATie) {
+  const Expr formula = clamp(apply(Op::round, {variable(0)}), -30, 30) * 1.7 + variable(1) * 0.4;
+  ProductProblem rounding = gemm("64,48,96", {.dtype = "s8", .out_dtype = "s8"});
+  rounding.epilogue = {.activation = Activation::none, .scale = true, .residual = true, .formula = formula};
+  check(rounding);
+  const SharedLibrary library = compile_for_host({rounding});
+  const HostKernels kernels(library, 0, rounding);
+  expect_match(rounding, kernels, TestData::integers);
+  expect_match(rounding, kernels, TestData::normal);
+
+  const HostInputs inputs = kernels.inputs(TestData::normal);
+  const std::vector<float> values = kernels.reference(inputs, 0, rounding.out_elements());
+  std::vector<double> outputs = outputs_by_definition(rounding, inputs);
+  for (double& output : outputs) output -= std::copysign(2, output);
+  EXPECT_GT(kernels.compare(outputs, values, TestData::normal).faults, 0.98 * rounding.out_elements());
+  ProductProblem smooth = rounding;
+  smooth.epilogue.formula = without_rounding(formula);
+  EXPECT_GT(kernels.compare(outputs_by_definition(smooth, inputs), values, TestData::normal).faults,
+            0.2 * rounding.out_elements());
+  rounding.dtype = DataType::f16;
+  EXPECT_THROW(check(rounding), BadInput);
+}
+
 // The sums are long enough for several compensated steps and slices.
 TEST(ReferenceOnTheHost, TakesInfinityThroughEveryActivationAndOutputType) {
   std::vector<ProductProblem> problems;

@@ -9,11 +9,12 @@ import shlex
 import shutil
 import sqlite3
 import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from manual import BLOCKS, ROOT, TUTORIAL
+from manual import BLOCKS, QUANTISATION, ROOT, TUTORIAL, blocks_of
 from onnx_nets import Net
 from tiny_engine import ENGINE, X
 
@@ -104,6 +105,8 @@ def check_excuse(reader, command):
     match shlex.split(command, comments=True):
         case ["scripts/quickstart" | "scripts/test" as script]:
             assert os.access(ROOT / script, os.X_OK)
+        case ["python3", "-m", "benchmarks", *words]:
+            subprocess.run([sys.executable, "-m", "benchmarks", *words, "--list"], cwd=ROOT, check=True)
         case ["sudo", "apt-get", "install", *packages]:
             assert set(packages) <= set(re.split(r"[\s:]+", (ROOT / "scripts/setup.sh").read_text()))
         case ["cmake", "-S", folder, *_]:
@@ -120,10 +123,6 @@ def check_excuse(reader, command):
 
 
 def check_commands(reader, block):
-    if block.page.name == "performance.md":  # its commands measure, with a judge that is no part of the project
-        assert "$judge" in block.text or NEEDS_A_GPU.search(block.text)
-        reader.run(f"bash -n -c {shlex.quote(block.text)}")
-        return
     for command in block.commands():
         if command.startswith("convtune submit "):
             dry_run = command.replace("submit", "submit --dry-run", 1)
@@ -230,6 +229,10 @@ CHECKS = {
 }
 
 
-@pytest.mark.parametrize("block", [block for block in BLOCKS if block.page != TUTORIAL], ids=str)
+# test_tutorial.py and test_quantised.py run these, since each needs the files that those before it wrote.
+IN_SEQUENCE = blocks_of(TUTORIAL) + blocks_of(QUANTISATION)[:2]
+
+
+@pytest.mark.parametrize("block", [block for block in BLOCKS if block not in IN_SEQUENCE], ids=str)
 def test_block(reader, block):
     CHECKS[block.language](reader, block)

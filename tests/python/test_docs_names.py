@@ -11,12 +11,12 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9_-]*")
 FLAGS = {command: flags_in(help_of(command)) for command in COMMANDS}
 ALL_FLAGS = flags_in(help_of()).union(*FLAGS.values())
-OTHER_PROGRAMS = re.compile(r"(cmake|cpack|ctest|ncu|nvcc|nvidia-smi|pip|\$judge|judge=|build/test_\w+)(?![\w/])")
-# Of sbatch and of MIOpenDriver.
+OTHER_PROGRAMS = re.compile(r"(cmake|cpack|ctest|ncu|nvcc|nvidia-smi|pip|build/test_\w+)(?![\w/])")
+# Of sbatch, of the benchmarks and of MIOpenDriver.
 FOREIGN_FLAGS = {
     "cluster.md": {"--array", "--wrap", "--wait", "--quiet", "--test-only", "--exclusive", "--gres", "--time"}
     | {"--clusters"},
-    "performance.md": {"--route", "--peer"},
+    "performance.md": {"--only", "--list", "--resume", "--page-only", "--commit", "--results", "--page"},
     "workloads.md": {"--forw", "--mode", "--in_layout", "--fil_layout", "--out_layout"},
 }
 
@@ -48,7 +48,7 @@ def test_no_block_escapes_the_reader(page):
 @each_page
 def test_paths_exist(page):
     for code in code_of(page):
-        for path in re.findall(r"(?<![\w/.])(?:scripts|tests|templates|configs|docs|src)/[\w./-]*", code):
+        for path in re.findall(r"(?<![\w/.])(?:benchmarks|scripts|tests|templates|configs|docs|src)/[\w./-]*", code):
             assert re.search("NAME|_vN", path) or (ROOT / path).exists(), code
 
 

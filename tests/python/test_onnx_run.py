@@ -20,16 +20,22 @@ argmin_keepdims_random_select_last_index attention_3d_gqa_causal attention_4d_at
 attention_4d_with_past_and_present_qk_matmul_bias averagepool_2d_ceil averagepool_2d_dilations
 averagepool_2d_pads_count_include_pad batchnorm_epsilon_training_mode cast_FLOAT_to_FLOAT16 celu clip_splitbounds
 constant_pad_axes conv_with_autopad_same convtranspose_output_shape convtranspose_group_2 cumsum_1d_int32_exclusive
-depthtospace_example dequantizelinear_blocked dropout_default_mask elu_example flatten_negative_axis2
+depthtospace_example dropout_default_mask elu_example flatten_negative_axis2
 gather_2d_indices gather_elements_negative_indices gathernd_example_int32_batch_dim1 gelu_tanh_2 gemm_all_attributes
 group_normalization_epsilon instancenorm_epsilon isinf_negative l2normalization_axis_1
 layer_normalization_3d_axis1_epsilon logsoftmax_large_number lrn matmul_bcast
 maxpool_with_argmax_2d_precomputed_strides mish mod_mixed_sign_float32 mod_mixed_sign_int64 mvn
-pow_types_int64_float32 quantizelinear_axis range_float_type_positive_delta reduce_l1_keep_dims_random
+pow_types_int64_float32 range_float_type_positive_delta reduce_l1_keep_dims_random
 reduce_prod_keepdims_random reshape_zero_and_negative_dim resize_downsample_scales_cubic_antialias
 resize_tf_crop_and_resize_extrapolation_value resize_upsample_sizes_nearest_not_larger rms_normalization_4d_axis2
 scatternd_multiply selu slice_neg_steps spacetodepth split_2d_uneven_split_opset18 tile triu_neg where_long_example
 wrap_pad xor_bcast3v1d
+dequantizelinear dequantizelinear_axis dequantizelinear_blocked dequantizelinear_e4m3fn dequantizelinear_e4m3fn_float16
+dequantizelinear_e4m3fn_zero_point dequantizelinear_e5m2 dequantizelinear_int2 dequantizelinear_int4
+dequantizelinear_uint2 dequantizelinear_uint4 qlinearconv qlinearmatmul_2D_int8_float16 qlinearmatmul_2D_int8_float32
+qlinearmatmul_2D_uint8_float16 qlinearmatmul_2D_uint8_float32 qlinearmatmul_3D_int8_float16
+qlinearmatmul_3D_int8_float32 qlinearmatmul_3D_uint8_float16 qlinearmatmul_3D_uint8_float32 quantizelinear
+quantizelinear_axis quantizelinear_blocked_asymmetric quantizelinear_e4m3fn quantizelinear_e5m2
 """
 
 
@@ -68,11 +74,19 @@ def test_node(node_tests, name, tmp_path):
         for values in case.data_sets[0]
     )
     feeds = {declared.name: value for declared, value in zip(graph.input, inputs, strict=True)}
-    # As in real models, all but the data are constants.
-    for constant in list(feeds)[0 if name.startswith("range") else 1 :]:
+    # As in real models, all but the data are constants. So are weights of a type that NumPy lacks.
+    for constant in list(feeds)[0 if name.startswith("range") or inputs[0].dtype.isbuiltin != 1 else 1 :]:
         graph.initializer.append(numpy_helper.from_array(feeds.pop(constant), constant))
     onnx.save(case.model, tmp_path / "model.onnx")
+    if (
+        name.startswith("qlinearmatmul") and "_int8" in name
+    ):  # their outputs wrap around, where the definition saturates
+        exact = (inputs[0] - inputs[2].astype(int)) @ (inputs[3] - inputs[5].astype(int))
+        steps = exact * (inputs[1].astype(float) * inputs[4] / inputs[6])
+        assert (steps.round() + inputs[7]).astype(int).astype(np.int8).tolist() == expected[0].tolist()
+        expected = [np.clip(steps.round() + inputs[7], -128, 127).astype(np.int8)]
     for got, wanted in zip(run(tmp_path, feeds), expected, strict=True):
+        wanted = wanted if wanted.dtype.isbuiltin == 1 else wanted.astype(np.float32)
         np.testing.assert_allclose(got, wanted, rtol=2e-4, atol=2e-5, strict=True)
 
 

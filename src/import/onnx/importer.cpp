@@ -34,7 +34,7 @@ std::string node_name(const onnx::NodeProto& node) {
 }
 
 bool is_supported(const onnx::NodeProto& node) {
-  return is_standard_domain(node.domain()) && (node.op_type() == "If" || operator_table().contains(node.op_type()));
+  return operator_name(node) == "If" || operator_table().contains(operator_name(node));
 }
 
 // A double is refused here, since the caller's array has the model's type and the graph has none such.
@@ -136,6 +136,17 @@ Binding Importer::resolve(Scope& scope, std::string_view name, bool is_weight) {
   return binding;
 }
 
+// An initializer of 2 or 4 bits becomes a constant with a byte for each value.
+Binding Importer::widened_to_bytes(const Binding& binding) {
+  const auto* stored = std::get_if<const onnx::TensorProto*>(&binding);
+  if (stored == nullptr || !is_packed_type((*stored)->data_type())) return binding;
+  if (!unpacked_.contains(*stored)) {
+    unpacked_[*stored] = graph_.add_constant(read_packed_tensor(**stored, context_.model.path()));
+    graph_.set_name(unpacked_[*stored], (*stored)->name());
+  }
+  return unpacked_[*stored];
+}
+
 std::string Importer::unique_name(const std::string& stem) {
   std::string name = stem;
   while (!name_counts_.emplace(name, 0).second) name = fmt::format("{}.{}", stem, ++name_counts_[stem]);
@@ -227,7 +238,9 @@ Importer::Bindings Importer::inline_branch(const onnx::NodeProto& node, const st
 Importer::Bindings Importer::translate(const onnx::NodeProto& node, const std::string& origin, Scope& scope) {
   Bindings inputs;
   for (const std::string& name : node.input()) {
-    const Binding& input = inputs.emplace_back(resolve(scope, name, takes_weights(node)));
+    Binding& input = inputs.emplace_back(resolve(scope, name, takes_weights(node)));
+    // Any other operator would compute in the range of the wider type.
+    if (node.op_type() == "DequantizeLinear") input = widened_to_bytes(input);
     if (std::holds_alternative<Unknown>(input)) {
       return fail(node, origin, scope, fmt::format("its input '{}' was left out", name), true);
     }
@@ -248,7 +261,7 @@ Importer::Bindings Importer::translate(const onnx::NodeProto& node, const std::s
 Values Importer::apply_operator(const onnx::NodeProto& node, const std::string& origin, const Scope& scope,
                                 const Bindings& inputs) {
   constexpr i64 kMostConstantBytes = i64{1} << 36;
-  const Operator& op = operator_table().at(node.op_type());
+  const Operator& op = operator_table().at(operator_name(node));
   if (scope.opset < 1) throw BadInput("the model does not state its opset");
   if (node.output().empty()) throw BadInput("it has no output");
   std::vector<std::optional<ValueId>> operands;

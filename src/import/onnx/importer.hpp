@@ -38,6 +38,7 @@ class Importer {
   void add_outputs(Scope& scope);
   ValueId add_input(const std::string& name, TensorType type, bool may_hold_batch);
   Binding resolve(Scope& scope, std::string_view name, bool is_weight = false);
+  Binding widened_to_bytes(const Binding& binding);
   std::string unique_name(const std::string& stem);
 
   void import_nodes(const NodeList& nodes, Scope& scope);
@@ -66,6 +67,7 @@ class Importer {
   std::unordered_map<std::string_view, const onnx::ValueInfoProto*> stated_;  // the main graph's values
   std::vector<Graph::Output> read_by_failures_;
   std::unordered_map<ValueId, const onnx::TensorProto*> small_initializers_;  // by the constant of a use
+  std::unordered_map<const onnx::TensorProto*, ValueId> unpacked_;
 };
 
 }  // namespace convtune::onnx_import

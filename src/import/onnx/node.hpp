@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "import/onnx/batch_change.hpp"
@@ -66,6 +67,16 @@ class OnnxNode {
   // An input with one element. It is a number if the input is constant.
   Expr scalar(size_t index) const;
   i64 constant_integer(size_t index) const;
+  std::shared_ptr<const HostTensor> folded(ValueId constant) const { return context_.folder.value(constant); }
+
+  // Calls another operator's translation on this node, as if it had these inputs.
+  template <class Translate>
+  auto with_inputs(const Values& inputs, const Translate& translate) {
+    auto own = std::exchange(inputs_, {inputs.begin(), inputs.end()});
+    auto result = translate(*this);
+    inputs_ = std::move(own);
+    return result;
+  }
 
   // Attributes. Those without a default are required.
   bool has(std::string_view name) const { return attributes_.contains(name); }

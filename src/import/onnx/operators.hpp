@@ -22,7 +22,7 @@ inline constexpr size_t kAnyNumber = std::numeric_limits<size_t>::max();
 
 using Operators = std::map<std::string_view, Operator>;
 
-// Every supported operator of the standard domain but If, which is no computation.
+// Every supported operator but If, which is no computation. Outside the standard domain, a name is DOMAIN.OPERATOR.
 const Operators& operator_table();
 
 // The table's parts, each in the file of its name.
@@ -32,6 +32,7 @@ Operators einsum_operators();
 Operators elementwise_operators();
 Operators indexing_operators();
 Operators norm_operators();
+Operators packed_product_operators();
 Operators product_operators();
 Operators quantization_operators();
 Operators reduction_operators();

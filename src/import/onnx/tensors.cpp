@@ -21,6 +21,7 @@ namespace fs = std::filesystem;
 struct OnnxType {
   std::string_view name;
   std::optional<DataType> dtype{};
+  int packed_bits = 0;  // of an integer that is narrower than a byte
 };
 
 // In the order of ONNX's numbers, of which the schema knows only the older ones.
@@ -45,12 +46,12 @@ constexpr std::array<OnnxType, 27> kOnnxTypes = {{{"undefined"},
                                                   {"float8e4m3fnuz"},
                                                   {"float8e5m2", DataType::e5m2},
                                                   {"float8e5m2fnuz"},
-                                                  {"uint4"},
-                                                  {"int4"},
+                                                  {"uint4", std::nullopt, 4},
+                                                  {"int4", std::nullopt, 4},
                                                   {"float4e2m1"},
                                                   {"float8e8m0"},
-                                                  {"uint2"},
-                                                  {"int2"}}};
+                                                  {"uint2", std::nullopt, 2},
+                                                  {"int2", std::nullopt, 2}}};
 
 bool lies_in(const fs::path& file, const fs::path& folder) {
   return std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first == folder.end();
@@ -116,6 +117,15 @@ std::string stored_bytes(const onnx::TensorProto& tensor, size_t width) {
   }
 }
 
+std::string data_of(const onnx::TensorProto& tensor, i64 width, i64 size, const fs::path& model_path) {
+  if (tensor.has_segment()) throw BadInput("it is stored in segments, which are not supported");
+  std::string bytes = tensor.data_location() == onnx::TensorProto::EXTERNAL ? external_bytes(tensor, size, model_path)
+                                                                            : stored_bytes(tensor, width);
+  if (std::ssize(bytes) != size)
+    throw BadInput(fmt::format("it has {} bytes, but its shape needs {}", bytes.size(), size));
+  return bytes;
+}
+
 std::string doubles_to_floats(const std::string& doubles) {
   std::vector<float> floats;
   for (size_t offset = 0; offset < doubles.size(); offset += sizeof(double)) {
@@ -146,19 +156,35 @@ HostTensor read_tensor(const onnx::TensorProto& tensor, const fs::path& model_pa
   return at_place(fmt::format("the tensor '{}'", tensor.name()), [&] {
     HostTensor result{Shape(tensor.dims().begin(), tensor.dims().end()), data_type_of(tensor.data_type()), ""};
     check_shape(result.shape);
-    if (tensor.has_segment()) throw BadInput("it is stored in segments, which are not supported");
     const bool is_double = tensor.data_type() == onnx::TensorProto::DOUBLE;
     const i64 width = is_double ? 8 : size_of(result.dtype);
-    const i64 size = elements_of(result.shape) * width;
-    result.bytes = tensor.data_location() == onnx::TensorProto::EXTERNAL ? external_bytes(tensor, size, model_path)
-                                                                         : stored_bytes(tensor, width);
-    if (std::ssize(result.bytes) != size) {
-      throw BadInput(fmt::format("it has {} bytes, but its shape needs {}", result.bytes.size(), size));
-    }
+    result.bytes = data_of(tensor, width, elements_of(result.shape) * width, model_path);
     if (is_double) result.bytes = doubles_to_floats(result.bytes);
     if (result.dtype == DataType::boolean) {
       for (char& byte : result.bytes) byte = byte != 0 ? 1 : 0;
     }
+    return result;
+  });
+}
+
+bool is_packed_type(i64 onnx_type) {
+  return onnx_type >= 0 && onnx_type < std::ssize(kOnnxTypes) && kOnnxTypes[onnx_type].packed_bits > 0;
+}
+
+HostTensor read_packed_tensor(const onnx::TensorProto& tensor, const fs::path& model_path) {
+  return at_place(fmt::format("the tensor '{}'", tensor.name()), [&] {
+    const OnnxType& type = kOnnxTypes.at(tensor.data_type());
+    const int bits = type.packed_bits;
+    const int sign = type.name.starts_with('u') ? 0 : 1 << (bits - 1);
+    HostTensor result{Shape(tensor.dims().begin(), tensor.dims().end()), sign != 0 ? DataType::s8 : DataType::u8, ""};
+    check_shape(result.shape);
+    const i64 elements = elements_of(result.shape);
+    // A byte's lowest bits come first.
+    for (const unsigned char byte : data_of(tensor, 1, ceil_div(elements * bits, 8), model_path)) {
+      for (int shift = 0; shift < 8; shift += bits)
+        result.bytes += static_cast<char>(((byte >> shift & ((1 << bits) - 1)) ^ sign) - sign);
+    }
+    result.bytes.resize(elements);
     return result;
   });
 }

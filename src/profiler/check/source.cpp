@@ -85,10 +85,12 @@ std::string epilogue_constants(const ProductProblem& problem, const Layer& layer
   return in_namespace(
       "epilogue",
       {formula_function("formula", epilogue.formula.value_or(variable(0))),
-       flag("has_formula", epilogue.formula.has_value()), flag("scale", epilogue.scale), flag("bias", epilogue.bias),
-       flag("residual", epilogue.residual), choice("Activation", "activation", epilogue.activation),
-       real("slope", epilogue.slope), real("alpha", epilogue.alpha), real("beta", epilogue.beta),
-       constant("channels", problem.out_channels()), constant("channel_stride", layer.out_channel_stride())});
+       flag("has_formula", epilogue.formula.has_value()),
+       flag("rounds", !nodes_of({epilogue.output()}, Op::round).empty()), flag("scale", epilogue.scale),
+       flag("bias", epilogue.bias), flag("residual", epilogue.residual),
+       choice("Activation", "activation", epilogue.activation), real("slope", epilogue.slope),
+       real("alpha", epilogue.alpha), real("beta", epilogue.beta), constant("channels", problem.out_channels()),
+       constant("channel_stride", layer.out_channel_stride())});
 }
 
 }  // namespace

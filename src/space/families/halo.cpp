@@ -67,7 +67,8 @@ class HaloFamily final : public hopper::WarpSpecialisedFamily {
   Reason misfit(const Product& product) const override {
     if (product.wgrad) return kNoWeightGradients;
     if (product.height().stride != 1 || product.width().stride != 1 || product.phases() > 1) return "needs stride 1";
-    if (product.frame_taps() == 1 || product.frame_taps() > 64) return "needs a filter of 2 to 64 taps in a frame";
+    if (product.frame_taps() == 1 || product.frame_taps() > 64)
+      return "needs a filter of 2 to 64 taps in height and width";
     return WarpSpecialisedFamily::misfit(product);
   }
 

@@ -12,7 +12,7 @@ namespace convtune::hopper {
 namespace {
 
 constexpr Reason kNothingAhead = "looks ahead where that cannot hide the latency of DRAM";
-constexpr Reason kNothingToBalance = "gives up the persistent grid, which only a long wait for DRAM repays";
+constexpr Reason kNothingToBalance = "a grid that is not persistent helps only layers that DRAM limits";
 
 // Whether neither reading the input nor multiplying takes most of the time.
 bool is_balanced(const Product& product, const Device& device) {
@@ -34,7 +34,7 @@ Reason waste(const Tile& tile, const Plan& plan, const Product& product, const D
                                plan.clusters * tile.cluster() < 2 * device.multiprocessors * tile.resident_blocks))
     return kNothingToBalance;
   if (tile.resident_blocks > 1 && plan.units * tile.cluster() <= device.multiprocessors)
-    return "leaves room for a second block that never comes";
+    return "keeps room for a second block on each SM, but there are too few tiles";
   if (tile.lookahead != plan.lookahead) return kNothingAhead;
   if (tile.raster >= plan.units_across) return kRasterTooWide;
   return "";
@@ -94,15 +94,13 @@ Reason WarpSpecialisedFamily::pointless(const Product& product, const Device& de
   const bool large = product.output.elements() > i64{128} * 256 * device.multiprocessors / 2;
   if (name == "split_k" && std::get<i64>(value) > 1 && large) return kGpuAlreadyFull;
   if (name == "workspace_split" && std::get<i64>(value) > 0 && (large || product.depth() < 4096))
-    return "a cluster can split so short a reduction";
+    return "the reduction is short enough for split-K within a cluster";
   if (name == "lookahead" && std::get<i64>(value) > 0 &&
       !(large && can_look_ahead(product) && is_balanced(product, device)))
     return kNothingAhead;
   // With 1, pixel tiles vary fastest, so that neighbouring blocks share the weights.
   if (name == "raster" && std::get<i64>(value) == 1)
-    return product.wgrad && product.weights.bytes() > product.input.bytes()
-               ? ""
-               : "shares the smaller operand between neighbouring blocks";
+    return product.wgrad && product.weights.bytes() > product.input.bytes() ? "" : "multicasts the smaller operand";
   if (name == "raster" && std::get<i64>(value) > 0 && (!large || 4 * product.weights.bytes() < device.l2_bytes))
     return kWeightsStayInL2;
   if (name == "block_tiles" && std::get<i64>(value) > 0 &&
@@ -120,7 +118,7 @@ Reason WarpSpecialisedFamily::pointless(const Product& product, const Device& de
     const bool saves_padding = channels <= width || (round_up(channels, width) < round_up(channels, 2 * width) &&
                                                      channels < 16 * width + 1024);
     if (width < 128 && (!saves_padding || (width == 32 && channels > 64 && channels <= 128)))
-      return "a deeper stage wastes no more";
+      return "a deeper stage needs no more padding";
   }
   return "";
 }

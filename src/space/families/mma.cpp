@@ -195,17 +195,18 @@ class MmaFamily final : public ProductFamily {
   Reason pointless(const Product& product, const Device& device, const Config::Entry& setting) const override {
     const auto& [name, value] = setting;
     const i64 number = std::get<i64>(value);
-    if (name == "vec" && number < 8) return "narrows accesses that alignment may allow to be wider";
+    if (name == "vec" && number < 8) return "uses narrower loads than the alignment may allow";
     const bool can_copy_async =
         device.has_async_copy() &&
         std::max(product.input_vector(), product.weight_vector()) * product.element_bytes() >= 4;
     if (name == "use_async" && (number == 1) != can_copy_async) {
-      return can_copy_async ? "loads through registers though cp.async is there"
+      return can_copy_async ? "loads through registers though cp.async is available"
                             : "cp.async needs sm_80 and rows aligned to four bytes";
     }
     if (name == "raster" && number > 0 && 4 * product.weights.bytes() < device.l2_bytes) return kWeightsStayInL2;
     const bool large = product.output.elements() > i64{128} * 128 * device.multiprocessors;
-    if (name == "split_k" && number > 16 && product.depth() < 256 * number) return "leaves a share too little to sum";
+    if (name == "split_k" && number > 16 && product.depth() < 256 * number)
+      return "its split-K slices would be too short";
     return name == "split_k" && number > 1 && large ? kGpuAlreadyFull : "";
   }
 

@@ -1,0 +1,148 @@
+#include <gmock/gmock.h>
+
+#include <exception>
+
+#include "passes/agreement.hpp"
+#include "passes/host_engine.hpp"
+#include "passes/quantised_model.hpp"
+#include "reference/interpreter.hpp"
+
+namespace convtune {
+namespace {
+
+FusionPolicy every_fusion() {
+  return {.can_run = [](const ChainProblem& /*chain*/) { return true; }, .side_by_side = true};
+}
+
+// Outputs that are levels apart differ by far more than an f32 model's may.
+std::string level_faults(const ModelBuilder& model, const LoweredModel& lowered) {
+  return disagreement(run_on_host(lowered, model.inputs), interpret(model.graph, model.inputs), DataType::f32);
+}
+
+class QuantisedTest : public testing::Test, protected QuantisedBuilder {
+ protected:
+  // Levels with their channels last, so that no kernel is needed just to quantise them or to change the layout.
+  ValueId image(i64 channels, i64 zero_point = 0) {
+    const ValueId given = integer_input({2, 6, 6, channels}, DataType::s8, -128, 127);
+    return dequantised(transposed(given, {0, 3, 1, 2}), 0x1p-6, zero_point);
+  }
+
+  // Each kernel as its kind and the type that it writes. They must also be right.
+  std::vector<std::string> kernels_for(ValueId y, i64 zero_point = 0) {
+    const ValueId result = quantised(y, 0x1p-5, zero_point);
+    output(rank(y) == 4 ? transposed(result, {0, 2, 3, 1}) : result);
+    lowered_ = lower_model(graph, {.inner = DataType::f16}, every_fusion());
+    EXPECT_EQ(level_faults(*this, lowered_), "");
+    std::vector<std::string> kinds;
+    for (const LoweredModel::Step& step : lowered_.steps) {
+      const auto* loops = step.problem.as<LoopProblem>();
+      kinds.push_back(loops != nullptr ? fmt::format("{} to {}", loops->reduces() ? "reduce" : "map",
+                                                     to_string(loops->nest.outputs[0].dtype))
+                                       : fmt::format("{} to {}", to_string(step.problem.product().dtype),
+                                                     to_string(step.problem.product().out_dtype)));
+    }
+    return kinds;
+  }
+
+  const ProductProblem& step(size_t index) const { return lowered_.steps.at(index).problem.product(); }
+
+ private:
+  LoweredModel lowered_;
+};
+
+using Kinds = std::vector<std::string>;
+
+TEST_F(QuantisedTest, LayersWithOtherScalesShareAKernel) {
+  const ValueId first = pair(relu(layer(image(16), 16)), 0x1p-4);
+  ASSERT_EQ(kernels_for(relu(layer(first, 16))), Kinds(2, "s8 to s8"));
+  EXPECT_EQ(step(0), step(1));
+  EXPECT_EQ(step(0).epilogue.activation, Activation::relu);
+}
+
+TEST_F(QuantisedTest, APairBeforeAReluOfTheSameScaleCostsNothing) {
+  ASSERT_EQ(kernels_for(relu(pair(layer(image(16), 16)))), Kinds{"s8 to s8"});
+  EXPECT_EQ(step(0).epilogue.activation, Activation::relu);
+}
+
+TEST_F(QuantisedTest, SaturationStandsInForTheReluAtTheLowestZeroPoint) {
+  ASSERT_EQ(kernels_for(relu(layer(image(16, -128), 16, 1)), -128), Kinds{"s8 to s8"});
+  EXPECT_EQ(step(0).epilogue.output(), variable(0));
+}
+
+TEST_F(QuantisedTest, AResidualJoinsTheLayerWhetherOrNotItsSumIsQuantisedFirst) {
+  const ValueId x = image(16, 3);
+  const ValueId first = pair(relu(add(layer(x, 16, 1), x)), 0x1p-4, -7);
+  ASSERT_EQ(kernels_for(relu(add(pair(layer(first, 16, 1), 0x1p-6, 5), first))), Kinds(2, "s8 to s8"));
+  EXPECT_TRUE(step(0).epilogue.residual && step(1).epilogue.residual);
+}
+
+TEST_F(QuantisedTest, PaddingIsTheZeroPoint) {
+  EXPECT_EQ(kernels_for(layer(image(16, -100), 16)), (Kinds{"map to s8", "s8 to s8"}));
+}
+
+TEST_F(QuantisedTest, APoolBeforeTheQuantisationRunsOnLevels) {
+  EXPECT_EQ(kernels_for(pool(Op::maximum, relu(layer(image(16), 16)), 3, 2, 1)), (Kinds{"s8 to s8", "reduce to s8"}));
+}
+
+TEST_F(QuantisedTest, LayersWriteIntoAConcatenationOfAnotherScale) {
+  const ValueId x = image(16);
+  const ValueId joined = pair(concat({pair(layer(x, 16), 0x1p-6), relu(layer(x, 32, 1))}), 0x1p-4);
+  ASSERT_EQ(kernels_for(layer(joined, 16)), Kinds(3, "s8 to s8"));
+  EXPECT_EQ(step(0).pitch.out, 48);
+}
+
+TEST_F(QuantisedTest, AnActivationBetweenPairsStaysInTheEpilogue) {
+  const ValueId y = pair(layer(image(16), 16, 3, 1, 16));
+  EXPECT_EQ(kernels_for(mul(y, pair(unary(Op::sigmoid, y), 0x1p-8, -128))), Kinds{"s8 to s8"});
+}
+
+TEST_F(QuantisedTest, AClassifierStaysIn8Bits) {
+  const ValueId means = pair(reduce(Op::sum, pair(layer(image(16), 32, 3, 3)), {2, 3}), 0x1p-6, 9);
+  EXPECT_EQ(kernels_for(dense(means, 10)), (Kinds{"s8 to s8", "reduce to s8", "s8 to s8"}));
+}
+
+TEST_F(QuantisedTest, Float8LayersReadAndWriteFloat8) {
+  levels = DataType::e4m3;
+  const ValueId x = pair(input({2, 16, 6, 6}));
+  EXPECT_EQ(kernels_for(relu(add(layer(pair(relu(layer(x, 16))), 16), x))),
+            (Kinds{"map to e4m3", "e4m3 to e4m3", "e4m3 to e4m3"}));
+}
+
+TEST_F(QuantisedTest, AScaleForEachInputChannelKeepsTheProductInFloatingPoint) {
+  const ValueId w = level_weights({16, 16, 1, 1}, 16, 1);
+  const ValueId y = graph.add_convolution(image(16), w, {std::vector<Axis>(2)});
+  EXPECT_EQ(kernels_for(y), (Kinds{"map to f16", "f16 to s8"}));
+}
+
+TEST(RandomQuantisedModels, GiveTheInterpretersLevelsWhenLowered) {
+  constexpr i64 kUsualCount = 200;
+  const std::vector<std::uint64_t> seeds = model_seeds(kUsualCount);
+  std::map<std::string, int> counts;
+  for (const std::uint64_t seed : seeds) {
+    const RandomQuantisedModel model(seed);
+    std::string fault;
+    try {
+      const LoweredModel lowered = lower_model(model.graph, {}, seed % 3 == 0 ? FusionPolicy() : every_fusion());
+      fault = level_faults(model, lowered);
+      for (const LoweredModel::Step& step : lowered.steps) {
+        const auto* product = step.problem.as<ProductProblem>();
+        if (product == nullptr || !holds_levels(product->dtype)) continue;
+        const Expr formula = product->epilogue.output();
+        ++counts[fmt::format("{} to {}", to_string(product->dtype), to_string(product->out_dtype))];
+        counts["rounding"] += without_rounding(formula) != formula ? 1 : 0;
+        counts["residual"] += product->epilogue.residual && holds_levels(product->out_dtype) ? 1 : 0;
+        counts["pitch"] += product->pitch != Pitches{} ? 1 : 0;
+        counts["transposed"] += product->operation == Operation::transposed ? 1 : 0;
+      }
+    } catch (const std::exception& error) {
+      fault = error.what();
+    }
+    EXPECT_EQ(fault, "") << "seed " << seed << "\n" << (seeds.size() == 1 ? to_string(model.graph) : "");
+  }
+  if (std::ssize(seeds) < kUsualCount) return;
+  EXPECT_EQ(counts.size(), 8);
+  for (const auto& [feature, count] : counts) EXPECT_GE(count, 3) << "too few layers have: " << feature;
+}
+
+}  // namespace
+}  // namespace convtune
