@@ -54,6 +54,8 @@ void add_problem(Flags& flags, ProblemFlags& problem) {
   flags.text("--gemm-batch", "N", problem.gemm_batch, "How many products are stacked (default 1)");
   flags.text("--alpha", "X", problem.alpha, "The factor of AB (default 1)");
   flags.text("--beta", "X", problem.beta, "The factor of C, which is passed as the residual (default 0)");
+  flags.text("--weight-dtype", "TYPE", problem.weight_dtype, "B is packed as s4, u4 or s2");
+  flags.text("--group-size", "N", problem.group_size, "Packed weights along K that share a scale (default 128)");
   flags.text("--map", "EXPRESSION", problem.map,
              "An elementwise problem over inputs that broadcast, such as 'a * sigmoid(b) + 1'");
   flags.text("--reduce", "KIND", problem.reduce,

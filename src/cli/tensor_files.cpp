@@ -9,6 +9,7 @@
 #include "import/npy_header.hpp"
 #include "problem/names.hpp"
 #include "problem/tensors.hpp"
+#include "problem/weight_packing.hpp"
 #include "support/error.hpp"
 
 namespace convtune {
@@ -25,7 +26,9 @@ constexpr std::array<FileFlag, 4> kFileFlags = {{{Buffer::a, "--input", &TensorF
                                                  {Buffer::bias, "--bias", &TensorFiles::bias},
                                                  {Buffer::residual, "--residual", &TensorFiles::residual}}};
 
-std::optional<TensorInfo> tensor_for(const FileFlag& flag, const ProductProblem& problem) {
+// As its file holds it.
+std::optional<TensorInfo> tensor_for(const FileFlag& flag, ProductProblem problem) {
+  problem.packed.reset();
   return find_tensor(problem, name_of(flag.buffer));
 }
 
@@ -59,6 +62,20 @@ void check_shape(const FileFlag& flag, const ProductProblem& problem, const std:
                   fits_other ? fmt::format(" It fits --layout {}.", to_string(other.layout)) : "")));
 }
 
+// The file holds B's values, or bytes that are packed already.
+HostTensor read_packed_weights(const FileFlag& flag, const ProductProblem& problem, const std::string& path) {
+  const Shape packed_shape = {problem.b_bytes()};
+  const NpyFile file = load_npy(path, [&](const Shape& shape) {
+    if (shape != packed_shape) check_shape(flag, problem, path, shape);
+  });
+  if (file.header.shape == packed_shape) return to_tensor(file, DataType::u8);
+  const HostTensor values = to_tensor(file, problem.dtype);
+  PackedMatrix packed = at_place(path, [&] { return packed_matrix(problem, values); });
+  print_notice(printable(fmt::format("Packed '{}' as {}, which changed it by {:.2g}%.", path,
+                                     to_string(problem.packed->type), 100 * packed.error)));
+  return std::move(packed.bytes);
+}
+
 }  // namespace
 
 Inputs read_inputs(const ProductProblem& problem, const TensorFiles& files) {
@@ -67,6 +84,10 @@ Inputs read_inputs(const ProductProblem& problem, const TensorFiles& files) {
     const std::optional<std::string>& path = files.*flag.path;
     check_presence(flag, problem, path.has_value());
     if (!path) continue;
+    if (flag.buffer == Buffer::b && problem.packed) {
+      inputs[flag.buffer] = read_packed_weights(flag, problem, *path);
+      continue;
+    }
     inputs[flag.buffer] = read_npy(*path, tensor_for(flag, problem).value().dtype,
                                    [&](const Shape& shape) { check_shape(flag, problem, *path, shape); });
   }

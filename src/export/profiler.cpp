@@ -31,8 +31,7 @@ std::string data_constant(const ProductProblem& problem, TestData data) {
 
 std::string tensor_bytes(const ProductProblem& problem) {
   const i64 out = problem.out_span() * size_of(problem.out_dtype);
-  return fmt::format("{}, {}, {}, {}, {}", problem.a_span() * size_of(problem.dtype),
-                     problem.b_elements() * size_of(problem.dtype),
+  return fmt::format("{}, {}, {}, {}, {}", problem.a_span() * size_of(problem.dtype), problem.b_bytes(),
                      problem.bias_elements() * size_of(problem.bias_dtype()),
                      problem.residual_span() * size_of(problem.out_dtype), out);
 }

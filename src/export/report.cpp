@@ -77,7 +77,7 @@ Json page_subject(const Database& database, const Subject& subject, const TrialF
   }
   Json json = {{"layers", subject.layers},
                {"problem", to_flags(problem)},
-               {"hasPeer", problem.as<ProductProblem>() != nullptr && !problem.product().is_fused_in_model()},
+               {"hasPeer", problem.as<ProductProblem>() != nullptr && problem.product().has_baseline()},
                {"gpu", subject.device.name},
                {"dtype", to_string(problem.arithmetic_type())},
                {"flops", problem.flops()},

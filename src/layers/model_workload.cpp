@@ -32,6 +32,8 @@ std::string place_of_node(const std::string& name) { return fmt::format("node '{
 
 // Erases from `found` the layers that the workload leaves out.
 Workload workload_of(const ImportedModel& model, ModelLayers& found, ProblemFlags overrides) {
+  if (overrides.weight_dtype)
+    throw BadInput("--weight-dtype does not apply to a model. Quantise its weights, and use `convtune compile`.");
   overrides.batch.reset();  // the import has applied these two
   overrides.shapes.reset();
   const Operation pass = take_pass(overrides).value_or(Operation::fprop);

@@ -8,7 +8,7 @@ CallSurvey::CallSurvey(const GraphWithCalls& given) : given_(given), users_(user
   for (ValueId id = 0; id < graph().size(); ++id) {
     if (graph()[id].as<node::Call>() == nullptr || users_[id].empty() || call(id).covers.empty()) continue;
     const auto* product = call(id).problem.as<ProductProblem>();
-    if (product == nullptr || product->trans_a || product->gemm_batch != 1) continue;
+    if (product == nullptr || product->trans_a || product->gemm_batch != 1 || product->packed) continue;
     const std::optional<ValueId> bias = operand(id, Buffer::bias);
     if (product->operation != Operation::transposed && graph()[*operand(id, Buffer::b)].is_constant &&
         (!bias || graph()[*bias].is_constant)) {

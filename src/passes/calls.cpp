@@ -13,6 +13,7 @@
 #include "ir/walk.hpp"
 #include "passes/attention.hpp"
 #include "passes/epilogues.hpp"
+#include "passes/packed_operand.hpp"
 #include "reference/interpreter.hpp"
 #include "support/error.hpp"
 
@@ -72,11 +73,17 @@ class CallBuilder {
     const ValueId input = add_operand(Buffer::a, {operand_type_, a.shape}, operand_at(0, a.index));
     rebuilder_.traced(input, product_.inputs[0], a.index);
     Expr weight = operand_at(1, b.index);
-    if (can_fold_scale(weight)) {
-      weight = weight * per_channel(*fused_.scale, channel_of_weight(b.index));
-      problem_.epilogue.scale = false;
+    if (const std::optional<PackedOperand> packed = packed_operand(problem_, weight, rebuilder_)) {
+      problem_.packed = packed->format;
+      buffers_.push_back(Buffer::b);
+      operands_.push_back(packed->bytes);
+    } else {
+      if (can_fold_scale(weight)) {
+        weight = weight * per_channel(*fused_.scale, channel_of_weight(b.index));
+        problem_.epilogue.scale = false;
+      }
+      add_operand(Buffer::b, {operand_type_, b.shape}, weight);
     }
-    add_operand(Buffer::b, {operand_type_, b.shape}, weight);
     if (problem_.bias_elements() > 0) add_scale_and_bias();
     if (fused_.residual) {
       add_operand(Buffer::residual, {problem_.out_dtype, out.shape},

@@ -93,6 +93,18 @@ void check_gemm(const ProductProblem& problem) {
   check_size("GEMM batch", problem.gemm_batch, 1);
 }
 
+void check_packed(const ProductProblem& problem) {
+  require(problem.is_gemm() && !problem.trans_a && problem.gemm_batch == 1,
+          "packed weights need a single GEMM whose A is not transposed");
+  require(problem.dtype == DataType::f16 || problem.dtype == DataType::bf16, "packed weights need --dtype f16 or bf16");
+  require(!problem.half_sums, "packed weights are summed in f32; leave --accumulate out");
+  check_size("--group-size", problem.packed->group_size, 1);
+  if (problem.channels % PackedWeights::kRun != 0 || problem.packed->group_size % PackedWeights::kRun != 0) {
+    throw BadInput(fmt::format("packed weights need K and --group-size to be multiples of {}, not {} and {}",
+                               PackedWeights::kRun, problem.channels, problem.packed->group_size));
+  }
+}
+
 void check_types(const ProductProblem& problem) {
   require(std::max(problem.dtype, problem.out_dtype) <= DataType::s8, "a convolution or a GEMM cannot have this type");
   require(problem.out_dtype != DataType::tf32, "tf32 is not an output type; use f32");
@@ -147,6 +159,7 @@ void check_rank(size_t rank) {
 void check(const ProductProblem& problem) {
   (problem.is_gemm() ? check_gemm : check_convolution)(problem);
   check_types(problem);
+  if (problem.packed) check_packed(problem);
   check_epilogue(problem.epilogue, problem.operation, problem.dtype);
   for (const TensorInfo& tensor : tensors_of(problem)) check_elements(tensor);
   require(pitch_refusal(problem).empty(), pitch_refusal(problem));

@@ -127,6 +127,8 @@ ProductProblem read_convolution(const ProblemFlags& flags) {
   refuse(given({{"--trans-a", flags.trans_a},
                 {"--trans-b", flags.trans_b},
                 {"--gemm-batch", flags.gemm_batch.has_value()},
+                {"--weight-dtype", flags.weight_dtype.has_value()},
+                {"--group-size", flags.group_size.has_value()},
                 {"--alpha", flags.alpha.has_value()},
                 {"--beta", flags.beta.has_value()}}),
          "a convolution");
@@ -175,6 +177,9 @@ ProductProblem read_gemm(const ProblemFlags& flags) {
   problem.trans_a = flags.trans_a;
   problem.trans_b = flags.trans_b;
   if (flags.gemm_batch) problem.gemm_batch = read_size("--gemm-batch", *flags.gemm_batch);
+  if (flags.weight_dtype) problem.packed = {parse_weight_type(*flags.weight_dtype)};
+  if (flags.group_size && !problem.packed) throw BadInput("--group-size applies to packed weights; add --weight-dtype");
+  if (flags.group_size) problem.packed->group_size = read_size("--group-size", *flags.group_size);
   return problem;
 }
 
@@ -212,6 +217,8 @@ const std::vector<ValueFlag>& value_flags() {
                                                 {"gemm-batch", &ProblemFlags::gemm_batch, gemm},
                                                 {"alpha", &ProblemFlags::alpha, gemm},
                                                 {"beta", &ProblemFlags::beta, gemm},
+                                                {"weight-dtype", &ProblemFlags::weight_dtype, gemm},
+                                                {"group-size", &ProblemFlags::group_size, gemm},
                                                 {"map", &ProblemFlags::map, loops},
                                                 {"reduce", &ProblemFlags::reduce, loops},
                                                 {"axes", &ProblemFlags::axes, loops},

@@ -33,6 +33,8 @@ struct ProblemFlags {
   std::optional<std::string> reduce{};
   std::optional<std::string> axes{};
   std::optional<std::string> shapes{};  // of the inputs of a map, a reduction or an ONNX model
+  std::optional<std::string> weight_dtype{};
+  std::optional<std::string> group_size{};
   bool trans_a = false;
   bool trans_b = false;
 

@@ -36,7 +36,7 @@ Shape matrix_shape(const ProductProblem& problem, i64 rows, i64 columns, bool tr
 }
 
 i64 bytes_with(const ProductProblem& problem, i64 a_elements) {
-  return (a_elements + problem.b_elements()) * size_of(problem.dtype) +
+  return a_elements * size_of(problem.dtype) + problem.b_bytes() +
          problem.bias_elements() * size_of(problem.bias_dtype()) +
          problem.out_elements() * (problem.epilogue.residual ? 2 : 1) * size_of(problem.out_dtype);
 }
@@ -76,6 +76,9 @@ Shape ProductProblem::out_shape() const {
 
 i64 ProductProblem::a_elements() const { return elements_of(a_shape()); }
 i64 ProductProblem::b_elements() const { return elements_of(b_shape()); }
+i64 ProductProblem::b_bytes() const {
+  return packed ? packed->layout(filters, channels).bytes : b_elements() * size_of(dtype);
+}
 i64 ProductProblem::out_elements() const { return elements_of(out_shape()); }
 
 i64 ProductProblem::a_span() const { return span_of(a_shape(), pitch.a); }

@@ -8,6 +8,7 @@
 #include "ir/types.hpp"
 #include "ir/window.hpp"
 #include "problem/activation.hpp"
+#include "problem/packed_weights.hpp"
 #include "support/integers.hpp"
 #include "support/json.hpp"
 
@@ -72,6 +73,7 @@ struct ProductProblem {
   Pitches pitch{};
   // No earlier kernel writes `b`, so a kernel may load it while the one before it in the stream still runs.
   bool constant_weights = false;
+  std::optional<PackedWeights> packed{};  // a GEMM's B, which then lies [N][K] whatever trans_b says
 
   bool is_gemm() const { return operation == Operation::gemm; }
   i64 group_channels() const { return channels / groups; }
@@ -89,6 +91,7 @@ struct ProductProblem {
   Shape out_shape() const;
   i64 a_elements() const;
   i64 b_elements() const;
+  i64 b_bytes() const;
   i64 out_elements() const;
   i64 a_span() const;
   i64 residual_span() const;  // 0 without a residual
@@ -103,6 +106,9 @@ struct ProductProblem {
   // It has a pitch, a formula or constant weights. Only compiling a model makes such problems, and flags cannot state
   // them.
   bool is_fused_in_model() const { return pitch != Pitches{} || epilogue.formula.has_value() || constant_weights; }
+
+  // Whether cuDNN or cuBLASLt can compute the same from the same tensors.
+  bool has_baseline() const { return !is_fused_in_model() && !packed; }
 
   double flops() const;
   double least_traffic_bytes() const;  // each value that is needed read once, each output written once

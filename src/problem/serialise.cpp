@@ -93,6 +93,8 @@ ProductProblem unchecked_problem_from(const Json& json) {
     if (roots.size() != 1) throw BadInput("an epilogue has one formula");
     problem.epilogue.formula = roots[0];
   }
+  if (json.contains("weight_dtype"))
+    problem.packed = {parse_weight_type(json["weight_dtype"].get<std::string>()), integer_from(json.at("group_size"))};
   problem.constant_weights = json.value("constant_weights", false);
   if (json.contains("pitch")) {
     const Json& pitch = json["pitch"];
@@ -124,6 +126,9 @@ void write_gemm(Json& json, const ProductProblem& problem) {
   json["gemm_batch"] = problem.gemm_batch;
   json["alpha"] = json_of(problem.epilogue.alpha);
   json["beta"] = json_of(problem.epilogue.residual ? problem.epilogue.beta : 0);
+  if (!problem.packed) return;
+  json["weight_dtype"] = to_string(problem.packed->type);
+  json["group_size"] = problem.packed->group_size;
 }
 
 std::string convolution_key(const ProductProblem& problem) {
@@ -139,7 +144,8 @@ std::string convolution_key(const ProductProblem& problem) {
 std::string gemm_key(const ProductProblem& problem) {
   return fmt::format("{}{} b{} m{} n{} k{} alpha{} beta{}", problem.trans_a ? 't' : 'n', problem.trans_b ? 't' : 'n',
                      problem.gemm_batch, problem.batch, problem.filters, problem.channels, problem.epilogue.alpha,
-                     problem.epilogue.beta);
+                     problem.epilogue.beta) +
+         (problem.packed ? fmt::format(" {}/{}", to_string(problem.packed->type), problem.packed->group_size) : "");
 }
 
 std::string convolution_flags(const ProductProblem& problem) {
@@ -165,6 +171,8 @@ std::string gemm_flags(const ProductProblem& problem) {
   if (problem.gemm_batch != 1) flags += fmt::format(" --gemm-batch {}", problem.gemm_batch);
   if (problem.epilogue.alpha != 1) flags += fmt::format(" --alpha {}", problem.epilogue.alpha);
   if (problem.epilogue.beta != 1) flags += fmt::format(" --beta {}", problem.epilogue.beta);
+  if (const std::optional<PackedWeights>& packed = problem.packed)
+    flags += fmt::format(" --weight-dtype {} --group-size {}", to_string(packed->type), packed->group_size);
   return flags;
 }
 

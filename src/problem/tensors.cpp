@@ -61,6 +61,10 @@ TensorInfo bias_of(const ProductProblem& problem) {
 }
 
 std::string product_of(const ProductProblem& problem) {
+  if (const std::optional<PackedWeights>& packed = problem.packed) {
+    return fmt::format("a @ {}({} * scales[n][k / {}]).T", to_string(problem.dtype),
+                       packed->has_zero_points() ? "(levels - zero_points)" : "levels", packed->group_size);
+  }
   if (problem.is_gemm()) return fmt::format("a{} @ b{}", problem.trans_a ? ".T" : "", problem.trans_b ? ".T" : "");
   if (problem.operation == Operation::fprop) return "conv(a, b)";
   return fmt::format("conv_{}(a, b)", to_string(problem.operation));
@@ -80,6 +84,13 @@ std::vector<TensorInfo> tensors_in(const ProductProblem& problem) {
   std::vector<TensorInfo> tensors = {
       {"a", a.meaning, a.axes, problem.a_shape(), problem.dtype, strides_at(problem.a_shape(), problem.pitch.a)},
       {"b", b.meaning, b.axes, problem.b_shape(), problem.dtype}};
+  if (problem.packed) {
+    tensors.back() = {"b",
+                      "packed matrix B",
+                      problem.packed->describe(problem.filters, problem.channels, problem.dtype),
+                      {problem.b_bytes()},
+                      DataType::u8};
+  }
   tensors.back().is_constant = problem.constant_weights;
   if (problem.bias_elements() > 0) tensors.push_back(bias_of(problem));
   if (problem.epilogue.residual) {

@@ -5,7 +5,7 @@
 namespace convtune {
 
 PeerOffer PeerShelf::offer(const Problem& any) {
-  if (any.as<ProductProblem>() == nullptr || any.product().is_fused_in_model()) {
+  if (any.as<ProductProblem>() == nullptr || !any.product().has_baseline()) {
     PeerOffer none;
     none.untimed.name = kCudnnName;
     none.untimed.absence = "only plain convolutions and GEMMs are compared";

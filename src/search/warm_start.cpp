@@ -52,7 +52,8 @@ bool are_alike(const Problem& one, const Problem& other) {
   const ProductProblem& a = *lone_layer_of(one);
   const ProductProblem& b = *lone_layer_of(other);
   return a.operation == b.operation && a.dtype == b.dtype && a.out_dtype == b.out_dtype && a.half_sums == b.half_sums &&
-         a.layout == b.layout && a.trans_a == b.trans_a && a.trans_b == b.trans_b && a.axes.size() == b.axes.size();
+         a.layout == b.layout && a.trans_a == b.trans_a && a.trans_b == b.trans_b && a.axes.size() == b.axes.size() &&
+         a.packed == b.packed;
 }
 
 double doublings(const Problem& first, const Problem& second) {

@@ -18,8 +18,9 @@ const std::vector<const ProductFamily*>& product_families() {
 const std::vector<const Family*>& all_families() {
   static const std::vector<const Family*> families = [] {
     std::vector<const Family*> all(product_families().begin(), product_families().end());
-    all.insert(all.end(), {&map_family(), &reduce_family(), &attention_mma_family(), &attention_wgmma_family(),
-                           &chain_wgmma_family(), &chain_gemv_family(), &inverted_residual_family()});
+    all.insert(all.end(),
+               {&packed_mma_family(), &map_family(), &reduce_family(), &attention_mma_family(),
+                &attention_wgmma_family(), &chain_wgmma_family(), &chain_gemv_family(), &inverted_residual_family()});
     return all;
   }();
   return families;

@@ -47,8 +47,12 @@ class ProductFamily : public Family {
  public:
   bool takes(const Problem& problem) const final {
     const auto* chain = problem.as<ChainProblem>();
-    return chain != nullptr ? chain->layers.size() == 1 && fuses(*chain) : problem.as<ProductProblem>() != nullptr;
+    if (chain != nullptr) return chain->layers.size() == 1 && fuses(*chain);
+    return problem.as<ProductProblem>() != nullptr && problem.product().packed.has_value() == unpacks_weights();
   }
+
+  // Whether it is for packed weights, and for no others.
+  virtual bool unpacks_weights() const { return false; }
 
   // Whether it can do the work that this chain has around its one layer.
   virtual bool fuses(const ChainProblem& /*chain*/) const { return false; }
@@ -72,6 +76,7 @@ class DirectFamily : public Family {
   virtual Recipe build(const Problem& problem, const Device& device, const Config& config) const = 0;
 };
 
+// Those for weights that are not packed.
 const std::vector<const ProductFamily*>& product_families();
 const std::vector<const Family*>& all_families();
 const Family& family_named(std::string_view name);  // throws BadInput
@@ -85,6 +90,7 @@ const ProductFamily& depthwise_mma_family();
 const ProductFamily& grouped_family();
 const ProductFamily& depthwise_wgrad_family();
 const ProductFamily& gemv_family();
+const ProductFamily& packed_mma_family();
 const DirectFamily& map_family();
 const DirectFamily& reduce_family();
 const DirectFamily& attention_mma_family();

@@ -170,7 +170,7 @@ Steps Lowering::steps(const Problem& any, bool dynamic_batch) const {
 }
 
 std::vector<Lowering> lowerings_of(const Problem& any) {
-  if (any.as<ProductProblem>() == nullptr) return {Lowering()};
+  if (any.as<ProductProblem>() == nullptr || any.product().packed) return {Lowering()};
   const ProductProblem& problem = any.product();
   std::vector<Lowering> lowerings;
   for (const bool fold : {false, true}) {

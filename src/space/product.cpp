@@ -27,6 +27,9 @@ void set_matrices(Product& product, const ProductProblem& problem) {
   };
   product.input = matrix(Buffer::a, problem.dtype, problem.batch, problem.channels, problem.trans_a);
   product.weights = matrix(Buffer::b, problem.dtype, problem.filters, problem.channels, !problem.trans_b);
+  product.packed = problem.packed;
+  if (problem.packed)
+    product.weights = matrix(Buffer::b, DataType::u8, problem.filters, problem.b_bytes() / problem.filters, false);
   product.output = matrix(Buffer::out, problem.out_dtype, problem.batch, problem.filters, false);
 }
 

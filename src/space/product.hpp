@@ -49,6 +49,7 @@ struct Product {
   Pitches pitch;  // those of `input` and `output` are also in their slack
   Pointer bias{Buffer::bias}, residual{Buffer::residual};
   bool constant_weights = false;
+  std::optional<PackedWeights> packed;        // `weights` is then a matrix of bytes, as large as all its tables
   std::shared_ptr<const ChainProblem> chain;  // if it is the only layer of one, which has other work around it
 
   bool keeps_output() const { return !chain || chain->keeps_last; }

@@ -46,6 +46,19 @@ __device__ inline float as_scale(float number, Data data) {
   return data == Data::integers ? number / 2 : copysignf(1 - __fdividef(0.5f, 1 + fabsf(number)), number);
 }
 
+// A byte of packed weights. Levels take all their values, and the scales bring the weights near `factor` in size.
+__device__ inline unsigned packed_byte(u64 start, i64 index, Data data, float factor) {
+  const bool is_scale = index >= packed::scales && index < packed::zero_points;
+  const u64 random = scramble(start + u64(is_scale ? index & ~i64(1) : index) * 0x9E3779B97F4A7C15);
+  const bool ones = data == Data::ones;
+  if (index < packed::scales) return ones ? 255 / ((1 << packed::bits) - 1) : random & 255;
+  if (!is_scale) return ones ? 0 : random & 15;
+  const float unit = ones || packed::bits == 2 ? 1 : 0.25f;
+  return encode(tensors::operand_type, factor * unit * as_scale(four_numbers(random, data).at[0], data)) >>
+             index % 2 * 8 &
+         255;
+}
+
 template <typename Bits>
 __device__ void store_values(void* tensor, i64 first, i64 size, const unsigned (&bits)[4]) {
   Bits* const place = static_cast<Bits*>(tensor) + first;
@@ -72,7 +85,8 @@ extern "C" __global__ void __launch_bounds__(1024)
     void* const tensor = which == 0 ? a : which == 1 ? b : which == 2 ? bias : residual;
     if (tensor == nullptr) continue;
     const i64 size = which == 0 ? a_elements : which == 1 ? b_elements : which == 2 ? bias_elements : residual_elements;
-    const Type type = which < 2 ? operand_type : which == 2 ? bias_type : out_type;
+    const bool is_packed = packed::weights && which == 1;
+    const Type type = is_packed ? Type::s8 : which < 2 ? operand_type : which == 2 ? bias_type : out_type;
     const float factor = which < 2 ? spread.operands : which == 2 ? spread.biases : spread.residual;
     const u64 start = scramble(seed * 8 + which * 2 + (data == Data::integers) + 1);
     Faults faults = {};
@@ -84,6 +98,7 @@ extern "C" __global__ void __launch_bounds__(1024)
       for (int i = 0; i < 4; ++i) {
         const bool is_scale = epilogue::scale && which == 2 && first + i < epilogue::channels;
         bits[i] = encode(type, is_scale ? spread.scales * as_scale(numbers.at[i], data) : factor * numbers.at[i]);
+        if (is_packed) bits[i] = packed_byte(start, first + i, data, factor);
         const bool skipped = which == 0 ? a_slice.skips(first + i) : which == 3 && residual_slice.skips(first + i);
         if (skipped) bits[i] = ~0u >> (32 - 8 * size_of(type));  // NaN, so that a kernel that uses it shows
       }

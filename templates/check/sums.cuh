@@ -25,7 +25,9 @@ struct Stage {
       const Term& depth = depths[k];
       const bool exists = group.valid & line.valid & depth.valid & (!kIsA || meet_inside(line, depth));
       const i64 offset = kIsA ? group.a() + line.a() + depth.a() : group.b() + line.b() + depth.b();
-      const float value = load(tensors::operand_type, tensor, exists ? offset : 0);  // no branch, so that loads overlap
+      const i64 place = exists ? offset : 0;  // no branch, so that loads overlap
+      const float value =
+          packed::weights && !kIsA ? load_packed_weight(tensor, place) : load(tensors::operand_type, tensor, place);
       values[k][slot / kThreadLines].at[slot % kThreadLines] = exists ? value : 0;
     }
   }

@@ -11,6 +11,16 @@ __device__ __forceinline__ float approximate_reciprocal(float x) {
   return x;
 }
 
+// a * b + c for each half of the words, in the operands' type.
+__device__ __forceinline__ u32 multiply_add_pairs(u32 a, u32 b, u32 c) {
+  if constexpr (P::format == Format::bf16) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  } else {
+    asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
+  }
+  return a;
+}
+
 // Comparisons, unlike fmaxf and fminf, keep a NaN.
 __device__ __forceinline__ float larger_or_nan(float a, float b) {
   if constexpr (P::arch < 80) {

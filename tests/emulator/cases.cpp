@@ -117,6 +117,17 @@ Table fused_table() {
            {{"gemv", 1, "split_k=1"}, {"gemv", 1, "split_k=2"}}}};
 }
 
+Table packed_table() {
+  return {
+      {gemm("1,70,1184", {.weight_dtype = "s4", .trans_b = true}),
+       {{"packed_mma", 1, "round_steps=2,depth_warps=2"}, {"packed_mma", 1, "filter_tiles=2,filter_warps=2"}}},
+      {gemm("19,33,416", {.epilogue = "scale,bias,silu", .dtype = "bf16", .weight_dtype = "u4", .group_size = "32"}),
+       {{"packed_mma", 1, "row_tiles=2"}, {"packed_mma", 1, "row_tiles=4"}}},
+      {gemm("5,40,512", {.out_dtype = "f32", .weight_dtype = "s2", .group_size = "96"}), {{"packed_mma", 1}}, 0, 75},
+      {fused(gemm("9,24,256", {.beta = "1", .weight_dtype = "u4"}), {.a = 264, .residual = 40, .out = 32}),
+       {{"packed_mma", 1}}}};
+}
+
 // The batches leave ragged tiles, and whole tiles unused.
 Table dynamic_table() {
   return {{layer("5,24,5,7,40,3,1,1", {.epilogue = "bias,residual"}),
@@ -132,6 +143,7 @@ Table dynamic_table() {
           {layer("5,16,5,7,16,3,1,1", {.groups = "16"}), {{"depthwise", 1}}},
           {layer("5,16,5,7,16,7,1,3", {.groups = "16"}), {{"depthwise_mma", 1}}},
           {layer("5,16,5,7,16,3,1,1", {.groups = "4"}), {{"grouped", 1}}},
+          {gemm("21,20,160", {.weight_dtype = "s2"}), {{"packed_mma", 1, "row_tiles=1"}}},
           {gemm("7,20,150"), {{"gemv", 1}}}};
 }
 
@@ -157,7 +169,7 @@ std::vector<Case> cases(const Device& device) {
   for (const Specimens& specimens :
        {tiny_variants(device), drawn_configurations(small_table(), device), drawn_configurations(zeros_table(), device),
         made_dynamic(drawn_configurations(dynamic_table(), with_tiny_cache(device))),
-        drawn_configurations(fused_table(), device)}) {
+        drawn_configurations(fused_table(), device), drawn_configurations(packed_table(), device)}) {
     std::transform(specimens.begin(), specimens.end(), std::back_inserter(all), case_of);
   }
   return all;

@@ -30,6 +30,8 @@ TEST_P(EmulatedFamily, AgreesWithAFloat64Loop) { expect_right_on_the_host(GetPar
 INSTANTIATE_TEST_SUITE_P(Each, EmulatedFamily, testing::ValuesIn(product_family_names()),
                          [](const auto& family) { return family.param; });
 
+TEST(EmulatedPackedWeights, AgreeWithAFloat64Loop) { expect_right_on_the_host("packed_mma"); }
+
 TEST(EmulatedPools, AgreeWithAFloat64Loop) { expect_right_on_the_host("pool"); }
 
 TEST(EmulatedCases, CoverWhatTheTinyVariantsLeaveOut) {

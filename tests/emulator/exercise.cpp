@@ -35,6 +35,17 @@ std::string bytes_of(DataType type, const std::vector<double>& values) {
   return bytes;
 }
 
+std::string random_packed_weights(const ProductProblem& problem, Dice& dice, TestData data, double factor) {
+  const PackedWeights::Layout layout = problem.packed->layout(problem.filters, problem.channels);
+  std::vector<double> scales(problem.filters * layout.groups);
+  for (double& scale : scales) scale = factor / 4 * as_scale(random_number(dice, data), data);
+  std::string bytes;
+  while (std::ssize(bytes) < layout.scales) bytes += static_cast<char>(dice.between(0, 255));
+  bytes += bytes_of(problem.dtype, scales);
+  while (std::ssize(bytes) < layout.bytes) bytes += static_cast<char>(dice.between(0, 15));
+  return bytes;
+}
+
 HostInputs random_inputs(const ProductProblem& problem, TestData data) {
   if (data == TestData::non_finite) {
     HostInputs inputs = random_inputs(problem, TestData::integers);
@@ -58,7 +69,11 @@ HostInputs random_inputs(const ProductProblem& problem, TestData data) {
   };
   HostInputs inputs(problem);
   fill(inputs.a, problem.dtype, spread.operands, 0);
-  fill(inputs.b, problem.dtype, spread.operands, 0);
+  if (problem.packed) {
+    inputs.b = random_packed_weights(problem, dice, data, spread.operands);
+  } else {
+    fill(inputs.b, problem.dtype, spread.operands, 0);
+  }
   fill(inputs.bias, problem.bias_dtype(), spread.biases, problem.epilogue.scale ? problem.out_channels() : 0);
   fill(inputs.residual, problem.out_dtype, spread.residual, 0);
   const auto poison_gaps = [](std::string& bytes, const TensorType& type, i64 pitch) {

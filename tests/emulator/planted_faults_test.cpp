@@ -50,6 +50,7 @@ TEST(PlantedFaults, AnIndexingErrorInEachFamilyIsCaught) {
       {"depthwise_wgrad", "if (tile < P::tiles)", "if (tile + 1 < P::tiles)", kWrongOutputs},
       {"grouped", "lane % 2 * 8 + lane % 4 / 2 * 4", "lane % 2 * 4 + lane % 4 / 2 * 8", kWrongOutputs},
       {"gemv", "depth < kDepth)", "depth <= kDepth)", "illegal access"}};
+  expect_caught({{"packed_mma", "depth / P::group_size", "depth / (2 * P::group_size)", kWrongOutputs}});
   std::vector<std::string> families(plants.size());
   std::transform(plants.begin(), plants.end(), families.begin(), [](const Plant& plant) { return plant.traits; });
   EXPECT_THAT(families, testing::UnorderedElementsAreArray(product_family_names()));

@@ -185,6 +185,13 @@ Rows parts_of_models() {
        75}};
 }
 
+Rows packed_weights() {
+  return {{gemm("1,1000,4128", {.weight_dtype = "s4", .trans_b = true}), {{"packed_mma", 3}}},
+          {gemm("45,203,1120", {.beta = "1", .dtype = "bf16", .weight_dtype = "u4", .group_size = "32"}),
+           {{"packed_mma", 3}}},
+          {gemm("16,130,2048", {.epilogue = "bias,relu", .weight_dtype = "s2"}), {{"packed_mma", 2}}}};
+}
+
 Rows older_architectures() {
   Rows rows = {{layer("3,48,19,23,50,3,1,1", {.epilogue = "scale", .dtype = "s8"}), {{"mma", 2}}, 0, 75},
                {gemm("100,144,120", {.accumulate = "f16", .trans_a = true}), {{"mma", 2}}, 0, 75},
@@ -206,7 +213,7 @@ std::vector<AwkwardRow> awkward_table() {
   Rows table;
   for (const Rows& rows :
        {forward_layers(), products_of_matrices(), data_gradients(), weight_gradients(), other_ranks(),
-        other_types_and_epilogues(), channels_first(), older_architectures(), parts_of_models()}) {
+        other_types_and_epilogues(), channels_first(), older_architectures(), parts_of_models(), packed_weights()}) {
     table.insert(table.end(), rows.begin(), rows.end());
   }
   return table;

@@ -125,7 +125,7 @@ class BareRun {
       : problem_(problem),
         program_(executable.image, executable.plan),
         a_(problem.a_elements() * size_of(problem.dtype)),
-        b_(problem.b_elements() * size_of(problem.dtype)),
+        b_(problem.b_bytes()),
         bias_(problem.bias_elements() * size_of(problem.bias_dtype())),
         output_(problem.out_elements() * size_of(problem.out_dtype)),
         residual_(problem.epilogue.residual ? output_.region().bytes : 0),

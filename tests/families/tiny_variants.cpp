@@ -45,6 +45,7 @@ Variants portable_variants(const Device& device) {
       {layer("1,16,7,9,16,7,1,3", {.groups = "16"}), "depthwise_mma", "tile_width=16", {75}},
       {layer("1,32,7,9,32,3,1,1", {.groups = "2"}), "grouped", "", {75}},
       {layer("1,16,7,9,16,3,1,1", {.groups = "2", .dtype = "bf16", .op = "dgrad"}), "grouped", "merge_phases=0", {80}},
+      {gemm("3,50,352", {.weight_dtype = "u4"}), "packed_mma", "depth_warps=2", {75}},
       {gemm("3,50,700", {.beta = "1"}), "gemv", "repack=0,pad_channels=0,split_k=2", {75}}};
 }
 

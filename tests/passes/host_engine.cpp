@@ -113,7 +113,7 @@ class HostEngine {
   void compute(const ProductProblem& problem) {
     HostInputs operands(problem);
     operands.a = input(Buffer::a, problem.dtype, problem.a_span());
-    operands.b = input(Buffer::b, problem.dtype, problem.b_elements());
+    operands.b = input(Buffer::b, DataType::u8, problem.b_bytes());
     operands.bias = input(Buffer::bias, problem.bias_dtype(), problem.bias_elements());
     operands.residual = input(Buffer::residual, problem.out_dtype, problem.residual_span());
     const std::vector<double> values = outputs_by_definition(problem, operands);

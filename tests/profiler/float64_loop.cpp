@@ -164,6 +164,9 @@ std::vector<ProductProblem> awkward_problems() {
        .out_dtype = "bf16",
        .trans_a = true},
       {.gemm = "1,7,130", .gemm_batch = "5", .dtype = "s8", .trans_b = true},
+      {.gemm = "9,21,160", .weight_dtype = "s4", .group_size = "64", .trans_b = true},
+      {.gemm = "3,70,96", .epilogue = "bias", .dtype = "bf16", .weight_dtype = "u4", .group_size = "32"},
+      {.gemm = "12,5,288", .beta = "1", .weight_dtype = "s2"},
       {.gemm = "300,1,9", .alpha = "2", .beta = "0.5", .dtype = "bf16", .trans_a = true, .trans_b = true},
   };
   std::vector<ProductProblem> problems(table.size());
@@ -179,7 +182,7 @@ double formula_at(const Expr& formula, double sum, double residual) {
 
 HostInputs::HostInputs(const ProductProblem& problem)
     : a(problem.a_span() * size_of(problem.dtype), 0),
-      b(problem.b_elements() * size_of(problem.dtype), 0),
+      b(problem.b_bytes(), 0),
       bias(problem.bias_elements() * size_of(problem.bias_dtype()), 0),
       residual(problem.residual_span() * size_of(problem.out_dtype), 0) {}
 
@@ -213,6 +216,23 @@ std::string without_gaps(const std::string& spread, const TensorType& type, i64 
   return dense;
 }
 
+Values weights_of(const ProductProblem& problem, const std::string& bytes) {
+  if (!problem.packed) return values_of(problem.dtype, bytes);
+  const i64 bits = problem.packed->bits(), n = problem.filters, k = problem.channels;
+  const i64 groups = ceil_div(k, problem.packed->group_size);
+  const Values scales = values_of(problem.dtype, bytes.substr(n * k * bits / 8, 2 * n * groups));
+  const std::string zero_points = bytes.substr(n * k * bits / 8 + 2 * n * groups);
+  Values weights(n * k);
+  for (i64 i = 0; i < n * k; ++i) {
+    const i64 group = i / k * groups + i % k / problem.packed->group_size;
+    i64 level = static_cast<unsigned char>(bytes[i * bits / 8]) >> i * bits % 8 & ((1 << bits) - 1);
+    level -= !zero_points.empty() ? zero_points.at(group) : level >> (bits - 1) << bits;
+    weights[problem.trans_b ? i : i % k * n + i / k] =
+        decode(problem.dtype, encode(problem.dtype, static_cast<double>(level) * scales[group]));
+  }
+  return weights;
+}
+
 Values outputs_by_definition(const ProductProblem& problem, const HostInputs& inputs) {
   return outputs_from_sums(problem, inputs, {});
 }
@@ -225,7 +245,7 @@ Values outputs_from_sums(const ProductProblem& problem, const HostInputs& inputs
       values_of(problem.dtype, without_gaps(inputs.a, {problem.dtype, problem.a_shape()}, problem.pitch.a));
   const Values residual =
       values_of(problem.out_dtype, without_gaps(inputs.residual, {problem.out_dtype, shape}, problem.pitch.residual));
-  Values outputs = (problem.is_gemm() ? gemm_sums : convolution_sums)(problem, a, values_of(problem.dtype, inputs.b));
+  Values outputs = (problem.is_gemm() ? gemm_sums : convolution_sums)(problem, a, weights_of(problem, inputs.b));
   for (size_t i = 0; i < first_sums.size(); ++i) outputs[i] += first_sums[i];
   Shape at(shape.size());
   for (size_t i = 0; i < outputs.size(); ++i, advance(at, shape)) {

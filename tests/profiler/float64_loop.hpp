@@ -26,6 +26,8 @@ struct HostInputs {
 };
 
 std::vector<double> values_of(DataType type, const std::string& bytes);
+// In the order of b_shape(), also if they are packed.
+std::vector<double> weights_of(const ProductProblem& problem, const std::string& bytes);
 
 // A tensor's dense bytes at a pitch, with kPoison in the gaps, and the reverse.
 std::string with_gaps(const std::string& dense, const TensorType& type, i64 pitch);

@@ -8,8 +8,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import safetensors
 from manual import QUANTISATION, blocks_of
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 from onnx_nets import Net, convtune
 from onnxruntime import quantization
 from test_docs import Reader
@@ -66,6 +67,11 @@ def runtime_output(path, feeds):
 def products_of(engine):
     kernels = json.loads(convtune("inspect", engine, "--json").stdout)["kernels"]
     return [kernel["problem"] for kernel in kernels if kernel["problem"].startswith(("--shape ", "--gemm "))]
+
+
+def weights_of(engine):
+    with safetensors.safe_open(engine, "np") as file:
+        return [file.get_tensor(name).tobytes() for name in file.keys() if name.startswith("weights/")]  # noqa: SIM118
 
 
 # Without VNNI, ONNX Runtime's integer kernels overflow unless the weights have a reduced range.
@@ -159,6 +165,25 @@ def nbits_model(folder, bits, zero_points, depth=96, block=32):
 def test_packed_weights_are_the_runtimes(tmp_path, bits, zero_points, depth):
     model, feeds = nbits_model(tmp_path, bits, zero_points, depth)
     np.testing.assert_allclose(run(tmp_path, feeds)[0], runtime_output(model, feeds), rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize(("bits", "zero_points", "packing"), [(4, False, "s4"), (4, True, "u4"), (2, False, "s2")])
+def test_an_engine_keeps_weights_packed(tmp_path, bits, zero_points, packing):
+    model, _ = nbits_model(tmp_path, bits, zero_points)
+    convtune("compile", model, "--offline", "--no-tune", "--dtype=f16", "-o", tmp_path / "model.engine")
+    (product,) = products_of(tmp_path / "model.engine")
+    assert f"--weight-dtype {packing} --group-size 32" in product
+    # Packing is part of the recipe, so the same weights must give the same bytes again.
+    convtune("refit", tmp_path / "model.engine", "--weights", model, "-o", tmp_path / "again.engine")
+    assert weights_of(tmp_path / "again.engine") == weights_of(tmp_path / "model.engine")
+
+
+def test_two_bit_weights_lie_lowest_bits_first(tmp_path):
+    model, feeds = nbits_model(tmp_path, 2, zero_points=False)
+    packed, scales = map(numpy_helper.to_array, onnx.load(model).graph.initializer)
+    levels = (packed[..., None] >> np.arange(0, 8, 2) & 3).reshape(24, 3, 32)
+    weights = ((levels - 2.0) * scales.reshape(24, 3, 1)).reshape(24, 96)
+    np.testing.assert_allclose(run(tmp_path, feeds)[0], feeds["input0"] @ weights.T, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("is_empty", [True, False])

@@ -108,8 +108,8 @@ TEST(Space, EveryRejectionHasAReasonAndEveryAbsentFamilyARejection) {
 TEST(Space, OnlyHopperRunsTheWgmmaFamilies) {
   EXPECT_EQ(families_on(target_device("h100")), family_names());
   EXPECT_THAT(families_on(target_device("t4")),
-              ElementsAre("mma", "depthwise", "depthwise_mma", "grouped", "depthwise_wgrad", "gemv", "map", "reduce",
-                          "attention_mma", "chain_gemv", "inverted_residual"));
+              ElementsAre("mma", "depthwise", "depthwise_mma", "grouped", "depthwise_wgrad", "gemv", "packed_mma",
+                          "map", "reduce", "attention_mma", "chain_gemv", "inverted_residual"));
   EXPECT_THAT(families_in(list_space(dense_layer(), target_device("a100"), {})), ElementsAre("mma"));
 }
 

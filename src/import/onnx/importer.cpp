@@ -141,8 +141,12 @@ Binding Importer::widened_to_bytes(const Binding& binding) {
   const auto* stored = std::get_if<const onnx::TensorProto*>(&binding);
   if (stored == nullptr || !is_packed_type((*stored)->data_type())) return binding;
   if (!unpacked_.contains(*stored)) {
-    unpacked_[*stored] = graph_.add_constant(read_packed_tensor(**stored, context_.model.path()));
-    graph_.set_name(unpacked_[*stored], (*stored)->name());
+    const ValueId bytes = graph_.add_constant(read_packed_tensor(**stored, context_.model.path()));
+    graph_.set_name(bytes, (*stored)->name());
+    // The bounds change no value. They tell the passes that the values can be packed again.
+    const Range range = packed_range((*stored)->data_type());
+    unpacked_[*stored] = elementwise(graph_, graph_.dtype(bytes), {bytes},
+                                     [&](const Exprs& x) { return clamp(x[0], range.least, range.most); });
   }
   return unpacked_[*stored];
 }

@@ -171,11 +171,16 @@ bool is_packed_type(i64 onnx_type) {
   return onnx_type >= 0 && onnx_type < std::ssize(kOnnxTypes) && kOnnxTypes[onnx_type].packed_bits > 0;
 }
 
+Range packed_range(i64 onnx_type) {
+  const OnnxType& type = kOnnxTypes.at(onnx_type);
+  const i64 count = i64{1} << type.packed_bits;
+  return type.name.starts_with('u') ? Range{0, count - 1} : Range{-count / 2, count / 2 - 1};
+}
+
 HostTensor read_packed_tensor(const onnx::TensorProto& tensor, const fs::path& model_path) {
   return at_place(fmt::format("the tensor '{}'", tensor.name()), [&] {
-    const OnnxType& type = kOnnxTypes.at(tensor.data_type());
-    const int bits = type.packed_bits;
-    const int sign = type.name.starts_with('u') ? 0 : 1 << (bits - 1);
+    const int bits = kOnnxTypes.at(tensor.data_type()).packed_bits;
+    const i64 sign = -packed_range(tensor.data_type()).least;
     HostTensor result{Shape(tensor.dims().begin(), tensor.dims().end()), sign != 0 ? DataType::s8 : DataType::u8, ""};
     check_shape(result.shape);
     const i64 elements = elements_of(result.shape);

@@ -204,6 +204,7 @@ JsonLayers::JsonLayers(const Json& surroundings) {
 // Printed results have many fields beside a problem, so only those that look misspelt are refused.
 void JsonLayers::ignore(const std::string& key) {
   if (is_remark(key) || !ignored_.insert(key).second || key.size() < 4) return;
+  if (key == "grid_size") return;  // info.json has it, and it is no misspelt group_size
   if (const std::optional<std::string> near = closest_word(key, problem_field_names())) {
     throw BadInput(fmt::format("there is no field '{}'; did you mean '{}'? If not, name it '_{}'", key, *near, key));
   }

@@ -28,7 +28,9 @@ const std::vector<OptionalField> kConvolutionFields = {{{"D", "dilation"}, &Prob
 
 const std::vector<OptionalField> kGemmFields = {{{"gemm_batch", "batch"}, &ProblemFlags::gemm_batch},
                                                 {{"alpha"}, &ProblemFlags::alpha},
-                                                {{"beta"}, &ProblemFlags::beta}};
+                                                {{"beta"}, &ProblemFlags::beta},
+                                                {{"weight_dtype"}, &ProblemFlags::weight_dtype},
+                                                {{"group_size"}, &ProblemFlags::group_size}};
 
 // D is the dilation, except in D,H,W, which is how --shape3d orders the sizes.
 bool is_d_the_depth(const FieldNames& names) {

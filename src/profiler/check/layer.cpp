@@ -36,6 +36,7 @@ Layer gemm_layer(const ProductProblem& problem) {
   const i64 m = problem.batch;
   const i64 n = problem.filters;
   const i64 k = problem.channels;
+  const bool has_rows_of_k = problem.trans_b || problem.packed;
   return {.batch = m,
           .groups = problem.gemm_batch,
           .channels = k,
@@ -43,7 +44,7 @@ Layer gemm_layer(const ProductProblem& problem) {
           .x = {.outer = problem.trans_a ? 1 : std::max(k, problem.pitch.a),
                 .group = m * k,
                 .channel = problem.trans_a ? m : 1},
-          .w = {.outer = problem.trans_b ? k : 1, .group = n * k, .channel = problem.trans_b ? 1 : n},
+          .w = {.outer = has_rows_of_k ? k : 1, .group = n * k, .channel = has_rows_of_k ? 1 : n},
           .y = {.outer = n, .group = m * n, .channel = 1}};
 }
 

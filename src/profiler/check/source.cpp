@@ -76,8 +76,18 @@ std::string tensor_constants(const ProductProblem& problem) {
        choice("Type", "out_type", problem.out_dtype), slice("a_slice", problem.a_shape(), problem.pitch.a),
        slice("residual_slice", problem.out_shape(), problem.pitch.residual),
        slice("out_slice", problem.out_shape(), problem.pitch.out), constant("a_elements", problem.a_span()),
-       constant("b_elements", problem.b_elements()), constant("bias_elements", problem.bias_elements()),
-       constant("residual_elements", problem.residual_span()), constant("out_elements", problem.out_elements())});
+       constant("b_elements", problem.packed ? problem.b_bytes() : problem.b_elements()),
+       constant("bias_elements", problem.bias_elements()), constant("residual_elements", problem.residual_span()),
+       constant("out_elements", problem.out_elements())});
+}
+
+std::string packed_constants(const ProductProblem& problem) {
+  const PackedWeights format = problem.packed.value_or(PackedWeights());
+  const PackedWeights::Layout layout = format.layout(problem.filters, problem.channels);
+  return in_namespace("packed", {flag("weights", problem.packed.has_value()), constant("bits", format.bits()),
+                                 flag("has_zero_points", format.has_zero_points()), constant("depth", problem.channels),
+                                 constant("group_size", format.group_size), constant("groups", layout.groups),
+                                 constant("scales", layout.scales), constant("zero_points", layout.zero_points)});
 }
 
 std::string epilogue_constants(const ProductProblem& problem, const Layer& layer) {
@@ -131,10 +141,10 @@ std::string portable_check_source(const ProductProblem& problem, Definition defi
   std::string source(resource("templates/check/types.cuh"));
   source += resource("templates/check/formula.cuh");
   source += layer_constants(layer) + tile_constants(tiling_of(layer)) + tensor_constants(problem) +
-            epilogue_constants(problem, layer);
+            packed_constants(problem) + epilogue_constants(problem, layer);
   if (definition != Definition::product) source += choice("Definition", "definition", definition);
   const char* sums = definition == Definition::product ? "sums" : "auxiliary";
-  for (const char* file : {"values", "tally", "inputs", "terms", sums, "epilogue", "compare"}) {
+  for (const char* file : {"values", "packed", "tally", "inputs", "terms", sums, "epilogue", "compare"}) {
     source += resource(fmt::format("templates/check/{}.cuh", file));
   }
   return source;

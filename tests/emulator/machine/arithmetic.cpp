@@ -42,6 +42,17 @@ void extreme_of_each(const Instruction& instruction) {
   instruction.set(0, bits);
 }
 
+// A double holds the product and the sum exactly, or so nearly that rounding them again changes nothing.
+template <DataType kType>
+void multiply_add_each(const Instruction& instruction) {
+  u32 bits = 0;
+  for (const u32 shift : {0, 16}) {
+    const auto source = [&](std::size_t index) { return decode(kType, instruction.word(index) >> shift); };
+    bits |= encode(kType, source(1) * source(2) + source(3)) << shift;
+  }
+  instruction.set(0, bits);
+}
+
 void approximate(const Instruction& instruction, float (*function)(float)) {
   const auto flushed = [](float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x; };
   instruction.set(0, std::bit_cast<u32>(flushed(function(flushed(std::bit_cast<float>(instruction.word(1)))))));
@@ -66,6 +77,8 @@ Twins arithmetic_twins() {
       {"cvt.rn.relu.bf16x2.f32", narrow_pair<bf16, true>},
       {"cvt.rn.satfinite.e4m3x2.f32", narrow_pair<e4m3>},
       {"cvt.rn.satfinite.e5m2x2.f32", narrow_pair<e5m2>},
+      {"fma.rn.f16x2", multiply_add_each<f16>},
+      {"fma.rn.bf16x2", multiply_add_each<bf16>},
       {"max.NaN.f16x2", extreme_of_each<f16>},
       {"max.NaN.bf16x2", extreme_of_each<bf16>},
       {"max.NaN.f32", extreme_of_each<f32>},

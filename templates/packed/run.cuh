@@ -1,0 +1,70 @@
+#pragma once
+
+#include "common/geometry.cuh"
+#include "ptx/arithmetic.cuh"
+#include "ptx/memory.cuh"
+
+// A lane works on a *run*: 32 neighbouring values along the depth, which share a scale. A sum may take its terms in any
+// order, so the run is cut into the 16 pairs that are cheapest to unpack: the two fields that lie 16 bits apart in a
+// word.
+inline constexpr int kRun = 32;
+inline constexpr int kRunBytes = kRun * P::weight_bits / 8;
+inline constexpr int kWordPairs = 16 / P::weight_bits;
+
+// One filter's run of packed weights.
+class WeightRun {
+ public:
+  // Past the end of the depth, the scale of zero makes every weight zero.
+  __device__ __forceinline__ void load(const void* weights, u32 filter, u32 depth) {
+    const char* bytes = static_cast<const char*>(weights);
+    const Index group = Index(filter) * P::row_groups + depth / P::group_size;
+    levels_ = {};
+    scale_ = 0;
+    zero_point_ = P::has_zero_points ? 0 : 1 << (P::weight_bits - 1);
+    if (P::ragged_depth && depth >= kDepth) return;
+    levels_ = load_global<kRunBytes>(bytes + Index(filter) * (kDepth / kRun * kRunBytes) + depth / kRun * kRunBytes);
+    scale_ = load_global<2>(bytes + P::scales_start + 2 * group).words[0];
+    if constexpr (P::has_zero_points) zero_point_ = load_global<1>(bytes + P::zero_points_start + group).words[0];
+  }
+
+  // A level in the low bits of the float 1024 (in bf16, 128) adds itself to that number, so no conversion is needed.
+  // Flipping a signed level's top bit makes it unsigned, with the zero point that `load` set.
+  __device__ __forceinline__ u32 pair(int index) const {
+    constexpr u32 kBoth = 0x00010001, kNegative = 0x8000;
+    constexpr u32 kBase = P::format == Format::bf16 ? 0x4300 : 0x6400,
+                  kOne = P::format == Format::bf16 ? 0x3F80 : 0x3C00;
+    constexpr u32 kField = (1 << P::weight_bits) - 1, kFlip = P::has_zero_points ? 0 : 1 << (P::weight_bits - 1);
+    const u32 fields = levels_.words[index / kWordPairs] >> index % kWordPairs * P::weight_bits & kField * kBoth;
+    const u32 steps =
+        multiply_add_pairs(fields ^ (kBase | kFlip) * kBoth, kOne * kBoth, (kNegative | kBase | zero_point_) * kBoth);
+    return multiply_add_pairs(steps, scale_ * kBoth, 0);
+  }
+
+ private:
+  Packed<kRunBytes> levels_;
+  u32 scale_, zero_point_;
+};
+
+// One row's run of the input.
+class InputRun {
+ public:
+  __device__ __forceinline__ void load(const Element* input, Index row, bool exists, u32 depth) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      vectors_[i] = {};
+      if (exists && (!P::ragged_depth || depth < kDepth))
+        vectors_[i] = load_global<16>(input + InputLayout::pixel(row) + depth + 8 * i);
+    }
+  }
+
+  // The two values that WeightRun::pair's weights multiply.
+  __device__ __forceinline__ u32 pair(int index) const {
+    const int first = index / kWordPairs * 2 * kWordPairs + index % kWordPairs;
+    return __byte_perm(word_with(first), word_with(first + kWordPairs), first % 2 == 0 ? 0x5410 : 0x7632);
+  }
+
+ private:
+  __device__ __forceinline__ u32 word_with(int value) const { return vectors_[value / 8].words[value / 2 % 4]; }
+
+  Packed<16> vectors_[4];
+};
