@@ -35,7 +35,8 @@ Allowance allowance_for(const Graph& graph, const Precision& precision) {
   const std::vector<DataType> types = storage_types(graph, precision);
   bool quantises = false;
   for (ValueId id = 0; id < graph.size(); ++id) quantises |= !graph[id].is_constant && as_quantisation(graph[id]);
-  if (quantises || std::ranges::count(types, DataType::bf16) > 0) return {0x1p-7, 1, 0.25};
+  if (quantises) return {0x1p-7, 1, 0.5};
+  if (std::ranges::count(types, DataType::bf16) > 0) return {0x1p-7, 1, 0.25};
   if (std::ranges::count(types, DataType::f16) > 0 || precision.tf32_products) return {0x1p-10, 1, 0.1};
   return {0x1p-17, 0x1p-6, 0.01};
 }

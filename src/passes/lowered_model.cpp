@@ -203,7 +203,12 @@ void name_covered_nodes(const Graph& imported, LoweredModel& model) {
     }
     step.covered.insert(step.covered.end(), found.begin(), found.end());
     std::set<std::string> seen(names.begin(), names.end());
-    for (const ValueId id : found) {
+    // A step is named after its first node, and a dequantisation would say nothing about it.
+    std::vector<ValueId> in_order(found.begin(), found.end());
+    std::ranges::stable_partition(in_order, [&](ValueId id) {
+      return imported[id].as<node::Compute>() == nullptr || !as_dequantisation(imported.element(id));
+    });
+    for (const ValueId id : in_order) {
       if (seen.insert(imported[id].origin).second) names.push_back(imported[id].origin);
     }
   };

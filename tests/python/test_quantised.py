@@ -94,6 +94,7 @@ def test_the_interpreter_gives_the_runtimes_levels(tmp_path, settings):
     wanted = runtime_output(model, feeds)
     assert len(np.unique(wanted)) > 5
     np.testing.assert_allclose(run(tmp_path, feeds)[0], wanted, atol=1.01 / 255)  # one of softmax's levels
+    np.testing.assert_allclose(run(tmp_path, {"image": SAMPLES[0, :1]}, "--batch=1")[0], wanted[:1], atol=1.01 / 255)
 
 
 def test_the_manuals_example_multiplies_levels_in_every_layer(tmp_path):
@@ -108,6 +109,10 @@ def test_the_manuals_example_multiplies_levels_in_every_layer(tmp_path):
         reader.run(command.replace("python", sys.executable).replace("compile", "compile --no-tune"))
     products = products_of(tmp_path / "int8.engine")
     assert len(products) == 6
+    steps = json.loads(convtune("inspect", tmp_path / "int8.engine", "--json").stdout)["kernels"]
+    assert (
+        sum(step["name"].startswith(("Conv", "Gemm", "MatMul")) for step in steps if step["problem"] in products) == 6
+    )
     assert all("--dtype s8" in problem and "--out-dtype" not in problem for problem in products)
 
 
