@@ -110,9 +110,7 @@ def test_the_manuals_example_multiplies_levels_in_every_layer(tmp_path):
     products = products_of(tmp_path / "int8.engine")
     assert len(products) == 6
     steps = json.loads(convtune("inspect", tmp_path / "int8.engine", "--json").stdout)["kernels"]
-    assert (
-        sum(step["name"].startswith(("Conv", "Gemm", "MatMul")) for step in steps if step["problem"] in products) == 6
-    )
+    assert [step["name"] for step in steps if "DequantizeLinear" in step["name"]] == []
     assert all("--dtype s8" in problem and "--out-dtype" not in problem for problem in products)
 
 
