@@ -5,10 +5,11 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 #include <random>
 
+#include "compile/level_noise.hpp"
 #include "engine/engine_memory.hpp"
-#include "ir/quantisation.hpp"
 #include "ir/values.hpp"
 #include "ir/walk.hpp"
 #include "reference/interpreter.hpp"
@@ -30,12 +31,9 @@ struct Allowance {
 };
 
 // The reference cannot round more finely than it computes, so tf32 stands in for f32, with its noise scaled down.
-// In a quantised model, the least difference can move a value by a whole level, so its noise does not scale down.
 Allowance allowance_for(const Graph& graph, const Precision& precision) {
+  if (quantises_values(graph)) return {0x1p-7, 1, 0.5};
   const std::vector<DataType> types = storage_types(graph, precision);
-  bool quantises = false;
-  for (ValueId id = 0; id < graph.size(); ++id) quantises |= !graph[id].is_constant && as_quantisation(graph[id]);
-  if (quantises) return {0x1p-7, 1, 0.5};
   if (std::ranges::count(types, DataType::bf16) > 0) return {0x1p-7, 1, 0.25};
   if (std::ranges::count(types, DataType::f16) > 0 || precision.tf32_products) return {0x1p-10, 1, 0.1};
   return {0x1p-17, 0x1p-6, 0.01};
@@ -83,6 +81,19 @@ std::vector<Probe> probes_of(const Graph& imported, const LoweredModel& model,
     }
   }
   return probes;
+}
+
+std::vector<double> values_in(const HostTensor& tensor) {
+  std::vector<double> values(tensor.type().elements());
+  for (i64 i = 0; i < std::ssize(values); ++i) values[i] = real_at(tensor, i);
+  return values;
+}
+
+// Two levels' error in one element, as a share of the tensor's norm.
+double two_levels_of(const HostTensor& tensor, double spacing) {
+  if (spacing == 0) return 0;
+  const std::vector<double> values = values_in(tensor);
+  return 2 * spacing / std::sqrt(std::inner_product(values.begin(), values.end(), values.begin(), 0.0));
 }
 
 HostTensor part_of(const HostTensor& tensor, size_t first, size_t count) {
@@ -137,6 +148,7 @@ EngineCheck::EngineCheck(const Graph& graph, std::vector<HostTensor> inputs, Dev
     : graph_(graph),
       inputs_(std::move(inputs)),
       device_(std::move(device)),
+      is_quantised_(quantises_values(graph)),
       compilers_(options.executable,
                  std::min<int>(options.jobs > 0 ? options.jobs : usable_cores(), 1 + graph.size() / 4),
                  CompilePool::kTimeLimit, options.cache),
@@ -144,6 +156,19 @@ EngineCheck::EngineCheck(const Graph& graph, std::vector<HostTensor> inputs, Dev
 
 ReferenceResult EngineCheck::run_reference(const ReferenceOptions& options) {
   return GraphReference(graph_, device_, compilers_).run(inputs_, options);
+}
+
+ReferenceResult EngineCheck::run_with_noise(const ReferenceOptions& rounding) {
+  if (!is_quantised_) return run_reference(rounding);
+  const Graph noisy = dithered(graph_);
+  return GraphReference(noisy, device_, compilers_).run(inputs_, rounding);
+}
+
+// Levels stand for reals, so what counts is how far they are off.
+double EngineCheck::distance(const HostTensor& got, const HostTensor& wanted) const {
+  if (!is_quantised_ || (got.dtype != DataType::s8 && got.dtype != DataType::u8)) return distance_between(got, wanted);
+  return distance_between(real_tensor(got.shape, DataType::f32, values_in(got)),
+                          real_tensor(wanted.shape, DataType::f32, values_in(wanted)));
 }
 
 double EngineCheck::hold(const ModelPlan& plan, const LoweredModel& model, const Precision& precision, int gpu) {
@@ -156,18 +181,21 @@ double EngineCheck::hold(const ModelPlan& plan, const LoweredModel& model, const
   std::optional<ReferenceResult> rounded;
   double worst = 0;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    const double distance = distance_between(outputs[i], exact_.outputs[i]);
+    const ValueId value = graph_.outputs()[i].value;
+    const double error = distance(outputs[i], exact_.outputs[i]);
     const bool is_integer = !is_real(outputs[i].dtype);
-    if (!is_integer) worst = std::max(worst, distance);
-    if (distance <= (is_integer ? 0 : allowance.always)) continue;
-    if (!rounded) rounded = run_reference(rounding);
-    const double noise = distance_between(converted(rounded->outputs[i], outputs[i].dtype), exact_.outputs[i]);
-    const double on_a_boundary = is_integer ? 2 / static_cast<double>(outputs[i].type().elements()) : 0;
-    const double allowed = feels[graph_.outputs()[i].value] ? allowance.given(noise) + on_a_boundary : 0;
-    if (distance <= allowed) continue;
+    if (!is_integer) worst = std::max(worst, error);
+    if (error <= (is_integer ? 0 : allowance.always)) continue;
+    if (!rounded) rounded = run_with_noise(rounding);
+    const double noise = distance(converted(rounded->outputs[i], outputs[i].dtype), exact_.outputs[i]);
+    const double spacing = is_quantised_ ? level_spacing(graph_, value) : 0;
+    const double on_a_boundary = is_integer && spacing == 0 ? 2 / static_cast<double>(outputs[i].type().elements())
+                                                            : two_levels_of(exact_.outputs[i], spacing);
+    const double allowed = feels[value] ? allowance.given(noise) + on_a_boundary : 0;
+    if (error <= allowed) continue;
     throw Error(fmt::format(
         "the engine's output '{}' is {:.2g}% from the unfused model's in f32, where {:.2g}% is allowed. {}\n{}",
-        graph_.outputs()[i].name, 100 * distance, 100 * allowed, first_departure(plan, model, precision, rounding, gpu),
+        graph_.outputs()[i].name, 100 * error, 100 * allowed, first_departure(plan, model, precision, rounding, gpu),
         allowance.given(noise) == allowance.most
             ? "Rounding alone moves it that far: use a wider --dtype, or give --input a real sample."
             : "Rounding does not explain that, so it is a fault in convtune."));
@@ -180,7 +208,7 @@ std::string EngineCheck::first_departure(const ModelPlan& plan, const LoweredMod
   const Allowance allowance = allowance_for(graph_, precision);
   const std::vector<Probe> probes = probes_of(graph_, model, rounding.samples);
   const ReferenceResult exact = run_reference({.samples = rounding.samples});
-  const ReferenceResult rounded = run_reference(rounding);
+  const ReferenceResult rounded = run_with_noise(rounding);
   const Engine engine(plan, gpu);
   const Stream stream;
   const EngineMemory memory(engine, inputs_, stream);
@@ -195,8 +223,8 @@ std::string EngineCheck::first_departure(const ModelPlan& plan, const LoweredMod
       stream.download({start + probe.offsets[i] * size_of(dtype), size_of(dtype)}, &got.bytes[i * size_of(dtype)]);
     }
     const HostTensor wanted = part_of(exact.samples.at(probe.source), probe.first, count);
-    const double noise = distance_between(part_of(rounded.samples.at(probe.source), probe.first, count), wanted);
-    if (distance_between(got, wanted) > allowance.given(noise)) {
+    const double noise = distance(part_of(rounded.samples.at(probe.source), probe.first, count), wanted);
+    if (distance(got, wanted) > allowance.given(noise)) {
       return fmt::format("The first node that departs is '{}', in the kernel '{}'.", graph_[probe.source].origin,
                          plan.steps[probe.step].name);
     }

@@ -31,12 +31,15 @@ class EngineCheck {
 
  private:
   ReferenceResult run_reference(const ReferenceOptions& options);
+  ReferenceResult run_with_noise(const ReferenceOptions& rounding);
+  double distance(const HostTensor& got, const HostTensor& wanted) const;
   std::string first_departure(const ModelPlan& plan, const LoweredModel& model, const Precision& precision,
                               ReferenceOptions rounding, int gpu);
 
   const Graph& graph_;
   std::vector<HostTensor> inputs_;
   Device device_;
+  bool is_quantised_;
   CompilePool compilers_;
   ReferenceResult exact_;
 };

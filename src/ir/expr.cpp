@@ -41,6 +41,16 @@ Range linear_range(const Expr::Fields& fields) {
   return range_between(least, most);
 }
 
+// Of a real that is bounded on both sides, as by a clamp. NaN gives 0.
+Range truncated_range(const Expr& real) {
+  if (real.op() != Op::min || real.arg(0).op() != Op::max) return {};
+  const std::optional<double> most = real.arg(1).as_real();
+  const std::optional<double> least = real.arg(0).arg(1).as_real();
+  if (!least || !most) return {};
+  const auto [low, high] = std::minmax({truncate_to_integer(*least), truncate_to_integer(*most), i64{0}});
+  return {low, high};
+}
+
 Range integer_range(const Expr::Fields& fields) {
   const auto of = [&](size_t index) { return fields.args[index].range(); };
   switch (fields.op) {
@@ -68,6 +78,8 @@ Range integer_range(const Expr::Fields& fields) {
       return of(0);
     case Op::argmax:
       return of(1);
+    case Op::to_integer:
+      return truncated_range(fields.args[0]);
     default:
       return fields.op >= Op::less && fields.op <= Op::either ? kCondition : Range();
   }

@@ -47,8 +47,8 @@ bool is_shifted_level(const Expr& value) {
 
 Expr quantise(const Expr& steps, const Expr& zero_point, DataType dtype) {
   if (is_float8(dtype)) return nearest_float8(steps + zero_point, dtype);
-  const Expr level = apply(Op::to_integer, {apply(Op::round, {steps}) + zero_point});
-  return clamp(level, range_of(dtype).least, range_of(dtype).most);
+  const Expr level = apply(Op::round, {steps}) + zero_point;
+  return apply(Op::to_integer, {clamp(level, range_of(dtype).least, range_of(dtype).most)});
 }
 
 Expr dequantise(const Expr& level, const Expr& zero_point, const Expr& scale) {
@@ -61,7 +61,7 @@ std::optional<Quantisation> as_quantisation(const Expr& value, DataType dtype) {
   i64 zero_point = 0;
   if (is_float8(dtype)) {
     steps = operand_under(value, {Op::mul, Op::round, Op::div, Op::min, Op::max});
-  } else if (const std::optional<Expr> sum = operand_under(value, {Op::min, Op::max, Op::to_integer})) {
+  } else if (const std::optional<Expr> sum = operand_under(value, {Op::to_integer, Op::min, Op::max})) {
     const bool is_shifted = sum->op() == Op::add;
     if (is_shifted) zero_point = truncate_to_integer(sum->arg(1).as_real().value_or(0));
     steps = operand_under(is_shifted ? sum->arg(0) : *sum, {Op::round});

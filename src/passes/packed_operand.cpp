@@ -81,11 +81,11 @@ Expr bits_of_half(const Expr& value, DataType dtype) {
   return apply(Op::to_integer, {(exponent - least_exponent) * fractions + steps}) + less(value, 0) * 0x8000;
 }
 
-// The plain form refuses weights that the type cannot hold, with a message.
-bool has_small_scales(Graph& graph, ValueId scales, DataType dtype) {
+// Subnormal scales would have fewer digits than the weights that they give.
+bool has_normal_scales(Graph& graph, ValueId scales, DataType dtype) {
   const Expr magnitude = apply(Op::abs, {graph.at(scales, axes_of(graph.shape(scales)))});
   const ValueId largest = graph.add_compute({DataType::f32, {}}, apply(Op::maximum, {magnitude}), graph.shape(scales));
-  return 15 * real_at(*ConstantFolder(graph).value(largest), 0) <= largest_value(dtype);
+  return dtype == DataType::bf16 || real_at(*ConstantFolder(graph).value(largest), 0) >= 0x1p-14;
 }
 
 }  // namespace
@@ -107,7 +107,7 @@ std::optional<PackedOperand> packed_operand(const ProductProblem& problem, const
   const Shape groups = {filters, format.layout(filters, depth).groups};
   const Exprs group_start = {0, axis(0, filters), axis(1, groups[1]) * format.group_size};
   const ValueId scales = rebuilder.compute({DataType::f32, groups}, substitute(blocked->scale, group_start));
-  if (!has_small_scales(graph, scales, problem.dtype)) return std::nullopt;
+  if (!has_normal_scales(graph, scales, problem.dtype)) return std::nullopt;
 
   const auto flat_bytes = [&](const Shape& shape, const Expr& byte) {
     return reshape(graph, rebuilder.compute({DataType::u8, shape}, byte), {elements_of(shape)});
@@ -119,7 +119,9 @@ std::optional<PackedOperand> packed_operand(const ProductProblem& problem, const
     const Expr level = substitute(blocked->level, {0, axis(0, filters), axis(1, row_bytes[1]) * per_byte + i});
     fields = fields + modulo(level, i64{1} << format.bits()) * (i64{1} << (format.bits() * i));
   }
-  const Expr bits = bits_of_half(graph.at(scales, axes_of(groups)), problem.dtype);
+  // This node bounds the weights. It has their type, so that packing refuses any that the type cannot hold.
+  const ValueId reach = rebuilder.compute({problem.dtype, groups}, graph.at(scales, axes_of(groups)) * 16);
+  const Expr bits = bits_of_half(graph.at(reach, axes_of(groups)) / 16, problem.dtype);
   std::vector<ValueId> tables = {
       flat_bytes(row_bytes, fields),
       flat_bytes({groups[0], groups[1], 2}, select(less(axis(2, 2), 1), modulo(bits, 256), floor_div(bits, 256)))};

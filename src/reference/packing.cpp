@@ -7,6 +7,7 @@
 
 #include "ir/linear.hpp"
 #include "reference/interpreter.hpp"
+#include "reference/schedule.hpp"
 #include "support/error.hpp"
 
 namespace convtune {
@@ -60,11 +61,21 @@ void check_fits_f16(const HostTensor& floats, const Node& node) {
   }
 }
 
+// Packed weights are bytes, of which some spell f16 values.
+void check_halves_within(const Graph& graph, ValueId bytes) {
+  for (const ScheduledNode& part : schedule_for(graph, {bytes}, [](ValueId) { return false; })) {
+    const Node& node = graph[part.id];
+    if (node.type.dtype == DataType::f16 && node.as<node::Compute>() != nullptr)
+      check_fits_f16(*ConstantFolder(graph).value(part.id), node);
+  }
+}
+
 }  // namespace
 
 HostTensor packed_value(const Graph& graph, ValueId id) {
   const Node& node = graph[id];
   if (std::optional<HostTensor> copy = as_strided_copy(graph, node)) return std::move(*copy);
+  if (node.type.dtype == DataType::u8) check_halves_within(graph, id);
   const std::shared_ptr<const HostTensor> exact = ConstantFolder(graph).value(id);
   if (exact->dtype == DataType::f32 && node.type.dtype == DataType::f16) check_fits_f16(*exact, node);
   return converted(*exact, node.type.dtype);

@@ -116,7 +116,7 @@ std::string ScalarCode::integer_code(const Expr& expr, const std::vector<std::st
     case Op::equal: return infix("==");
     case Op::both: return infix("&&");
     case Op::either: return infix("||");
-    case Op::to_integer: return fmt::format("truncated({})", args[0]);
+    case Op::to_integer: return fmt::format(fmt::runtime(fits_int(expr) ? "{0} == {0} ? int({0}) : 0" : "truncated({0})"), args[0]);
     default: throw std::logic_error(fmt::format("generated code lacks a value for '{}'", to_string(expr.op())));
   }
   // clang-format on

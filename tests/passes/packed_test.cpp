@@ -56,7 +56,11 @@ TEST(PackedOperand, TakesTheNarrowestTypeThatHoldsTheLevels) {
   EXPECT_EQ(packing_of({.levels = {0, 3}, .zero_point = 2, .block = 256}), (PackedWeights{WeightType::s2, 160}));
 }
 
-TEST(PackedOperand, KeepsSubnormalScales) { EXPECT_TRUE(packing_of({.scale = 3e-5})); }
+TEST(PackedOperand, TakesOnlyScalesThatF16Holds) {
+  EXPECT_TRUE(packing_of({.scale = 6e-5}));  // half are subnormal
+  EXPECT_FALSE(packing_of({.scale = 2e-5}));
+  EXPECT_THROW(packing_of({.scale = 2e4}), BadInput);
+}
 
 TEST(PackedOperand, LeavesOtherWeightsDequantised) {
   EXPECT_FALSE(packing_of({.levels = {-9, 7}}));

@@ -203,7 +203,8 @@ TEST(ReferenceOnTheHost, FollowsPitchesAndFormulas) {
 }
 
 TEST(ReferenceOnTheHost, PassesOverOnlyTheRoundingsThatLieOnATie) {
-  const Expr formula = clamp(apply(Op::round, {variable(0)}), -30, 30) * 1.7 + variable(1) * 0.4;
+  const Expr level = clamp(apply(Op::round, {variable(0)}), -30, 30);
+  const Expr formula = select(less(0, level), level, 0) * 2.7 + variable(1) * 0.4;
   ProductProblem rounding = gemm("64,48,96", {.dtype = "s8", .out_dtype = "s8"});
   rounding.epilogue = {.activation = Activation::none, .scale = true, .residual = true, .formula = formula};
   check(rounding);

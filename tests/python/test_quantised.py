@@ -181,6 +181,17 @@ def test_an_engine_keeps_weights_packed(tmp_path, bits, zero_points, packing):
     assert weights_of(tmp_path / "again.engine") == weights_of(tmp_path / "model.engine")
 
 
+def test_refit_refuses_a_scale_that_f16_cannot_hold(tmp_path):
+    path, _ = nbits_model(tmp_path, 4, zero_points=False)
+    convtune("compile", path, "--offline", "--no-tune", "--dtype=f16", "-o", tmp_path / "model.engine")
+    model = onnx.load(path)
+    scales = model.graph.initializer[1]
+    scales.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(scales) * 2**21, scales.name))
+    onnx.save(model, path)
+    refit = ["refit", tmp_path / "model.engine", "--weights", path, "-o", tmp_path / "again.engine"]
+    assert "f16 cannot hold" in convtune(*refit, code=2).stderr
+
+
 def test_two_bit_weights_lie_lowest_bits_first(tmp_path):
     model, feeds = nbits_model(tmp_path, 2, zero_points=False)
     packed, scales = map(numpy_helper.to_array, onnx.load(model).graph.initializer)

@@ -117,6 +117,8 @@ std::string formula_function(std::string_view name, const Expr& formula) {
                                   ? fmt::format("{:.17e}", *nodes[i].as_real())
                                   : fmt::format("op_{}({})", to_string(nodes[i].op()), fmt::join(args, ", "));
     body += fmt::format("  const float v{} = {};\n", i, value);
+    // A comparison would lose the NaN that marks a tie.
+    if (nodes[i].op() == Op::round) body += fmt::format("  if (v{0} != v{0}) return v{0};\n", i);
   }
   return fmt::format("__device__ inline float {}(float x0, float x1) {{\n{}  return v{};\n}}\n", name, body,
                      nodes.size() - 1);
