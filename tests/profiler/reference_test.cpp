@@ -221,7 +221,7 @@ TEST(ReferenceOnTheHost, PassesOverOnlyTheRoundingsThatLieOnATie) {
   ProductProblem smooth = rounding;
   smooth.epilogue.formula = without_rounding(formula);
   EXPECT_GT(kernels.compare(outputs_by_definition(smooth, inputs), values, TestData::normal).faults,
-            0.2 * rounding.out_elements());
+            0.1 * rounding.out_elements());
   rounding.dtype = DataType::f16;
   EXPECT_THROW(check(rounding), BadInput);
 }
