@@ -184,9 +184,8 @@ class EpilogueSearch {
       if (const std::optional<NamedActivation> named = recognise_activation(steps.arg(0), rounding()))
         steps = activate(named->activation, variable(0), named->slope) / steps.arg(1);
     }
-    // Only integer sums are exact, and so can land on a tie, which an odd zero point would tip the other way.
-    const bool is_exact = operand_type() == DataType::s8;
-    if (is_exact && quantisation.zero_point % 2 != 0) steps = apply(Op::round, {steps});
+    // Added before the rounding, an odd zero point would tip a tie the other way.
+    if (quantisation.zero_point % 2 != 0) steps = apply(Op::round, {steps});
 
     // The sum is counted in the first quantisation's steps. The residual must be levels of the output's type.
     const Expr first = after_prefix(*first_steps_);
@@ -204,7 +203,7 @@ class EpilogueSearch {
     fused.epilogue = {.bias = fused.bias.has_value(), .activation = Activation::none, .scale = true};
     const bool is_smooth = take_formula(formula, 0, fused.epilogue);
     if (fused.epilogue.residual) fused.residual = other->level;
-    return is_smooth || (is_exact && suits_product_kernel(without_rounding(formula)));
+    return is_smooth || suits_product_kernel(fused.epilogue.smooth_formula(operand_type(), dtype));
   }
 
   void consider_ending_at(ValueId id) {

@@ -143,6 +143,12 @@ Expr without_rounding(const Expr& formula) {
                  [](const Expr& node) { return node.op() == Op::round ? std::optional(node.arg(0)) : std::nullopt; });
 }
 
+Expr without_last_rounding(const Expr& formula) {
+  if (formula.op() != Op::add || formula.arg(0).op() != Op::round) return formula;
+  const std::optional<double> offset = formula.arg(1).as_real();
+  return offset && *offset == std::nearbyint(*offset) ? formula.arg(0).arg(0) + *offset : formula;
+}
+
 std::optional<double> steepest_slope(const Expr& formula) {
   constexpr double kStep = 0.125, kReach = 8;
   FormulaTape tape(formula);

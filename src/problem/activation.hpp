@@ -28,4 +28,7 @@ std::optional<double> steepest_slope(const Expr& formula);
 // The formula without its roundings to whole numbers. Only an epilogue of s8 sums may have those, since they are exact.
 Expr without_rounding(const Expr& formula);
 
+// y + n in place of round(y) + n, for a whole number n. Stored as s8, the two differ only where y is a tie.
+Expr without_last_rounding(const Expr& formula);
+
 }  // namespace convtune

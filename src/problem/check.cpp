@@ -113,8 +113,9 @@ void check_types(const ProductProblem& problem) {
   }
 }
 
-void check_epilogue(const Epilogue& epilogue, Operation operation, DataType dtype) {
-  require(operation != Operation::wgrad || !(epilogue.scale || epilogue.bias),
+void check_epilogue(const ProductProblem& problem) {
+  const Epilogue& epilogue = problem.epilogue;
+  require(problem.operation != Operation::wgrad || !(epilogue.scale || epilogue.bias),
           "wgrad has no output channels to scale or bias; leave scale and bias out of the epilogue");
   require(std::isfinite(epilogue.alpha) && std::isfinite(epilogue.beta) && std::isfinite(epilogue.slope),
           "alpha, beta and the slope of leaky_relu must be finite numbers");
@@ -127,7 +128,7 @@ void check_epilogue(const Epilogue& epilogue, Operation operation, DataType dtyp
   require(
       epilogue.activation == Activation::none && epilogue.beta == 1 && epilogue.formula->is_real() &&
           std::ranges::all_of(nodes_of({*epilogue.formula}, Op::variable), is_given) &&
-          steepest_slope(dtype == DataType::s8 ? without_rounding(*epilogue.formula) : *epilogue.formula),
+          steepest_slope(epilogue.smooth_formula(problem.dtype, problem.out_dtype)),
       "an epilogue's formula must be a continuous function of the sum and the residual, and replaces the activation");
 }
 
@@ -160,7 +161,7 @@ void check(const ProductProblem& problem) {
   (problem.is_gemm() ? check_gemm : check_convolution)(problem);
   check_types(problem);
   if (problem.packed) check_packed(problem);
-  check_epilogue(problem.epilogue, problem.operation, problem.dtype);
+  check_epilogue(problem);
   for (const TensorInfo& tensor : tensors_of(problem)) check_elements(tensor);
   require(pitch_refusal(problem).empty(), pitch_refusal(problem));
 }

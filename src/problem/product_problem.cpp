@@ -52,6 +52,15 @@ Expr Epilogue::output() const {
   return activate(activation, residual ? variable(0) + variable(1) * double{beta} : variable(0), slope);
 }
 
+Expr Epilogue::checked_formula(DataType out_dtype) const {
+  const Expr given = formula.value_or(variable(0));
+  return out_dtype == DataType::s8 ? without_last_rounding(given) : given;
+}
+
+Expr Epilogue::smooth_formula(DataType dtype, DataType out_dtype) const {
+  return dtype == DataType::s8 ? without_rounding(checked_formula(out_dtype)) : checked_formula(out_dtype);
+}
+
 i64 ProductProblem::taps() const {
   i64 product = 1;
   for (const Axis& axis : axes) product *= axis.filter;

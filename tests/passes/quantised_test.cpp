@@ -111,7 +111,8 @@ TEST_F(QuantisedTest, Float8LayersReadAndWriteFloat8) {
 TEST_F(QuantisedTest, AScaleForEachInputChannelKeepsTheProductInFloatingPoint) {
   const ValueId w = level_weights({16, 16, 1, 1}, 16, 1);
   const ValueId y = graph.add_convolution(image(16), w, {std::vector<Axis>(2)});
-  EXPECT_EQ(kernels_for(y), (Kinds{"map to f16", "f16 to s8"}));
+  // The odd zero point must not tip the ties among its sums.
+  EXPECT_EQ(kernels_for(y, 7), (Kinds{"map to f16", "f16 to s8"}));
 }
 
 TEST(RandomQuantisedModels, GiveTheInterpretersLevelsWhenLowered) {

@@ -315,7 +315,8 @@ class RandomModel : public ModelBuilder {
       if (kind < 2) scores = causally_masked(scores);
       if (kind == 1) return add(scores, constant(sizes));
       if (kind == 2) return add(scores, input(sizes));
-      return dice.one_in(6) ? exposed(scores) : scores;
+      // Masked scores hold -infinity, of which any other layer would make NaN.
+      return dice.one_in(6) && kind > 2 ? exposed(scores) : scores;
     });
     return dice.one_in(3) ? mixed : add(x, linear(mixed, shape(x)[2]));
   }

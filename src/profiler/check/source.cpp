@@ -92,11 +92,11 @@ std::string packed_constants(const ProductProblem& problem) {
 
 std::string epilogue_constants(const ProductProblem& problem, const Layer& layer) {
   const Epilogue& epilogue = problem.epilogue;
+  const Expr formula = epilogue.checked_formula(problem.out_dtype);
   return in_namespace(
       "epilogue",
-      {formula_function("formula", epilogue.formula.value_or(variable(0))),
-       flag("has_formula", epilogue.formula.has_value()),
-       flag("rounds", !nodes_of({epilogue.output()}, Op::round).empty()), flag("scale", epilogue.scale),
+      {formula_function("formula", formula), flag("has_formula", epilogue.formula.has_value()),
+       flag("rounds", !nodes_of({formula}, Op::round).empty()), flag("scale", epilogue.scale),
        flag("bias", epilogue.bias), flag("residual", epilogue.residual),
        choice("Activation", "activation", epilogue.activation), real("slope", epilogue.slope),
        real("alpha", epilogue.alpha), real("beta", epilogue.beta), constant("channels", problem.out_channels()),
