@@ -52,15 +52,19 @@ class Job:
         db = str(self.effort.db) if self.effort.tunes or self.effort.db.exists() else None
         return {"db": db, "tune": self.effort.tunes, "search_flags": self.flags}
 
+    @property
+    def model_path(self) -> Path:
+        return self.folder / "model.onnx"
+
     def optimize(self, model: Callable[..., object], *args: object, **kwargs: object) -> Any:  # noqa: ANN401
         return convtune.optimize(model, args, example_kwargs=kwargs, verbose=False, **self.options)
 
     def export(self, model: nn.Module, x: torch.Tensor) -> None:
         in_c_order = copy.deepcopy(model).to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
-        torch.onnx.export(in_c_order, (x,), str(self.folder / "model.onnx"), verbose=False)
+        torch.onnx.export(in_c_order, (x,), str(self.model_path), verbose=False)
 
-    def compile_export(self) -> convtune.Engine:
+    def compile_export(self, *more_flags: str) -> convtune.Engine:
         engine = self.folder / "model.engine"
         flags = [f"--db={self.effort.db}", *self.flags, *["--no-tune"] * (not self.effort.tunes)]
-        program.convtune("compile", self.folder / "model.onnx", *flags, "-o", engine, timeout=None)
+        program.convtune("compile", self.model_path, *flags, *more_flags, "-o", engine, timeout=None)
         return convtune.Engine(engine)

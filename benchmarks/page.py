@@ -16,6 +16,8 @@ def _blocks(results: Results) -> dict[str, str]:
                 blocks[part.name] = tables.pytorch_use(part, results)
             case ModelPart(name="operators"):
                 blocks[part.name] = tables.models(part, results, "operator", tables.OPERATOR_COLUMNS)
+            case ModelPart(name="quantised"):
+                blocks[part.name] = tables.models(part, results, "network", tables.QUANTISED_COLUMNS)
             case ModelPart():
                 blocks[part.name] = tables.models(part, results, "network", tables.NETWORK_COLUMNS)
             case LayerPart(dependent_launch=False):

@@ -68,6 +68,7 @@ _ALL: list[Part] = [
     ModelPart("classifiers", "Ten more networks through convtune.optimize", "classifiers", ("torchvision", "timm")),
     ModelPart("stable-diffusion", "Its UNet and its decoder, in a pipeline", "stable_diffusion", ("diffusers",)),
     ModelPart("pytorch", "ResNet-50: the cost of a call, new weights, and training", "pytorch", ("torchvision",)),
+    ModelPart("quantised", "Three networks in 8 bits", "quantised", ("torchvision", "onnx", "onnxruntime")),
     ModelPart("operators", "Memory-bound operators, beside a copy", "operators", _ONNX),
     LayerPart("layers", "Four suites of convolutions, beside cuDNN", _CONVOLUTIONS),
     LayerPart("plain", "ResNet-50's layers, with only kernels that need no launcher", plain=True),

@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 import subprocess
 import sys
 import time
@@ -21,7 +20,6 @@ from .parts import Row
 from .results import Figures
 
 CALLS, STEPS = 200, 2
-_KERNEL_NAMES = {"convtune": "convtune", "triton": "triton", "library": "cudnn|xmma|cutlass|nvjet", "aten": "at::"}
 _LOAD_AND_COMPARE = """
 import torch
 fast, x, y = torch.load("saved.pt", weights_only=False)
@@ -122,9 +120,6 @@ def _training(job: Job, row: Row) -> Figures:
         pytorchs = max(gradients(model), gradients(inductor), key=lambda found: distance(found, exact))
         figures = hold_to_pytorch(gradients(ours), pytorchs, exact, factor=1.1)
         us, compiled_us = _times_of_one([lambda: step(ours), lambda: step(inductor)], STEPS)
-        kernels = timing.kernels_of(lambda: step(ours))
-    for maker, pattern in _KERNEL_NAMES.items():
-        figures[f"{maker}_kernels_us"] = sum(spent for name, spent in kernels if re.search(pattern, name))
     return figures | {"us": us, "compiled_us": compiled_us, "speedup": compiled_us / us}
 
 

@@ -17,6 +17,11 @@ NETWORK_COLUMNS: list[Column] = [
     ("error", "error", "{:.2f}"),
     ("compile, s", "compile_s", "{:.0f}"),
 ]
+QUANTISED_COLUMNS: list[Column] = [
+    ("µs", "us", "{:.0f}"),
+    ("images a second", "images_s", "{:,.0f}"),
+    ("error", "error", "{:.2f}"),
+]
 OPERATOR_COLUMNS: list[Column] = [
     ("µs", "us", "{:.1f}"),
     ("share", "share", "{:.0%}"),

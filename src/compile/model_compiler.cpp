@@ -9,6 +9,7 @@
 #include "compile/engine_check.hpp"
 #include "compile/fusion_choice.hpp"
 #include "compile/narrow_types.hpp"
+#include "compile/runners_up.hpp"
 #include "compile/sample_inputs.hpp"
 #include "compile/variants.hpp"
 #include "gpu/devices.hpp"
@@ -81,6 +82,7 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
   LoweredModel model = lower_with_best_fusions(graph, precision, options, supply, observer);
   if (const std::string text = describe_widened(graph, model, precision); !text.empty()) observer.notice(text);
   StepKernels kernels = supply.kernels_for(model);
+  take_faster_runners_up(model, kernels, supply, options);
   fit_kernels_to_model(model, kernels, supply);
   CompiledModel compiled =
       assemble(model, std::move(kernels.kernels), kernels.of_step, pack_weights(model), target.device);

@@ -1,5 +1,7 @@
 #include "compile/results.hpp"
 
+#include <algorithm>
+
 namespace convtune {
 
 Results::Results(const std::filesystem::path& path) : database_(path, Database::Access::read) {}
@@ -12,6 +14,24 @@ std::vector<TrialProgram> Results::winners(const Problem& problem, const Device&
     for (const Trial& winner : database_.winner_and_plain(*subject, filter)) {
       found.push_back({winner, database_.kept_program(winner.id).value()});
     }
+  }
+  return found;
+}
+
+std::vector<Trial> Results::runners_up(const Problem& problem, const Device& device, double most_ms,
+                                       size_t count) const {
+  const std::lock_guard lock(mutex_);
+  const std::optional<i64> subject = database_.find_subject(problem, device.name);
+  const std::optional<Trial> winner = subject ? database_.winner(*subject) : std::nullopt;
+  if (!winner) return {};
+  std::vector<Trial> trials = database_.trials(*subject);
+  std::ranges::stable_sort(trials, {}, &Trial::latency_ms);
+  std::set<std::string> programs = {winner->program_hash};
+  std::vector<Trial> found;
+  for (Trial& trial : trials) {
+    if (trial.latency_ms && *trial.latency_ms <= most_ms && !trial.stale && trial.regime == winner->regime &&
+        found.size() < count && programs.insert(trial.program_hash).second)
+      found.push_back(std::move(trial));
   }
   return found;
 }

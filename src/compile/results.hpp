@@ -18,6 +18,8 @@ class Results {
 
   // The winner on this GPU model, and then the plain winner if that is another.
   std::vector<TrialProgram> winners(const Problem& problem, const Device& device, const TrialFilter& filter = {}) const;
+  // The next fastest trials after that winner, up to a latency, in order.
+  std::vector<Trial> runners_up(const Problem& problem, const Device& device, double most_ms, size_t count) const;
   // Every problem that has a measured winner on this GPU model.
   std::vector<TunedProblem> tuned(const Device& device) const;
   bool was_ever_wrong(const Program& program) const;

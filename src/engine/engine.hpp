@@ -51,6 +51,10 @@ class Engine {
   // Throws BadInput if there is no such weight, or it has another size.
   void set_weight(size_t index, std::string_view bytes, CUstream stream) const;
 
+  // Lets a step run another of the plan's kernels, which must need only the step's buffers. It is for comparing
+  // kernels, and `replay` may not notice it.
+  void use_kernel(size_t step, size_t kernel) { steps_.at(step).kernel = kernel; }
+
   // Where a step's buffer lies in that call, for looking at it between steps.
   CUdeviceptr address_of(const Binding& binding, const EngineCall& call) const;
 

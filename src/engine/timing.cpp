@@ -4,7 +4,6 @@
 #include <numeric>
 #include <random>
 
-#include "engine/engine_memory.hpp"
 #include "ir/values.hpp"
 #include "support/process.hpp"
 
@@ -137,6 +136,29 @@ std::vector<double> time_steps(const Engine& engine, Seconds time) {
   const Stream stream;
   const EngineMemory memory(engine, timing_inputs(engine), stream);
   return time_steps(engine, memory.call(), stream, time);
+}
+
+KernelSwaps::KernelSwaps(Engine& engine) : engine_(engine), memory_(engine, timing_inputs(engine), stream_) {}
+
+std::array<double, 2> KernelSwaps::time_in_turn(const std::vector<size_t>& first, const std::vector<size_t>& second) {
+  constexpr int kRounds = 8, kCalls = 3;
+  std::vector<CudaGraph> graphs;
+  for (const std::vector<size_t>* choice : {&first, &second}) {
+    for (size_t step = 0; step < choice->size(); ++step) engine_.use_kernel(step, (*choice)[step]);
+    graphs.emplace_back(stream_, [&] { engine_.run(memory_.call(), stream_.get()); });
+  }
+  const Event start, stop;
+  std::array<std::vector<double>, 2> samples;
+  for (int turn = 0; turn < 2 * kRounds; ++turn) {
+    const size_t which = (turn + 1) / 2 % 2;  // so that each follows the other as often as itself
+    graphs[which].launch(stream_);
+    start.record(stream_);
+    for (int call = 0; call < kCalls; ++call) graphs[which].launch(stream_);
+    stop.record(stream_);
+    stream_.synchronize();
+    samples.at(which).push_back(stop.milliseconds_since(start) / kCalls);
+  }
+  return {mean_of_middle_half(samples[0]), mean_of_middle_half(samples[1])};
 }
 
 EngineTimes time_engine(const Engine& engine) {

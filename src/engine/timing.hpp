@@ -1,9 +1,10 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <vector>
 
-#include "engine/engine.hpp"
+#include "engine/engine_memory.hpp"
 #include "support/process.hpp"
 
 namespace convtune {
@@ -19,6 +20,20 @@ EngineTimes time_engine(const Engine& engine);
 
 // Only EngineTimes::steps_ms, in about this long.
 std::vector<double> time_steps(const Engine& engine, Seconds time);
+
+// Compares choices of kernels for an engine's steps. The engine's context must be current.
+class KernelSwaps {
+ public:
+  explicit KernelSwaps(Engine& engine);
+
+  // Milliseconds for a run with each choice, as a CUDA graph. A choice gives the kernel of each step.
+  std::array<double, 2> time_in_turn(const std::vector<size_t>& first, const std::vector<size_t>& second);
+
+ private:
+  Engine& engine_;
+  Stream stream_;
+  EngineMemory memory_;
+};
 
 // An event between two kernels takes time and keeps them from overlapping, so a step cannot be timed between events of
 // its own. Instead, a few steps that end with it are timed, and the same steps without it; the events' costs cancel.

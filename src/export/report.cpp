@@ -54,7 +54,9 @@ Json page_benchmark(const Database& database, const std::vector<Trial>& trials, 
   for (const Trial& trial : trials) {
     if (trial.program_hash != winner.program_hash || trial.regime != winner.regime) continue;
     for (const Benchmark& benchmark : database.benchmarks(trial.id)) {
-      if (!benchmark.peer_latency_ms || benchmark.peer.starts_with(kUnfusedPeer)) continue;
+      if (!benchmark.peer_latency_ms || benchmark.peer.starts_with(kUnfusedPeer) ||
+          benchmark.peer.starts_with(kInModelPeer))
+        continue;
       latest = {{"time", page_microseconds(benchmark.latency_ms)},
                 {"peer", benchmark.peer},
                 {"peerTime", page_microseconds(benchmark.peer_latency_ms)}};

@@ -96,6 +96,22 @@ BadInput too_large(i64 limit, std::string_view what) {
                   limit, what));
 }
 
+// Without the values that the family rules out, though a parameter always keeps one. Those that are `given` stay whole.
+std::vector<Parameter> narrowed(const ProductFamily& family, std::vector<Parameter> parameters, const Product& core,
+                                const Device& device, const std::vector<Parameter>& given,
+                                std::map<Reason, i64>& rejected) {
+  for (Parameter& parameter : parameters) {
+    if (find_parameter(given, parameter.name) != nullptr) continue;
+    for (std::size_t i = parameter.values.size(); i-- > 0 && parameter.values.size() > 1;) {
+      const Reason reason = family.pointless(core, device, {parameter.name, parameter.values[i]});
+      if (reason.empty()) continue;
+      rejected[reason] += combinations(parameters) / static_cast<i64>(parameter.values.size());
+      parameter.values.erase(parameter.values.begin() + static_cast<std::ptrdiff_t>(i));
+    }
+  }
+  return parameters;
+}
+
 // The best-predicted candidates of one kind, with the slowest on top of a heap.
 class Shortlist {
  public:
@@ -124,18 +140,25 @@ class Shortlist {
   i64 offered_ = 0;
 };
 
+// What a listing admits, beyond the configurations that could be fastest.
+enum class Tolerance : std::uint8_t {
+  none,
+  waste,
+  anything,  // also the values that a family rules out, which can mean millions more to assess
+};
+
 // Lists one family. Plain candidates, and those of them within 48 KiB, have shortlists of their own, so that faster
 // extended ones do not crowd them out.
 class Listing {
  public:
   Listing(const Family& family, const Problem& problem, const Device& device, const SpaceOptions& options,
-          const std::vector<Parameter>& given, bool admit_waste)
+          const std::vector<Parameter>& given, Tolerance tolerance)
       : family_(family),
         problem_(problem),
         device_(device),
         options_(options),
         given_(given),
-        admit_waste_(admit_waste),
+        tolerance_(tolerance),
         keep_all_(!options.user_space.empty()),
         dependent_allowed_(allowed("dependent_launch", 1)),
         independent_allowed_(allowed("dependent_launch", 0)),
@@ -200,12 +223,14 @@ class Listing {
         continue;
       }
       const double added_us = steps.copying_us(device_);
-      walk(narrowed(family, parameters, core), lowering, room, [&](const Config& config) {
-        Assessment assessment = family.assess(core, device_, config);
-        assessment.prediction.add_launches(added_us);
-        if (steps.has_copies() || dynamic_) assessment.takes_only_pointers = false;
-        return assessment;
-      });
+      walk(tolerance_ == Tolerance::anything ? parameters
+                                             : narrowed(family, parameters, core, device_, given_, rejected_),
+           lowering, room, [&](const Config& config) {
+             Assessment assessment = family.assess(core, device_, config);
+             assessment.prediction.add_launches(added_us);
+             if (steps.has_copies() || dynamic_) assessment.takes_only_pointers = false;
+             return assessment;
+           });
     }
   }
 
@@ -227,24 +252,10 @@ class Listing {
     });
   }
 
-  // Without the built-in values that the family rules out, though a parameter always keeps one.
-  std::vector<Parameter> narrowed(const ProductFamily& family, std::vector<Parameter> parameters, const Product& core) {
-    if (admit_waste_) return parameters;
-    for (Parameter& parameter : parameters) {
-      if (find_parameter(given_, parameter.name) != nullptr) continue;
-      for (std::size_t i = parameter.values.size(); i-- > 0 && parameter.values.size() > 1;) {
-        const Reason reason = family.pointless(core, device_, {parameter.name, parameter.values[i]});
-        if (reason.empty()) continue;
-        rejected_[reason] += combinations(parameters) / static_cast<i64>(parameter.values.size());
-        parameter.values.erase(parameter.values.begin() + static_cast<std::ptrdiff_t>(i));
-      }
-    }
-    return parameters;
-  }
-
   void consider(const Config& config, const Lowering& lowering, const Assessment& assessment) {
-    const Reason reason =
-        assessment.refusal.empty() && !admit_waste_ && !keep_all_ ? assessment.waste : assessment.refusal;
+    const Reason reason = assessment.refusal.empty() && tolerance_ == Tolerance::none && !keep_all_
+                              ? assessment.waste
+                              : assessment.refusal;
     if (!reason.empty()) {
       ++rejected_[reason];
       return;
@@ -280,7 +291,8 @@ class Listing {
   const Device& device_;
   const SpaceOptions& options_;
   const std::vector<Parameter>& given_;
-  bool admit_waste_, keep_all_, dependent_allowed_, independent_allowed_, dynamic_;
+  Tolerance tolerance_;
+  bool keep_all_, dependent_allowed_, independent_allowed_, dynamic_;
   Shortlist extended_, plain_, portable_;
   std::map<Reason, i64> rejected_;
 };
@@ -295,7 +307,7 @@ std::string describe_unusual(const Parameter& built_in, const Parameter& wanted)
 }
 
 void list_family(const Family& family, const Problem& problem, const Device& device, const SpaceOptions& options,
-                 const std::vector<Parameter>& given, Space& space) {
+                 const std::vector<Parameter>& given, Tolerance most, Space& space) {
   std::vector<Parameter> parameters = parameters_of(family);
   for (const Parameter& wanted : given) {
     if (!is_common(wanted.name) && find_parameter(parameters, wanted.name) == nullptr) {
@@ -312,10 +324,10 @@ void list_family(const Family& family, const Problem& problem, const Device& dev
     parameter.values = wanted->values;
   }
   // A wasteful configuration is better than none: the problem is tiny, or the user asked for it.
-  for (const bool admit_waste : {false, true}) {
-    Listing listing(family, problem, device, options, given, admit_waste);
+  for (const Tolerance tolerance : {Tolerance::none, Tolerance::waste, Tolerance::anything}) {
+    Listing listing(family, problem, device, options, given, tolerance);
     listing.list(parameters, kMostListed - std::ssize(space.candidates));
-    if (admit_waste || listing.size() > 0) return listing.add_to(space, listing.size() > 0 ? "" : unusual);
+    if (tolerance == most || listing.size() > 0) return listing.add_to(space, listing.size() > 0 ? "" : unusual);
   }
 }
 
@@ -338,15 +350,17 @@ void require_dynamic_batch(const Problem& problem) {
 bool has_configuration(const Problem& problem, const Device& device) {
   return std::ranges::any_of(all_families(), [&](const Family* family) {
     if (!family->takes(problem) || !family->runs_on(device)) return false;
-    const auto any_runs = [&](const DirectFamily::Assessor& assess) {
-      return find_config(parameters_of(*family), [&](const Config& config) { return assess(config).refusal.empty(); });
+    const auto any_runs = [&](const std::vector<Parameter>& parameters, const DirectFamily::Assessor& assess) {
+      return find_config(parameters, [&](const Config& config) { return assess(config).refusal.empty(); });
     };
     if (const auto* direct = dynamic_cast<const DirectFamily*>(family))
-      return any_runs(direct->assessor(problem, device));
+      return any_runs(parameters_of(*family), direct->assessor(problem, device));
     const auto& of_products = dynamic_cast<const ProductFamily&>(*family);
     const Product core = Lowering().steps(problem).core;
+    std::map<Reason, i64> rejected;
     return of_products.misfit(core).empty() &&
-           any_runs([&](const Config& config) { return of_products.assess(core, device, config); });
+           any_runs(narrowed(of_products, parameters_of(*family), core, device, {}, rejected),
+                    [&](const Config& config) { return of_products.assess(core, device, config); });
   });
 }
 
@@ -356,11 +370,13 @@ Space list_space(const Problem& problem, const Device& device, const SpaceOption
   check_names_and_kinds(given);
   for (const std::string& name : options.families) family_named(name);
   Space space;
-  for (const Family* family : all_families()) {
-    const std::vector<std::string>& wanted = options.families;
-    if (wanted.empty() ? family->takes(problem)
-                       : std::find(wanted.begin(), wanted.end(), family->name()) != wanted.end()) {
-      list_family(*family, problem, device, options, given, space);
+  const std::vector<std::string>& wanted = options.families;
+  for (const Tolerance most : {Tolerance::waste, Tolerance::anything}) {
+    if (!space.candidates.empty()) break;
+    space = {};
+    for (const Family* family : all_families()) {
+      if (wanted.empty() ? family->takes(problem) : std::ranges::find(wanted, family->name()) != wanted.end())
+        list_family(*family, problem, device, options, given, most, space);
     }
   }
   std::stable_sort(space.candidates.begin(), space.candidates.end(), Shortlist::faster);

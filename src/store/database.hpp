@@ -59,6 +59,8 @@ bool renders_as_stored(const Problem& problem, const Device& device, const Trial
 
 // The start of Benchmark::peer where the peer is the same work without a fusion.
 inline constexpr std::string_view kUnfusedPeer = "unfused ";
+// And where both times are of a whole model: with this trial's kernel, and with another.
+inline constexpr std::string_view kInModelPeer = "in model ";
 
 // A winner timed beside another library, or beside the kernels that it replaces in a model.
 struct Benchmark {

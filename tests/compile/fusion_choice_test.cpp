@@ -57,7 +57,7 @@ TEST_F(FusionChoiceOnTheGpu, StoresBothTimesAndThenGoesByThem) {
       Database database(options.database, Database::Access::update);
       for (i64 trial = 1; trial < 200; ++trial) {
         const std::vector<Benchmark> stored = database.benchmarks(trial);
-        if (stored.empty()) continue;
+        if (stored.empty() || !stored[0].peer.starts_with(kUnfusedPeer)) continue;
         if (stored.size() == 1) {
           EXPECT_EQ(chosen, stored[0].latency_ms <= stored[0].peer_latency_ms ? 1 : 0);
         }
@@ -68,6 +68,33 @@ TEST_F(FusionChoiceOnTheGpu, StoresBothTimesAndThenGoesByThem) {
     ASSERT_EQ(comparisons, 1);
     EXPECT_EQ(inverted_residuals_in(compile_model(net.graph, options, observer).plan), fused_wins ? 1 : 0);
   }
+}
+
+TEST_F(FusionChoiceOnTheGpu, RunnersUpAreTimedInTheModelAndThenTakenByThoseTimes) {
+  ModelBuilder net(1, DataType::f16);
+  const ValueId x = net.transposed(net.input({1, 14, 14, 64}), {0, 3, 1, 2});
+  net.output(net.transposed(net.conv(net.relu(net.conv(x, 128)), 64), {0, 2, 3, 1}));
+  const ScratchFolder folder;
+  CompileOptions options{.database = folder / "trials.db"};
+  options.search.executable = CONVTUNE_PROGRAM;
+  options.search.topk = 8;
+  SilentObserver observer;
+  compile_model(net.graph, options, observer);
+  std::optional<Trial> favoured;
+  {
+    Database database(options.database, Database::Access::update);
+    for (i64 trial = 1; trial < 200; ++trial) {
+      for (const Benchmark& stored : database.benchmarks(trial)) {
+        if (!stored.peer.starts_with(kInModelPeer)) continue;
+        EXPECT_NEAR(stored.latency_ms, stored.peer_latency_ms.value(), stored.latency_ms / 2);
+        database.record_benchmark(trial, {favoured ? 3.0 : 1.0, stored.peer, 2.0});
+        if (!favoured) favoured = database.trial(trial);
+      }
+    }
+  }
+  ASSERT_TRUE(favoured);
+  EXPECT_THAT(compile_model(net.graph, options, observer).plan.kernels,
+              testing::Contains(testing::Field(&ModelPlan::Kernel::params, to_string(favoured.value().config))));
 }
 
 }  // namespace
