@@ -27,7 +27,10 @@ def _with_e4m3_levels(path: Path) -> None:
         if tensor.data_type == onnx.TensorProto.INT8:
             levels = torch.tensor(onnx.numpy_helper.to_array(tensor)).to(torch.float8_e4m3fn)
             tensor.ClearField("int32_data")
-            tensor.data_type, tensor.raw_data = onnx.TensorProto.FLOAT8E4M3FN, levels.view(torch.uint8).numpy().tobytes()
+            tensor.data_type, tensor.raw_data = (
+                onnx.TensorProto.FLOAT8E4M3FN,
+                levels.view(torch.uint8).numpy().tobytes(),
+            )
     del model.graph.value_info[:]
     onnx.save(model, path)
 

@@ -116,6 +116,18 @@ void add_batches(Flags& flags, Selection& selection, const char* help) {
   flags.exclude("--batches", "--plain");
 }
 
+void add_range(Flags& flags, Selection& selection) {
+  flags.start_group("A range of sizes");
+  flags.text(
+      "--min-shapes", "NAME=SHAPE,...", selection.min_shapes,
+      "The smallest tensors that the kernels must take: x=NxCxHxW and w=FxCxKxK, a=MxK and b=KxN, or a map's inputs");
+  flags.text("--max-shapes", "NAME=SHAPE,...", selection.max_shapes, "The largest");
+  for (const char* end : {"--min-shapes", "--max-shapes"}) {
+    flags.exclude(end, "--batches");
+    flags.exclude(end, "--plain");
+  }
+}
+
 void add_target(Flags& flags, Selection& selection) {
   flags.text("--target", "GPU", selection.target, "Only this GPU, by its name or whole words of it, such as h100");
 }
@@ -205,6 +217,10 @@ void add_command(CLI::App& app, CompileCommand& command) {
              "The engine (default: the model's name with .engine, in this folder)");
   flags.text("--shapes", "NAME=SHAPE,...", command.shapes,
              "The sizes of inputs with dynamic axes, as in x=1x3x224x224,mask=1x224");
+  flags.text("--min-shapes", "NAME=SHAPE,...", command.min_shapes,
+             "The smallest sizes that the engine must take (default: --shapes)");
+  flags.text("--max-shapes", "NAME=SHAPE,...", command.max_shapes,
+             "The largest sizes that the engine must take (default: --shapes)");
   flags.text("--batch", "N", command.batch, "Sets a dynamic batch (default 1), or replaces a fixed one");
   flags.text("--dtype", "TYPE", command.dtype,
              "The type of the tensors between kernels: f16, bf16, tf32 or f32 (default: the model's own, with tf32 "
@@ -242,6 +258,7 @@ void add_command(CLI::App& app, SearchCommand& command) {
       "Only part I, from 0, of N fixed and balanced parts of the workload");
   add_tuning(flags, command);
   flags.flag("--retune", command.options.retune, "Measure again what the database already holds");
+  add_range(flags, command.selection);
 }
 
 void add_command(CLI::App& app, SubmitCommand& command) {
@@ -300,6 +317,7 @@ void add_command(CLI::App& app, ExportCommand& command) {
   flags.exclude("--trial", "--family");
   flags.exclude("--trial", "--cache");
   flags.exclude("--trial", "--data");
+  add_range(flags, command.selection);
   flags.allow_only("engine", {"--output", "--format", "--name"});
 }
 
@@ -345,6 +363,8 @@ void add_command(CLI::App& app, RunCommand& command) {
 void add_command(CLI::App& app, InspectCommand& command) {
   Flags flags(app, "inspect", "Show an engine's inputs, outputs, memory and kernels", "model.engine", command);
   flags.text("engine", "FILE", command.engine, "The engine")->required();
+  flags.text("--shapes", "NAME=SHAPE,...", command.shapes,
+             "Show what runs at these sizes, if the engine takes a range");
 }
 
 void add_command(CLI::App& app, BenchCommand& command) {
@@ -354,7 +374,7 @@ void add_command(CLI::App& app, BenchCommand& command) {
   flags.text("--cudnn", "PATH", command.peers.cudnn, "libcudnn.so.9 or its folder, if it is not found");
   flags.text("--cublaslt", "PATH", command.peers.cublas, "libcublasLt or its folder, if it is not found");
   add_stored(flags, command.selection, command.filter);
-  flags.allow_only("engine", {"--device"});
+  flags.allow_only("engine", {"--device", "--shapes"});
 }
 
 void add_command(CLI::App& app, SpaceCommand& command) {

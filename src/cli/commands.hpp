@@ -102,7 +102,7 @@ struct MergeCommand {
 
 struct CompileCommand {
   std::string model;
-  std::optional<std::string> output, shapes, batch, dtype, no_tf32;
+  std::optional<std::string> output, shapes, min_shapes, max_shapes, batch, dtype, no_tf32;
   std::vector<std::string> inputs;
   std::string database = Selection().database;
   SpaceFlags space;  // only those that choose the GPU
@@ -138,6 +138,7 @@ struct RunCommand {
 
 struct InspectCommand {
   std::string engine;
+  std::optional<std::string> shapes;
   bool json = false;
 
   void run() const;

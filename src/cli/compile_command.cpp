@@ -9,6 +9,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/engine_commands.hpp"
+#include "cli/engine_shapes.hpp"
 #include "cli/model_files.hpp"
 #include "cli/table.hpp"
 #include "cli/terminal.hpp"
@@ -70,6 +71,8 @@ class CompileReporter : public CompileObserver {
 std::string command_text(const CompileCommand& command, const std::string& output) {
   std::string text = "convtune compile " + shell_word(command.model);
   for (const auto& [flag, value] : {std::pair("--shapes", command.shapes),
+                                    {"--min-shapes", command.min_shapes},
+                                    {"--max-shapes", command.max_shapes},
                                     {"--batch", command.batch},
                                     {"--dtype", command.dtype},
                                     {"--no-tf32", command.no_tf32}}) {
@@ -94,7 +97,11 @@ void print_summary(const CompiledModel& compiled, const std::string& output, dou
   for (const ModelPlan::Weight& weight : plan.weights) weight_bytes += std::ssize(weight.tensor.bytes);
   const auto megabytes = [](i64 bytes) { return fmt::format("{:.1f} MB", static_cast<double>(bytes) / 1e6); };
   fmt::print("Wrote {} in {:.1f} s, for {}, in {}.\n", printable(output), seconds, plan.gpu, to_string(plan.dtype));
-  fmt::print("  kernels  {} for {} nodes, {} distinct; {}\n", plan.steps.size(), nodes.size(), plan.kernels.size(),
+  if (plan.varies()) {
+    fmt::print("  sizes    {} to {}, in {} profiles\n", printable(shapes_flag(plan, &ModelPlan::Range::least)),
+               printable(shapes_flag(plan, &ModelPlan::Range::most)), 1 + plan.varying.profiles.size());
+  }
+  fmt::print("  kernels  {} for {} nodes, {} distinct; {}\n", plan.steps.size(), nodes.size(), distinct_kernels(plan),
              untimed > 0 ? fmt::format("{} not timed", untimed)
                          : fmt::format("{} us when each is timed alone", microseconds(tuned_ms)));
   fmt::print("  memory   {} of weights; {} of workspace, of which at most {} is in use at once\n",
@@ -127,9 +134,11 @@ void CompileCommand::run() const {
   if (output || is_engine_file(path)) guard.mark_as_named(path);
   check_array_output(guard, path, json);
 
-  InputShapes sizes = shapes ? parse_input_shapes(*shapes) : InputShapes();
-  if (!shapes) sizes = given.shapes();
-  const ImportedModel imported = import_onnx(model, {.shapes = sizes, .batch = parse_model_batch(batch)});
+  const ImportedModel imported =
+      import_onnx(model, {.shapes = shapes ? parse_input_shapes(*shapes) : given.shapes(),
+                          .min_shapes = min_shapes ? parse_input_shapes(*min_shapes) : InputShapes(),
+                          .max_shapes = max_shapes ? parse_input_shapes(*max_shapes) : InputShapes(),
+                          .batch = parse_model_batch(batch)});
   for (const std::string& notice : imported.notices) print_notice(printable(notice));
 
   CompileOptions compile_options{.dtype = dtype ? std::optional(parse_data_type(*dtype)) : std::nullopt,

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "cli/engine_shapes.hpp"
 #include "cli/table.hpp"
 #include "cli/terminal.hpp"
 #include "engine/engine_memory.hpp"
@@ -52,12 +53,41 @@ std::string memory_text(i64 bytes) {
 
 std::string nodes_cell(const ModelPlan::Step& step) { return fmt::format("{}", fmt::join(step.nodes, ", ")); }
 
-Json ports_json(const std::vector<ModelPlan::Port>& ports) {
+// An input or an output, with its types at both ends of the range.
+struct RangedPort {
+  ModelPlan::Port port;
+  TensorType least, most;
+};
+
+std::vector<RangedPort> ranged_ports(const ModelPlan& plan, Binding::Area area) {
+  const ModelShapes shapes(plan);
+  const bool is_input = area == Binding::Area::input;
+  std::vector<RangedPort> ports;
+  for (const ModelPlan::Port& port : is_input ? plan.inputs : plan.outputs) {
+    const auto type_at = [&](i64 ModelPlan::Range::*which) {
+      const RunSizes sizes = sizes_at(shapes.ranges(), which);
+      return is_input ? shapes.input_at(ports.size(), sizes) : shapes.output_at(ports.size(), sizes);
+    };
+    ports.push_back({port, type_at(&ModelPlan::Range::least), type_at(&ModelPlan::Range::most)});
+  }
+  return ports;
+}
+
+Json ports_json(const ModelPlan& plan, Binding::Area area) {
   Json list = Json::array();
-  for (const auto& [name, type] : ports) {
-    list.push_back({{"name", name}, {"dtype", to_string(type.dtype)}, {"shape", type.shape}});
+  for (const auto& [port, least, most] : ranged_ports(plan, area)) {
+    list.push_back({{"name", port.name}, {"dtype", to_string(port.type.dtype)}, {"shape", port.type.shape}});
+    if (plan.varies()) list.back().update({{"min_shape", least.shape}, {"max_shape", most.shape}});
   }
   return list;
+}
+
+void print_ports(const ModelPlan& plan, Binding::Area area, std::string_view caption) {
+  for (const auto& [port, least, most] : ranged_ports(plan, area)) {
+    fmt::print(
+        "{} {}: {}{}\n", caption, printable(port.name), to_string(port.type),
+        least == most ? "" : fmt::format(", from {} to {}", fmt::join(least.shape, "x"), fmt::join(most.shape, "x")));
+  }
 }
 
 // `latency` is as each kernel was tuned, alone.
@@ -87,10 +117,10 @@ void print_inspection(const ModelPlan& plan) {
   fmt::print("Built for {} (sm_{}), in {}; {}\n", printable(plan.gpu), plan.hardware_arch, to_string(plan.dtype),
              plan.verified ? "verified on that GPU" : "unverified: never checked on a GPU");
   fmt::print("Command: {}\n", printable(plan.command));
-  for (const auto& [name, type] : plan.inputs) fmt::print("Input {}: {}\n", printable(name), to_string(type));
-  for (const auto& [name, type] : plan.outputs) fmt::print("Output {}: {}\n", printable(name), to_string(type));
+  print_ports(plan, Binding::Area::input, "Input");
+  print_ports(plan, Binding::Area::output, "Output");
   fmt::print("Weights: {}; workspace: {}; steps: {}; distinct kernels: {}\n\n", memory_text(WeightLayout(plan).bytes),
-             memory_text(plan.workspace_bytes), plan.steps.size(), plan.kernels.size());
+             memory_text(plan.workspace_bytes), plan.steps.size(), distinct_kernels(plan));
   Table table({{"step"}, {"family"}, {"tuned us", Table::Kind::number}, {"floor us", Table::Kind::number}, {"nodes"}});
   for (const ModelPlan::Step& step : plan.steps) {
     const ModelPlan::Kernel& kernel = plan.kernels[step.kernel];
@@ -136,8 +166,8 @@ std::vector<std::filesystem::path> earlier_model_library(const std::filesystem::
 }  // namespace
 
 void print_engine_json(const ModelPlan& plan) {
-  const Json report = {{"inputs", ports_json(plan.inputs)},
-                       {"outputs", ports_json(plan.outputs)},
+  const Json report = {{"inputs", ports_json(plan, Binding::Area::input)},
+                       {"outputs", ports_json(plan, Binding::Area::output)},
                        {"workspace_bytes", plan.workspace_bytes},
                        {"weight_bytes", WeightLayout(plan).bytes},
                        {"verified", plan.verified},
@@ -150,12 +180,12 @@ void print_engine_json(const ModelPlan& plan) {
 }
 
 void InspectCommand::run() const {
-  const ModelPlan plan = read_engine_file(engine);
+  const ModelPlan plan = narrowed_to_shapes(read_engine_file(engine), shapes);
   json ? print_engine_json(plan) : print_inspection(plan);
 }
 
 void bench_engine(const BenchCommand& command) {
-  const ModelPlan plan = read_engine_file(command.engine.value());
+  const ModelPlan plan = narrowed_to_shapes(read_engine_file(command.engine.value()), command.selection.problem.shapes);
   const EngineOnGpu loaded(plan, command.device);
   GpuTurns turns(GpuTurns::file_of(gpu_uuid(loaded.engine().gpu())));
   GpuWatch watch(pci_bus_id(loaded.engine().gpu()), [&] { return turns.fellows(); });

@@ -10,6 +10,7 @@
 #include "cli/json_output.hpp"
 #include "cli/leaders.hpp"
 #include "cli/nni_commands.hpp"
+#include "cli/problem_ranges.hpp"
 #include "cli/table.hpp"
 #include "cli/terminal.hpp"
 #include "export/formats.hpp"
@@ -128,7 +129,11 @@ class Exporter {
 
   ExportedKernel kernel_of(const Result& chosen, const std::string& name) {
     ExportedKernel kernel = load_kernel(database_, chosen.subject, chosen.trial, name);
-    kernel.buckets = buckets_to_export(command_, buckets_, chosen.subject, filter_);
+    if (const std::optional<ProblemRange> range = stated_range(command_.selection)) {
+      kernel.ranged = ranged_kernels_to_export(*range, command_.selection, kernel.device);
+    } else {
+      kernel.buckets = buckets_to_export(command_, buckets_, chosen.subject, filter_);
+    }
     return kernel;
   }
 
@@ -212,6 +217,8 @@ class Exporter {
 
 std::vector<fs::path> export_files(const ExportCommand& command) {
   const std::string& format = command.format;
+  if (stated_range(command.selection) && format != kCudaFormat.name)
+    throw BadInput("a range of sizes needs a launcher. Use --format cuda.");
   if (format == kRegistryFormat || format == kLibraryFormat || format == kNniFormat) {
     if (command.trial) {
       throw BadInput(fmt::format(

@@ -1,10 +1,10 @@
-#include <fmt/format.h>
-#include <fmt/ranges.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 
 #include "cli/commands.hpp"
 #include "cli/engine_commands.hpp"
+#include "cli/engine_shapes.hpp"
 #include "cli/selection.hpp"
 #include "cli/terminal.hpp"
 #include "import/onnx.hpp"
@@ -18,8 +18,11 @@ namespace convtune {
 namespace {
 
 Graph imported_with_sizes_of(const ModelPlan& plan, const std::string& model) {
-  ImportOptions options;
-  for (const auto& [name, type] : plan.inputs) options.shapes[name] = type.shape;
+  ImportOptions options{.shapes = input_shapes_at(plan, &ModelPlan::Range::typical)};
+  if (plan.varies()) {
+    options.min_shapes = input_shapes_at(plan, &ModelPlan::Range::least);
+    options.max_shapes = input_shapes_at(plan, &ModelPlan::Range::most);
+  }
   try {
     return import_onnx(model, options).graph;
   } catch (const BadInput& refusal) {
@@ -50,11 +53,13 @@ void RefitCommand::run() const {
 
   plan.command = fmt::format("convtune compile {} --dtype {} -o {}", shell_word(weights), to_string(plan.dtype),
                              shell_word(output));
-  std::vector<std::string> shapes;
-  for (const auto& [name, type] : plan.inputs) {
-    if (type.rank() > 0) shapes.push_back(fmt::format("{}={}", name, fmt::join(type.shape, "x")));
+  if (const std::string shapes = shapes_flag(plan, &ModelPlan::Range::typical); !shapes.empty())
+    plan.command += " --shapes " + shell_word(shapes);
+  if (plan.varies()) {
+    plan.command +=
+        fmt::format(" --min-shapes {} --max-shapes {}", shell_word(shapes_flag(plan, &ModelPlan::Range::least)),
+                    shell_word(shapes_flag(plan, &ModelPlan::Range::most)));
   }
-  if (!shapes.empty()) plan.command += " --shapes " + shell_word(fmt::format("{}", fmt::join(shapes, ",")));
   guard.write(output, engine_file_bytes(plan));
   if (json) return print_engine_json(plan);
   fmt::print("Wrote {}, in which {} of the {} weights are new.\n", printable(output), changed, plan.weights.size());

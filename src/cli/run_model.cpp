@@ -33,7 +33,7 @@ void run_compiled(const RunCommand& command, const ModelInputs& given, const Mod
   input_types.reserve(plan.inputs.size());
   for (const auto& [name, type] : plan.inputs) input_types.emplace_back(name, type.dtype);
   const std::vector<HostTensor> tensors = given.tensors(input_types);
-  check_inputs(plan.inputs, tensors);
+  sizes_of_inputs(ModelShapes(plan), tensors);
   std::vector<std::string> output_names(plan.outputs.size());
   std::ranges::transform(plan.outputs, output_names.begin(), &ModelPlan::Port::name);
   const ModelOutputs results(command.outputs, output_names, given.guard(command.selection, *command.model),

@@ -8,8 +8,10 @@
 #include "cli/json_output.hpp"
 #include "cli/leaders.hpp"
 #include "cli/old_database.hpp"
+#include "cli/problem_ranges.hpp"
 #include "cli/table.hpp"
 #include "cli/terminal.hpp"
+#include "compile/ranged_kernels.hpp"
 #include "search/workers.hpp"
 #include "store/hints.hpp"
 #include "support/error.hpp"
@@ -211,7 +213,13 @@ void SearchCommand::run() const {
   if (from) old.emplace(*from, selection);
   std::vector<Layer> layers = stated_layers(selection);
   layers = at_each_batch(old && layers.empty() ? old->layers() : layers, selection);
+  const std::optional<ProblemRange> range = stated_range(selection);
   if (layers.empty()) throw no_problem_error();
+  if (range) {
+    for (const Problem& problem : problems_to_tune(*range)) {
+      if (problem != layers[0].problem) layers.push_back({"", problem});
+    }
+  }
   std::vector<Subject> subjects;
   std::vector<Problem> problems;
   std::vector<i64> counts;
@@ -224,6 +232,7 @@ void SearchCommand::run() const {
 
   SearchOptions search_options = all_options(*this);
   search_options.counts = std::move(counts);
+  if (range) narrow_to_range(search_options.space, *range, Search({problems[0]}, search_options).device());
   if (old) search_options.old_leaders = old->leaders(problems);
   const size_t in_all_shards = problems.size();
   if (shard) {
@@ -259,7 +268,7 @@ void SearchCommand::run() const {
                             selection.database, options.retune ? " without --retune" : ""),
                 ExitCode::interrupted);
   }
-  if (!json && subjects.size() > 1)
+  if (!json && subjects.size() > 1 && !range)
     print_workload_summary(database, subjects, searched, search_options.counts, !selection.batches.empty());
 }
 

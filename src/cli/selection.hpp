@@ -21,6 +21,7 @@ struct Selection {
   std::optional<std::string> layer;
   std::optional<std::string> target;
   std::vector<i64> batches{};  // the buckets of a dynamic batch, from the smallest
+  std::optional<std::string> min_shapes{}, max_shapes{};
 };
 
 // The guard on the files that a command writes. `named` is the value of -o.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <limits>
 #include <nlohmann/json.hpp>
 
 #include "codegen/source_library.hpp"
@@ -14,10 +15,38 @@
 namespace convtune {
 namespace {
 
-std::string parameter_struct(const Kernel& kernel, const std::string& code) {
+constexpr std::string_view kSizeArgument = "size_";
+
+// Makes a size that varies an argument of the kernel, and gives the member of `P` that reads it. That member names the
+// argument as PTX does, so that the templates' functions need not pass it along.
+std::string varying_member(Kernel& kernel, const std::string& name, Size size) {
+  if (size.least() < std::numeric_limits<int>::min() || size.most() > std::numeric_limits<int>::max())
+    throw BadInput(fmt::format("a kernel would need a size of {} at run time, and the limit is 2^31 - 1", size.most()));
+  std::vector<Argument>& arguments = kernel.launch.arguments;
+  const decltype(Argument::value) value = Scalar{size};
+  const auto place = static_cast<size_t>(std::ranges::find(arguments, value, &Argument::value) - arguments.begin());
+  if (place == kMostArguments) throw BadInput(fmt::format("a kernel would need over {} arguments", kMostArguments));
+  if (place == arguments.size()) kernel.add_argument(fmt::format("{}{}", kSizeArgument, place), "int", value);
+  return fmt::format(R"(  __device__ __forceinline__ static int {}() {{
+    int value;
+    asm("ld.param.s32 %0, [{}{}_param_{}];" : "=r"(value));
+    __builtin_assume(value >= {} && value <= {});
+    return value;
+  }}
+)",
+                     name, kProgramName, kernel.launch.suffix, place, size.least(), size.most());
+}
+
+// Where a member is a function, `code` then calls it.
+std::string parameter_struct(Kernel& kernel, std::string& code) {
   std::string text = "struct P {\n";
   for (const Constant& constant : kernel.constants) {
     if (!mentions(code, "P::" + constant.name)) continue;
+    if (constant.varying) {
+      text += varying_member(kernel, constant.name, *constant.varying);
+      code = with_calls_of("P::" + constant.name, std::move(code));
+      continue;
+    }
     text += fmt::format("  {}{} {} = {};\n", constant.type == "using" ? "" : "static constexpr ", constant.type,
                         constant.name, constant.spelling);
   }
@@ -75,7 +104,7 @@ std::string entry_point(const Kernel& kernel, const std::string& name, const std
       body += fmt::format("  tensors.{0} = &{0};\n", argument.name);
     } else if (std::holds_alternative<Scalar>(argument.value)) {
       parameters.push_back("int " + argument.name);
-      body += fmt::format("  tensors.{0} = {0};\n", argument.name);
+      if (!argument.name.starts_with(kSizeArgument)) body += fmt::format("  tensors.{0} = {0};\n", argument.name);
     } else {
       parameters.push_back(
           fmt::format("{}void* {}", kernel.argument_types[i].starts_with("const") ? "const " : "", argument.name));
@@ -97,7 +126,7 @@ std::string entry_point(const Kernel& kernel, const std::string& name, const std
 }
 
 // Each kernel has a namespace of its own, so that any number of them can share a file.
-std::string kernel_source(const Kernel& kernel, DataType dtype) {
+std::string kernel_source(Kernel& kernel, DataType dtype) {
   const std::string name = std::string(kProgramName) + kernel.launch.suffix;
   const std::string space = name + "_detail";
   const std::vector<std::string> basics = {"common/types.cuh", "common/math.cuh"};
@@ -110,8 +139,9 @@ std::string kernel_source(const Kernel& kernel, DataType dtype) {
   std::string code = needed_by(kernel.root, declarations);
   if (kernel.wgmma) code = with_wgmma_spelled_out(std::move(code), *kernel.wgmma, dtype);
   code = with_types_spelled_out(std::move(code), dtype);
+  const std::string parameters = parameter_struct(kernel, code);
   return fmt::format("namespace {0} {{\n\n{1}\n{2}{3}}}  // namespace {0}\n\n{4}", space,
-                     fmt::join(declarations_of({"common/names.cuh"}), "\n"), parameter_struct(kernel, code), code,
+                     fmt::join(declarations_of({"common/names.cuh"}), "\n"), parameters, code,
                      entry_point(kernel, name, space));
 }
 
@@ -123,7 +153,7 @@ Program render_program(const Problem& problem, const Device& device, const Candi
 
 Program render_recipe(const Recipe& recipe, DataType dtype, const Device& device) {
   Program program{.source = "", .plan = {recipe.batch, {}, recipe.workspace_bytes}, .arch = device.arch};
-  for (const Kernel& kernel : recipe.kernels) {
+  for (Kernel kernel : recipe.kernels) {
     program.source += (program.source.empty() ? "" : "\n") + kernel_source(kernel, dtype);
     program.plan.launches.push_back(kernel.launch);
   }

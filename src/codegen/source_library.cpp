@@ -85,6 +85,13 @@ bool mentions(const std::string& code, std::string_view name) {
   return false;
 }
 
+std::string with_calls_of(std::string_view name, std::string code) {
+  for (std::size_t at = code.find(name); at != std::string::npos; at = code.find(name, at + 1)) {
+    if (!is_word_character(code[at + name.size()])) code.insert(at + name.size(), "()");
+  }
+  return code;
+}
+
 std::string needed_by(std::string_view root, const std::vector<std::string>& declarations) {
   // A declaration uses only earlier ones, so one pass from the end finds them all.
   Names used = {root};

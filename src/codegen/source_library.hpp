@@ -12,6 +12,8 @@ std::vector<std::string> declarations_of(const std::vector<std::string>& headers
 
 // Whether the code has the name, and not just as the start of a longer one.
 bool mentions(const std::string& code, std::string_view name);
+// With "()" after each mention.
+std::string with_calls_of(std::string_view name, std::string code);
 
 // Only the declarations that `root` needs, directly or through others, joined in their order.
 std::string needed_by(std::string_view root, const std::vector<std::string>& declarations);

@@ -6,7 +6,6 @@
 
 #include "compile/data_flow.hpp"
 #include "plan/memory_plan.hpp"
-#include "refit/weight_recipe.hpp"
 #include "support/parallel.hpp"
 
 namespace convtune {
@@ -19,6 +18,27 @@ std::string step_name(const LoweredModel::Step& step, std::map<std::string, int>
   while (taken.contains(name)) name = fmt::format("{}#{}", base, ++taken[base]);
   taken[name] = 1;
   return name;
+}
+
+void describe_ports(const Graph& graph, ModelPlan& plan) {
+  const auto port = [&](const std::string& name, ValueId value) {
+    return ModelPlan::Port{name, {graph.dtype(value), typical(graph.shape(value))}};
+  };
+  for (const ValueId input : graph.inputs()) plan.inputs.push_back(port(graph[input].name, input));
+  for (const Graph::Output& output : graph.outputs()) plan.outputs.push_back(port(output.name, output.value));
+  if (graph.ranges().empty()) return;
+
+  for (const auto& [name, least, most, typical, conditions] : graph.ranges())
+    plan.varying.ranges.push_back({name, least, typical, most, {conditions.begin(), conditions.end()}});
+  for (const ValueId input : graph.inputs()) {
+    std::vector<Dim>& shape = plan.varying.input_shapes.emplace_back();
+    for (const Size size : graph.shape(input))
+      shape.push_back(size.varies() ? Dim::named(names_in(size).at(0)) : Dim(size));
+  }
+  for (const Graph::Output& output : graph.outputs()) {
+    const Shape& shape = graph.shape(output.value);
+    plan.varying.output_shapes.emplace_back(shape.begin(), shape.end());
+  }
 }
 
 }  // namespace
@@ -35,14 +55,6 @@ std::vector<ModelPlan::Weight> pack_weights(const LoweredModel& model) {
   return weights;
 }
 
-std::string recipe_of(const Graph& imported, const LoweredModel& model) {
-  std::vector<ValueId> weights;
-  for (const Storage& storage : model.placement.storages) {
-    if (storage.area == Binding::Area::weight) weights.push_back(storage.index);
-  }
-  return recipe_text(imported, model.traced.graph, weights);
-}
-
 CompiledModel assemble(const LoweredModel& model, std::vector<ModelPlan::Kernel> kernels,
                        const std::vector<size_t>& kernel_of_step, std::vector<ModelPlan::Weight> weights,
                        const Device& device) {
@@ -50,8 +62,7 @@ CompiledModel assemble(const LoweredModel& model, std::vector<ModelPlan::Kernel>
   const std::vector<Storage>& storages = model.placement.storages;
   CompiledModel compiled;
   ModelPlan& plan = compiled.plan;
-  for (const ValueId input : graph.inputs()) plan.inputs.push_back({graph[input].name, graph[input].type});
-  for (const Graph::Output& output : graph.outputs()) plan.outputs.push_back({output.name, graph[output.value].type});
+  describe_ports(graph, plan);
   plan.kernels = std::move(kernels);
   plan.weights = std::move(weights);
   plan.gpu = device.name;
@@ -59,17 +70,18 @@ CompiledModel assemble(const LoweredModel& model, std::vector<ModelPlan::Kernel>
   plan.hardware_arch = device.hardware_arch;
   plan.multiprocessors = device.multiprocessors;
 
-  // One for each storage, and then for each step's own workspace.
+  // One for each storage, and then for each step's own workspace. Each has room for the largest sizes.
   std::vector<Lifetime> lifetimes(storages.size());
   for (size_t step = 0, moment = 0; step < model.steps.size(); ++step) {
     if (!model.steps[step].beside_previous) moment = step;  // steps that run side by side must not share memory
     for (const auto& [buffer, pointer] : model.steps[step].buffers) {
       if (storages[pointer.storage].area != Binding::Area::workspace) continue;
       Lifetime& lifetime = lifetimes[pointer.storage];
-      lifetime = {storages[pointer.storage].bytes, lifetime.bytes > 0 ? lifetime.first_step : moment, moment};
+      lifetime = {storages[pointer.storage].bytes.most(), lifetime.bytes > 0 ? lifetime.first_step : moment, moment};
     }
     const LaunchPlan& launches = plan.kernels.at(kernel_of_step.at(step)).plan;
-    lifetimes.push_back({launches.workspace_bytes.at(launches.batch), moment, moment});
+    lifetimes.push_back(
+        {most_of(launches.workspace_bytes.with(kBatchName, launches.batch), graph.ranges()), moment, moment});
   }
   const MemoryPlan memory = plan_memory(lifetimes);
   plan.workspace_bytes = memory.bytes;
@@ -92,7 +104,7 @@ CompiledModel assemble(const LoweredModel& model, std::vector<ModelPlan::Kernel>
     step.flow->live_bytes = live[lifetimes[own].first_step];
     for (const auto& [buffer, pointer] : lowered.buffers) {
       step.buffers[buffer] = starts[pointer.storage];
-      step.buffers[buffer].offset += pointer.offset;
+      step.buffers[buffer].offset = starts[pointer.storage].offset + Dim(pointer.offset);
     }
     if (lifetimes[own].bytes > 0) step.buffers[Buffer::workspace] = {Binding::Area::workspace, 0, memory.offsets[own]};
     plan.steps.push_back(std::move(step));

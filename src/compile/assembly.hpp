@@ -11,9 +11,6 @@ namespace convtune {
 // type.
 std::vector<ModelPlan::Weight> pack_weights(const LoweredModel& model);
 
-// How those weights follow from the imported graph's constants.
-std::string recipe_of(const Graph& imported, const LoweredModel& model);
-
 // Step i runs kernels[kernel_of_step[i]]. Inner tensors and the kernels' own
 // workspaces share one arena.
 CompiledModel assemble(const LoweredModel& model, std::vector<ModelPlan::Kernel> kernels,

@@ -72,8 +72,9 @@ std::vector<Probe> probes_of(const Graph& imported, const LoweredModel& model,
       const Strided& layout = model.placement.places.at(result).layout;
       const Exprs offsets = {offset_of(axes_of(type.shape), layout.strides) + layout.start,
                              offset_of(trace->index, dense_strides(imported.shape(trace->value)))};
-      for (i64 i = 0; i < std::min(type.elements(), kSamplesOfATensor); ++i) {
-        const i64 element = type.elements() <= kSamplesOfATensor ? i : static_cast<i64>(random() % type.elements());
+      for (i64 i = 0; i < std::min<i64>(type.elements(), kSamplesOfATensor); ++i) {
+        const i64 element =
+            type.elements() <= kSamplesOfATensor ? i : static_cast<i64>(random() % i64{type.elements()});
         const Exprs found = substitute(offsets, index_at(element, type.shape));
         probe.offsets.push_back(found[0].number());
         wanted.push_back(found[1].number());
@@ -107,7 +108,7 @@ Binding storage_binding(const ModelPlan& plan, const LoweredModel& model, const 
   const auto& buffers = model.steps[probe.step].buffers;
   const auto found = std::ranges::find(buffers, storage, [](const auto& entry) { return entry.second.storage; });
   Binding binding = plan.steps[probe.step].buffers.at(found->first);
-  binding.offset -= found->second.offset;
+  binding.offset = binding.offset + Dim(-found->second.offset);
   return binding;
 }
 

@@ -115,4 +115,11 @@ ProgramCheck first_use_check(const Problem& problem, const IndexedGpu& gpu, Defi
   return FirstUseCheck{problem, gpu, definition};
 }
 
+ProgramCheck check_at_sizes(ProgramCheck check, SizeValues values) {
+  return [check = std::move(check), values = std::move(values)](Program program, const Compilation& compilation) {
+    program.plan = at_sizes(std::move(program.plan), named_sizes(values));
+    return check(program, compilation);
+  };
+}
+
 }  // namespace convtune

@@ -6,6 +6,7 @@
 #include "codegen/compiler.hpp"
 #include "codegen/program.hpp"
 #include "gpu/devices.hpp"
+#include "ir/size_formula.hpp"
 #include "profiler/check/source.hpp"
 
 namespace convtune {
@@ -18,5 +19,8 @@ using ProgramCheck = std::function<std::string(const Program&, const Compilation
 // leaves the thread's context as it was. It throws Error if it cannot reach a verdict, or if the program faults.
 ProgramCheck first_use_check(const Problem& problem, const IndexedGpu& gpu,
                              Definition definition = Definition::product);
+
+// For programs whose sizes vary, from the check of their problem at these.
+ProgramCheck check_at_sizes(ProgramCheck check, SizeValues values);
 
 }  // namespace convtune

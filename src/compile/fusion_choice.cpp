@@ -116,8 +116,8 @@ class FusionChooser {
   // A region's times are stored with the winner of its first fused problem, and so last as long as that kernel wins.
   std::optional<i64> trial_of(const FusedRegion& region) {
     const Results* results = supply_.results();
-    const auto winners = results != nullptr ? results->winners(model_.steps[region.fused_steps[0]].problem, device())
-                                            : std::vector<TrialProgram>();
+    const Problem tuned = fixed_problem(model_.steps[region.fused_steps[0]].problem, typical_sizes(graph_));
+    const auto winners = results != nullptr ? results->winners(tuned, device()) : std::vector<TrialProgram>();
     return winners.empty() ? std::nullopt : std::optional(winners[0].trial.id);
   }
 

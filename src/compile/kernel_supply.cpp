@@ -30,17 +30,19 @@ void KernelSupply::tune(const LoweredModel& model) {
 
 bool KernelSupply::tune(const LoweredModel& model, const std::vector<size_t>& steps) {
   // A time limit is spent on the first lowering. What only a later one has is guessed.
-  if (!options_.tune || (options_.search.time_limit_s && !tuned_.empty())) return false;
+  if (!tunes_ || (options_.search.time_limit_s && !tuned_.empty())) return false;
   std::map<std::string, i64> counts;
-  for (const LoweredModel::Step& step : model.steps) ++counts[canonical_key(step.problem)];
+  const SizeValues sizes = typical_sizes(model.traced.graph);
+  for (const LoweredModel::Step& step : model.steps) ++counts[canonical_key(fixed_problem(step.problem, sizes))];
   SearchOptions options = options_.search;
   std::vector<Problem> problems;
   for (const size_t step : steps) {
-    const std::string key = canonical_key(model.steps[step].problem);
+    Problem problem = fixed_problem(model.steps[step].problem, sizes);
+    const std::string key = canonical_key(problem);
     if (!tuned_.emplace(key, counts.at(key)).second) continue;
-    problems.push_back(model.steps[step].problem);
+    problems.push_back(std::move(problem));
     options.counts.push_back(counts.at(key));
-    for (const Use use : {Use::in_engine, Use::timing}) selected_.erase({key, use});
+    selected_.erase(key);
   }
   if (problems.empty()) return false;
 
@@ -75,43 +77,53 @@ const Results* KernelSupply::results() {
   return results_ ? &*results_ : nullptr;
 }
 
-ProgramCheck KernelSupply::check_for(const Problem& problem) const {
-  return target_.gpu ? first_use_check(problem, {*target_.gpu, target_.device}) : ProgramCheck();
+ProgramCheck KernelSupply::check_for(const Problem& problem, const LoweredModel& model) const {
+  if (!target_.gpu) return {};
+  if (!problem.varies()) return first_use_check(problem, {*target_.gpu, target_.device});
+  const SizeValues values = typical_sizes(model.traced.graph);
+  return check_at_sizes(check_for(with_sizes(problem, values), model), values);
+}
+
+ModelPlan::Kernel KernelSupply::select(const Problem& problem, const LoweredModel& model, const Results* stored,
+                                       Use use) const {
+  const Device& device = target_.device;
+  const Graph& graph = model.traced.graph;
+  const Problem tuned = fixed_problem(problem, typical_sizes(graph));
+  const ProgramCheck check = use == Use::timing ? ProgramCheck() : check_for(problem, model);
+  Selected selected = problem.varies() ? select_varying_kernel(stored, problem, graph.ranges(), tuned, device, check)
+                                       : select_kernel(stored, problem, device, check);
+  const Config parameters = parse_config(selected.choice.params);
+  return {
+      .family = parameters.word(kFamilyParameter),
+      .params = to_string(without_family(parameters)),
+      .problem = to_flags(tuned),
+      .source = std::move(selected.program.source),
+      .image = std::move(selected.compilation.image),
+      .plan = std::move(selected.program.plan),
+      .latency_ms = selected.choice.guess ? std::nullopt : std::optional(selected.choice.latency_ms),
+      .floor_ms = roofline_us(tuned, device) / 1e3,
+      .predicted_ms = predicted_ms(problem, device, {parameters.word(kFamilyParameter), without_family(parameters)})};
 }
 
 StepKernels KernelSupply::kernels_for(const LoweredModel& model, Use use) {
   StepKernels found;
+  const SizeValues sizes = typical_sizes(model.traced.graph);
   std::map<std::string, size_t> places;
   std::vector<const Problem*> problems;
+  std::vector<std::optional<ModelPlan::Kernel>*> kept;
   for (const LoweredModel::Step& step : model.steps) {
     const auto [entry, is_new] = places.emplace(canonical_key(step.problem), problems.size());
-    if (is_new) problems.push_back(&step.problem);
     found.of_step.push_back(entry->second);
+    if (!is_new) continue;
+    problems.push_back(&step.problem);
+    kept.push_back(&selected_[canonical_key(fixed_problem(step.problem, sizes))][{entry->first, use}]);
   }
   found.kernels.resize(problems.size());
   const Results* stored = results();
   for_each_in_parallel(problems.size(), [&](size_t index) {
-    const Problem& problem = *problems[index];
-    if (const auto known = selected_.find({canonical_key(problem), use}); known != selected_.end()) {
-      found.kernels[index] = known->second;
-      return;
-    }
-    Selected selected =
-        select_kernel(stored, problem, target_.device, use == Use::timing ? ProgramCheck() : check_for(problem));
-    const Config parameters = parse_config(selected.choice.params);
-    found.kernels[index] = {
-        .family = parameters.word(kFamilyParameter),
-        .params = to_string(without_family(parameters)),
-        .problem = to_flags(problem),
-        .source = std::move(selected.program.source),
-        .image = std::move(selected.compilation.image),
-        .plan = std::move(selected.program.plan),
-        .latency_ms = selected.choice.guess ? std::nullopt : std::optional(selected.choice.latency_ms),
-        .floor_ms = roofline_us(problem, target_.device) / 1e3,
-        .predicted_ms =
-            predicted_ms(problem, target_.device, {parameters.word(kFamilyParameter), without_family(parameters)})};
+    if (!*kept[index]) *kept[index] = select(*problems[index], model, stored, use);
+    found.kernels[index] = **kept[index];
   });
-  for (const auto& [key, place] : places) selected_.try_emplace({key, use}, found.kernels[place]);
   return found;
 }
 

@@ -33,31 +33,37 @@ class KernelSupply {
 
   const BuildTarget& target() const { return target_; }
   // Whether it may time things on a GPU.
-  bool measures() const { return options_.tune && target_.gpu; }
+  bool measures() const { return tunes_ && target_.gpu; }
+  // From now on it acts as under --no-tune.
+  void stop_tuning() { tunes_ = false; }
   // A kernel's share of the tuning effort is its share of this model's estimated time, in whichever lowering it is met.
   void share_effort_as_in(const LoweredModel& model);
 
   // Those steps' problems, unless it has tuned them already. It does nothing under --no-tune. Returns whether it
-  // tuned any.
+  // tuned any. A problem that varies is tuned at the model's typical sizes.
   bool tune(const LoweredModel& model, const std::vector<size_t>& steps);
   void tune(const LoweredModel& model);
 
   // Each is a stored winner, or else a guess. A guess is checked unless it is only to be timed.
   enum class Use : std::uint8_t { in_engine, timing };
   StepKernels kernels_for(const LoweredModel& model, Use use = Use::in_engine);
-  ProgramCheck check_for(const Problem& problem) const;
+  ProgramCheck check_for(const Problem& problem, const LoweredModel& model) const;
   // Null if there is no database yet.
   const Results* results();
 
  private:
+  ModelPlan::Kernel select(const Problem& problem, const LoweredModel& model, const Results* stored, Use use) const;
+
   const CompileOptions& options_;
   BuildTarget target_;
   CompileObserver& observer_;
+  bool tunes_ = options_.tune;
   std::optional<Context> context_;
   std::optional<Results> results_;
   double model_us_ = 0;
   std::set<std::pair<std::string, i64>> tuned_;  // a problem's key, and how often the model had it
-  std::map<std::pair<std::string, Use>, ModelPlan::Kernel> selected_;  // by key
+  // By a problem's key at the typical sizes, and then by its own.
+  std::map<std::string, std::map<std::pair<std::string, Use>, std::optional<ModelPlan::Kernel>>> selected_;
 };
 
 }  // namespace convtune

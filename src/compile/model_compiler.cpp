@@ -1,18 +1,23 @@
 #include "compile/model_compiler.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <deque>
 #include <map>
 
 #include "compile/assembly.hpp"
 #include "compile/engine_check.hpp"
 #include "compile/fusion_choice.hpp"
 #include "compile/narrow_types.hpp"
+#include "compile/profile_joiner.hpp"
+#include "compile/profile_sizes.hpp"
 #include "compile/runners_up.hpp"
 #include "compile/sample_inputs.hpp"
 #include "compile/variants.hpp"
 #include "gpu/devices.hpp"
+#include "plan/model_shapes.hpp"
 #include "search/candidates.hpp"
 #include "support/error.hpp"
 
@@ -51,11 +56,79 @@ Precision precision_for(const CompileOptions& options, const Device& device) {
 DataType usual_type(const Graph& graph, const Precision& precision) {
   std::map<DataType, double> elements = {{DataType::f32, 0}};
   for (ValueId id = 0; id < graph.size(); ++id) {
-    if (is_real(graph.dtype(id))) elements[graph.dtype(id)] += static_cast<double>(graph[id].type.elements());
+    if (is_real(graph.dtype(id))) elements[graph.dtype(id)] += real(graph[id].type.elements());
   }
   const DataType dtype = precision.inner.value_or(
       std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first);
   return dtype == DataType::f32 && precision.tf32_products ? DataType::tf32 : dtype;
+}
+
+// The unfused graph's outputs at one set of sizes, to which engines are held.
+class CheckAtSize {
+ public:
+  CheckAtSize(const Graph& graph, SizeValues values, const CompileOptions& options, const Device& device)
+      : values_(std::move(values)),
+        fixed_(values_.empty() ? graph : with_sizes(graph, values_)),
+        check_(fixed_, sample_inputs(fixed_, resized_sample(graph, options.sample, values_), options.search.seed),
+               device, options.search) {}
+
+  const SizeValues& values() const { return values_; }
+  std::set<ValueId> wide_nodes(const Precision& precision) const {
+    return nodes_needing_f32(fixed_, precision, check_.statistics());
+  }
+
+  double hold(const ModelPlan& plan, const LoweredModel& model, const Precision& precision, int gpu) {
+    if (values_.empty()) return check_.hold(plan, model, precision, gpu);
+    try {
+      return check_.hold(plan, at_sizes(model, values_), precision, gpu);
+    } catch (const Error& error) {
+      std::vector<std::string> shapes;
+      for (const ValueId input : fixed_.inputs())
+        shapes.push_back(fmt::format("{}", fmt::join(fixed_.shape(input), "x")));
+      throw Error(fmt::format("with inputs of {}, {}", fmt::join(shapes, " and "), error.what()));
+    }
+  }
+
+ private:
+  SizeValues values_;
+  Graph fixed_;
+  EngineCheck check_;
+};
+
+// Those of the tuned profiles, and irregular ones.
+std::vector<SizeValues> sizes_to_check(const Graph& graph, const std::vector<ProfileSizes>& profiles) {
+  std::vector<SizeValues> sizes = {irregular_sizes(graph.ranges())};
+  for (const auto& [values, is_tuned] : profiles) {
+    if (is_tuned && values != sizes[0]) sizes.push_back(values);
+  }
+  return sizes;
+}
+
+Size varying_elements(const Graph& graph) {
+  Size elements = 0;
+  for (const ValueId input : graph.inputs()) {
+    if (varies(graph.shape(input))) elements += graph[input].type.elements();
+  }
+  return elements;
+}
+
+// The same nodes and ranges.
+Graph with_typical_sizes(const Graph& graph, const SizeValues& values) {
+  const std::vector<SizeRange> ranges = with_typical_values(graph.ranges(), values);
+  Graph changed = with_sizes(graph, formulas_of(ranges));
+  changed.set_ranges(ranges);
+  return changed;
+}
+
+void require_compilable(const Graph& graph, const Precision& precision, const Device& device) {
+  if (graph.ranges().size() > kMostRanges) {
+    throw BadInput(fmt::format("{} axes vary independently, and the limit is {}", graph.ranges().size(), kMostRanges));
+  }
+  for (const LoweredModel::Step& step : lower_model(graph, precision).steps) {
+    at_place(fmt::format("node '{}'", step.nodes.empty() ? "" : step.nodes[0]),
+             [&] { require_types(step.problem, device); });
+    require_fit(step.problem, device);
+  }
 }
 
 }  // namespace
@@ -64,36 +137,40 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
   KernelSupply supply(options, find_target(options.search, observer), observer);
   const BuildTarget& target = supply.target();
   Precision precision = precision_for(options, target.device);
-  for (const LoweredModel::Step& step : lower_model(graph, precision).steps) {
-    at_place(fmt::format("node '{}'", step.nodes.empty() ? "" : step.nodes[0]),
-             [&] { require_types(step.problem, target.device); });
-    require_fit(step.problem, target.device);
-  }
+  require_compilable(graph, precision, target.device);
+  const std::vector<ProfileSizes> profiles = profile_sizes(graph.ranges(), varying_elements(graph));
 
   // The unfused graph runs first, since the sizes of its values decide which tensors a narrow type can hold.
-  std::optional<EngineCheck> engine_check;
+  std::deque<CheckAtSize> checks;
   if (target.gpu) {
     observer.stage_started("running the unfused model");
-    engine_check.emplace(graph, sample_inputs(graph, options.sample, options.search.seed), target.device,
-                         options.search);
-    precision.wide = nodes_needing_f32(graph, precision, engine_check->statistics());
+    for (const SizeValues& values : sizes_to_check(graph, profiles))
+      precision.wide.merge(checks.emplace_back(graph, values, options, target.device).wide_nodes(precision));
   }
 
-  LoweredModel model = lower_with_best_fusions(graph, precision, options, supply, observer);
-  if (const std::string text = describe_widened(graph, model, precision); !text.empty()) observer.notice(text);
-  StepKernels kernels = supply.kernels_for(model);
-  take_faster_runners_up(model, kernels, supply, options);
-  fit_kernels_to_model(model, kernels, supply);
-  CompiledModel compiled =
-      assemble(model, std::move(kernels.kernels), kernels.of_step, pack_weights(model), target.device);
-  ModelPlan& plan = compiled.plan;
-  plan.recipe = recipe_of(graph, model);
-  plan.dtype = usual_type(graph, precision);
-  if (engine_check) {
-    observer.stage_started("checking the engine");
-    compiled.error = engine_check->hold(plan, model, precision, *target.gpu);
-    plan.verified = true;
+  ProfileJoiner joiner(graph);
+  for (const ProfileSizes& profile : profiles) {
+    const bool is_first = &profile == profiles.data();
+    if (!profile.is_tuned) supply.stop_tuning();
+    const Graph aimed = is_first ? graph : with_typical_sizes(graph, profile.values);
+    LoweredModel model = lower_with_best_fusions(aimed, precision, options, supply, observer);
+    if (const std::string text = describe_widened(graph, model, precision); is_first && !text.empty())
+      observer.notice(text);
+    StepKernels kernels = supply.kernels_for(model);
+    take_faster_runners_up(model, kernels, supply, options);
+    fit_kernels_to_model(model, kernels, supply);
+    CompiledModel compiled =
+        assemble(model, std::move(kernels.kernels), kernels.of_step, pack_weights(model), target.device);
+    for (CheckAtSize& check : checks) {
+      if (&check != &checks.front() && check.values() != profile.values) continue;
+      observer.stage_started("checking the engine");
+      compiled.error = std::max(compiled.error.value_or(0), check.hold(compiled.plan, model, precision, *target.gpu));
+    }
+    joiner.add(model, std::move(compiled));
   }
+  CompiledModel compiled = joiner.finish();
+  compiled.plan.dtype = usual_type(graph, precision);
+  compiled.plan.verified = !checks.empty();
   return compiled;
 }
 

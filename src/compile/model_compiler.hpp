@@ -38,7 +38,8 @@ struct CompiledModel {
 };
 
 // Fuses, tunes and checks. Throws BadInput, before any tuning, if the model cannot be compiled, and Error, naming the
-// first node that departs, if the engine does not give the outputs of the unfused graph.
+// first node that departs, if the engine does not give the outputs of the unfused graph. If the graph has ranges,
+// the engine has a profile for each of profile_sizes.
 CompiledModel compile_model(const Graph& graph, const CompileOptions& options, CompileObserver& observer);
 
 }  // namespace convtune

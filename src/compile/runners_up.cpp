@@ -93,7 +93,7 @@ void time_in_model(const LoweredModel& model, const StepKernels& kernels, std::v
 void take_faster_runners_up(const LoweredModel& model, StepKernels& kernels, KernelSupply& supply,
                             const CompileOptions& options) {
   const Results* results = supply.results();
-  if (results == nullptr || model.steps.size() < 2) return;
+  if (results == nullptr || model.steps.size() < 2 || !model.traced.graph.ranges().empty()) return;
   const Device& device = supply.target().device;
   std::string keys;
   for (const LoweredModel::Step& step : model.steps) keys += canonical_key(step.problem) + '\n';

@@ -2,12 +2,14 @@
 
 #include <fmt/core.h>
 
+#include <cmath>
 #include <map>
 #include <optional>
 #include <utility>
 
 #include "codegen/cubin_cache.hpp"
 #include "compile/guess.hpp"
+#include "space/recipe.hpp"
 #include "support/error.hpp"
 
 namespace convtune {
@@ -17,6 +19,9 @@ namespace {
 constexpr size_t kMostAttempts = 4;
 // A family's guesses tend to fail alike, and it has hundreds.
 constexpr int kMostFailuresOfAFamily = 3;
+// For a problem that varies.
+constexpr size_t kMostTrialsConsidered = 64, kMostFittingGuesses = 12;
+constexpr i64 kHarmlessWorkspaceBytes = i64{256} << 20;
 
 Choice choice_of(const Trial& trial) {
   return {.params = to_string(parameters_with_family(trial.family, trial.config)),
@@ -60,8 +65,8 @@ class Attempts {
 
   std::optional<Selected> guessed(const Guess& guess) { return admitted(built(guess), guess.candidate.family, check_); }
 
-  // The first that passes, except that one which spills registers waits for the next few. Throws Error if none does.
-  Selected best_of(const std::vector<Guess>& guesses) {
+  // The first that passes, except that one which spills registers waits for the next few.
+  std::optional<Selected> first_good(const std::vector<Guess>& guesses) {
     std::vector<const Guess*> spilling;
     for (const Guess& guess : guesses) {
       if (failures_[guess.candidate.family] >= kMostFailuresOfAFamily) continue;
@@ -73,9 +78,14 @@ class Attempts {
       } else {
         taken = admitted(std::move(kernel), guess.candidate.family, check_);
       }
-      if (taken) return std::move(*taken);
+      if (taken) return taken;
     }
-    if (std::optional<Selected> taken = first_of(spilling)) return std::move(*taken);
+    return first_of(spilling);
+  }
+
+  // Throws Error if there is none.
+  Selected best_of(const std::vector<Guess>& guesses) {
+    if (std::optional<Selected> taken = first_good(guesses)) return std::move(*taken);
     throw Error(
         fmt::format("no kernel for {} works on {}. The first, {}", to_flags(problem_), device_.name, first_failure_));
   }
@@ -130,7 +140,48 @@ size_t chosen_index(const Chooser& chooser, const std::vector<TrialProgram>& win
   return index;
 }
 
+// A kernel that suits a small size may need a workspace many times its tensors at the largest.
+std::vector<Guess> first_that_fit(const std::vector<Guess>& guesses, const Problem& problem, const Device& device,
+                                  const std::vector<SizeRange>& ranges) {
+  std::vector<Guess> fitting;
+  for (const Guess& guess : guesses) {
+    if (fitting.size() == kMostFittingGuesses) break;
+    try {
+      const Dim workspace_bytes = lower(problem, device, guess.candidate).workspace_bytes;
+      if (most_of(workspace_bytes, ranges) <= std::max(kHarmlessWorkspaceBytes, 2 * problem.tensor_bytes().most()))
+        fitting.push_back(guess);
+    } catch (const BadInput&) {
+      continue;  // it needs fixed sizes
+    }
+  }
+  return fitting;
+}
+
 }  // namespace
+
+Selected select_varying_kernel(const Results* results, const Problem& problem, const std::vector<SizeRange>& ranges,
+                               const Problem& tuned, const Device& device, const ProgramCheck& check) {
+  std::vector<Trial> trials;
+  if (results != nullptr) {
+    trials = results->runners_up(tuned, device, HUGE_VAL, kMostTrialsConsidered);
+    if (const auto winners = results->winners(tuned, device); !winners.empty())
+      trials.insert(trials.begin(), winners[0].trial);
+  }
+  std::vector<Guess> measured;
+  for (const Trial& trial : trials) {
+    if (trial.latency_ms) measured.push_back({{trial.family, trial.config}, fmt::format("trial {}", trial.id)});
+  }
+  Attempts attempts(results, problem, device, check);
+  if (std::optional<Selected> kernel = attempts.first_good(first_that_fit(measured, problem, device, ranges))) {
+    const Trial& trial =
+        *std::ranges::find(trials, kernel->choice.params, [](const Trial& each) { return choice_of(each).params; });
+    kernel->choice = choice_of(trial);
+    return std::move(*kernel);
+  }
+  const std::vector<Guess> guesses = guesses_for(results, problem, device, {});
+  const std::vector<Guess> fitting = first_that_fit(guesses, problem, device, ranges);
+  return attempts.best_of(fitting.empty() ? guesses : fitting);
+}
 
 Selected compiled(Choice choice, Program program, const Device& device) {
   Compilation compilation = compile_cached(program.source, compile_target(device, program.arch), CubinCache::of_user());

@@ -7,6 +7,7 @@
 #include "codegen/compiler.hpp"
 #include "compile/first_use.hpp"
 #include "compile/results.hpp"
+#include "ir/size_formula.hpp"
 
 namespace convtune {
 
@@ -39,5 +40,10 @@ using Chooser = std::function<i64(const std::vector<Choice>&)>;
 // templates still render goes unchecked. `results` may be null. Throws Error if no kernel is left.
 Selected select_kernel(const Results* results, const Problem& problem, const Device& device, const ProgramCheck& check,
                        const Chooser& chooser = {}, const TrialFilter& filter = {});
+
+// For a problem that varies, whose trials are those of `tuned`, its form at one size. It has the parameters of the
+// fastest of them that can take the whole range, or else of the best guess. It is always checked.
+Selected select_varying_kernel(const Results* results, const Problem& problem, const std::vector<SizeRange>& ranges,
+                               const Problem& tuned, const Device& device, const ProgramCheck& check);
 
 }  // namespace convtune

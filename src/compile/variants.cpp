@@ -37,7 +37,7 @@ ValueId add_copied(Graph& graph, ValueId source, i64 first_element, const Consta
   }
   exists = both(exists, equal(rest, 0));
   for (const Repack::Bound& bound : repack.reads)
-    exists = both(exists, in_range(offset_of(index, bound.steps) + bound.offset, bound.limit));
+    exists = both(exists, in_range(offset_of(index, shape_from(bound.steps)) + bound.offset, bound.limit));
   graph.set_origin(graph[source].origin);
   return graph.add_compute({graph.dtype(source), {elements}},
                            select(exists, graph.at(source, index_at(offset, graph.shape(source))), 0));
@@ -76,7 +76,7 @@ struct Variant {
   ModelPlan::Kernel kernel;  // the original, until it has been replaced
 };
 
-void build_variant(Variant& variant, const KernelSupply& supply) {
+void build_variant(Variant& variant, const LoweredModel& model, const KernelSupply& supply) {
   const Config& config = variant.candidate.config;
   if (to_string(config) == variant.kernel.params) return;
   const Device& device = supply.target().device;
@@ -86,7 +86,7 @@ void build_variant(Variant& variant, const KernelSupply& supply) {
   // The checker of one kernel cannot give it packed weights or a neighbour. The whole engine's check covers those.
   const bool stands_alone = config.find(kBesideParameter) == nullptr && config.find(kPrepackedParameter) == nullptr;
   if (changed.compilation.usage.handicapped() ||
-      !defect_of(changed, stands_alone ? supply.check_for(*variant.problem) : ProgramCheck()).empty())
+      !defect_of(changed, stands_alone ? supply.check_for(*variant.problem, model) : ProgramCheck()).empty())
     return;
   variant.kernel.params = to_string(config);
   variant.kernel.source = std::move(changed.program.source);
@@ -113,7 +113,7 @@ void fit_kernels_to_model(LoweredModel& model, StepKernels& kernels, const Kerne
     if (is_new) variants.push_back({&step.problem, std::move(candidate), kernel});
     kernels.of_step[index] = entry->second;
   }
-  for_each_in_parallel(variants.size(), [&](size_t index) { build_variant(variants[index], supply); });
+  for_each_in_parallel(variants.size(), [&](size_t index) { build_variant(variants[index], model, supply); });
 
   for (size_t index = 0; index < model.steps.size(); ++index) {
     const Variant& variant = variants[kernels.of_step[index]];

@@ -28,8 +28,11 @@ typedef struct convtune_engine_tensor {
   const char* name;
   const char* dtype; /* "f16", "bf16", "f32", "e4m3", "e5m2", "s8", "u8", "s32", "s64" or "bool" (one byte) */
   int rank;
-  const int64_t* shape;
-  size_t bytes;
+  const int64_t* shape; /* that of --shapes, if sizes vary */
+  size_t bytes;         /* at that shape */
+  /* At --min-shapes and at --max-shapes. If sizes are fixed, they equal `shape`. */
+  const int64_t* min_shape;
+  const int64_t* max_shape;
 } convtune_engine_tensor;
 
 /* As `device`: the GPU of the thread's current context, or else the first. */
@@ -67,12 +70,16 @@ int convtune_engine_output_count(const convtune_engine* engine);
 const convtune_engine_tensor* convtune_engine_input(const convtune_engine* engine, int index);
 const convtune_engine_tensor* convtune_engine_output(const convtune_engine* engine, int index);
 
-/* Bytes of GPU memory that a run needs as `workspace`. It may hold anything on entry. */
+/* Writes each output's `rank` sizes, for inputs of these `shapes` (as below). It refuses the shapes that a run does. */
+convtune_engine_status convtune_engine_output_shapes(const convtune_engine* engine, const int64_t* const* shapes,
+                                                     int64_t* const* output_shapes);
+
+/* Bytes of GPU memory that a run of any size needs as `workspace`. It may hold anything on entry. */
 size_t convtune_engine_workspace_size(const convtune_engine* engine);
 
 /* Enqueues the model on `stream`, a cudaStream_t or CUstream of the engine's context, and returns without waiting.
  *   inputs, outputs  A device pointer for each, aligned to 16 bytes. That of an empty tensor may be NULL.
- *   shapes           For each input, its `rank` sizes, which must be the engine's. NULL means the engine's.
+ *   shapes           For each input, its `rank` sizes, which must be in the engine's range. NULL means its `shape`.
  *   workspace        Aligned likewise. Runs that may overlap in time each need their own.
  * No output, nor the workspace, may overlap another of these. A run allocates nothing, can be captured in a graph, and
  * gives the same bits for the same inputs. */
@@ -80,9 +87,9 @@ convtune_engine_status convtune_engine_run(const convtune_engine* engine, const 
                                            const int64_t* const* shapes, void* const* outputs, void* workspace,
                                            void* stream);
 
-/* The same in far less time on the host, for callers whose pointers repeat. The engine keeps CUDA graphs for up to 16
- * sets of pointers, and makes one when a set comes for the second time; that call allocates, and takes milliseconds.
- * While `stream` is being captured, this is convtune_engine_run. */
+/* The same in far less time on the host, for callers whose pointers and shapes repeat. The engine keeps CUDA graphs for
+ * up to 16 sets of them, and makes one when a set comes for the second time; that call allocates, and takes
+ * milliseconds. While `stream` is being captured, this is convtune_engine_run. */
 convtune_engine_status convtune_engine_replay(const convtune_engine* engine, const void* const* inputs,
                                               const int64_t* const* shapes, void* const* outputs, void* workspace,
                                               void* stream);

@@ -41,6 +41,11 @@ std::string with_rebuild_advice(const std::string& text, const ModelPlan& plan) 
   return fmt::format("{}. Build one for this GPU:\n  {}", text, plan.command);
 }
 
+const ModelPlan& after_check(const ModelPlan& plan) {
+  check_model(plan);
+  return plan;
+}
+
 // An input, an output or the workspace of a call.
 struct CallArea {
   std::string_view kind;
@@ -77,12 +82,8 @@ struct Engine::Loaded {
 };
 
 Engine::Engine(const ModelPlan& plan, int gpu)
-    : context_(gpu),
-      inputs_(plan.inputs),
-      outputs_(plan.outputs),
-      steps_(plan.steps),
-      workspace_bytes_(plan.workspace_bytes) {
-  check_model(plan);
+    : context_(gpu), shapes_(after_check(plan)), profiles_{plan.steps}, workspace_bytes_(plan.workspace_bytes) {
+  for (const ModelPlan::Profile& profile : plan.varying.profiles) profiles_.push_back(profile.steps);
   const GpuModel here(context_.device());
   if (here.arch != plan.hardware_arch) {
     throw GpuUnusable(with_rebuild_advice(fmt::format("this engine was built for {} (sm_{}), and GPU {} is {} (sm_{})",
@@ -98,7 +99,9 @@ Engine::Engine(const ModelPlan& plan, int gpu)
   if (here.multiprocessors != plan.multiprocessors) {
     const std::string sizes = fmt::format("this engine was tuned for {} with {} multiprocessors, and GPU {} has {}",
                                           plan.gpu, plan.multiprocessors, this->gpu(), here.multiprocessors);
-    if (!std::ranges::all_of(loaded->kernels, &LoadedProgram::clusters_fit)) {
+    const RunSizes typical = sizes_at(shapes_.ranges(), &ModelPlan::Range::typical);
+    if (!std::ranges::all_of(loaded->kernels,
+                             [&](const LoadedProgram& kernel) { return kernel.clusters_fit(typical); })) {
       throw GpuUnusable(with_rebuild_advice(sizes + ", too few for its clusters of blocks", plan));
     }
     warning_ = with_rebuild_advice(sizes + ", so it may be slower than it could be", plan);
@@ -116,21 +119,26 @@ Engine::~Engine() {
   }
 }
 
-void Engine::check_call(const EngineCall& call) const {
-  if (call.inputs.size() != inputs_.size() || call.outputs.size() != outputs_.size()) {
-    throw BadInput(fmt::format("this engine has {} inputs and {} outputs, not {} and {}", inputs_.size(),
-                               outputs_.size(), call.inputs.size(), call.outputs.size()));
+void Engine::check_call(const EngineCall& call, const RunSizes& sizes) const {
+  if (call.inputs.size() != inputs().size() || call.outputs.size() != outputs().size()) {
+    throw BadInput(fmt::format("this engine has {} inputs and {} outputs, not {} and {}", inputs().size(),
+                               outputs().size(), call.inputs.size(), call.outputs.size()));
   }
   // The inputs, then the outputs, then the workspace.
-  const size_t last = inputs_.size() + outputs_.size();
+  const size_t last = inputs().size() + outputs().size();
+  std::vector<i64> port_bytes;
+  port_bytes.reserve(last);
+  for (size_t index = 0; index < inputs().size(); ++index) port_bytes.push_back(shapes_.input_at(index, sizes).bytes());
+  for (size_t index = 0; index < outputs().size(); ++index)
+    port_bytes.push_back(shapes_.output_at(index, sizes).bytes());
   const auto area = [&](size_t index) -> CallArea {
-    const auto of_port = [](std::string_view kind, const ModelPlan::Port& port, const void* pointer) {
-      return CallArea{kind, &port, {std::bit_cast<CUdeviceptr>(pointer), port.type.bytes()}};
+    const auto of_port = [&](std::string_view kind, const ModelPlan::Port& port, const void* pointer) {
+      return CallArea{kind, &port, {std::bit_cast<CUdeviceptr>(pointer), port_bytes[index]}};
     };
     if (index == last)
       return {"the workspace", nullptr, {std::bit_cast<CUdeviceptr>(call.workspace), workspace_bytes_}};
-    if (index < inputs_.size()) return of_port("input", inputs_[index], call.inputs[index]);
-    return of_port("output", outputs_[index - inputs_.size()], call.outputs[index - inputs_.size()]);
+    if (index < inputs().size()) return of_port("input", inputs()[index], call.inputs[index]);
+    return of_port("output", outputs()[index - inputs().size()], call.outputs[index - inputs().size()]);
   };
   for (size_t index = 0; index <= last; ++index) {
     const CallArea checked = area(index);
@@ -139,7 +147,7 @@ void Engine::check_call(const EngineCall& call) const {
       throw BadInput(fmt::format("{} is at {:#x}, and must be {} bytes of GPU memory, aligned to 16", checked.name(),
                                  address, bytes));
     }
-    if (index < inputs_.size()) continue;  // inputs are only read, and so may overlap each other
+    if (index < inputs().size()) continue;  // inputs are only read, and so may overlap each other
     for (size_t earlier = 0; earlier < index; ++earlier) {
       if (checked.overlaps(area(earlier))) {
         throw BadInput(fmt::format("{} overlaps {}; give it memory of its own", checked.name(), area(earlier).name()));
@@ -149,27 +157,39 @@ void Engine::check_call(const EngineCall& call) const {
 }
 
 CUdeviceptr Engine::address_of(const Binding& binding, const EngineCall& call) const {
+  return start_of(binding, call) + binding.offset.at(shapes_.sizes_for(call.shapes));
+}
+
+CUdeviceptr Engine::start_of(const Binding& binding, const EngineCall& call) const {
   switch (binding.area) {
     case Binding::Area::input:
-      return std::bit_cast<CUdeviceptr>(call.inputs[binding.index]) + binding.offset;
+      return std::bit_cast<CUdeviceptr>(call.inputs[binding.index]);
     case Binding::Area::output:
-      return std::bit_cast<CUdeviceptr>(call.outputs[binding.index]) + binding.offset;
+      return std::bit_cast<CUdeviceptr>(call.outputs[binding.index]);
     case Binding::Area::weight:
-      return loaded_->weights.address() + loaded_->layout.offsets[binding.index] + binding.offset;
+      return loaded_->weights.address() + loaded_->layout.offsets[binding.index];
     default:
-      return std::bit_cast<CUdeviceptr>(call.workspace) + binding.offset;
+      return std::bit_cast<CUdeviceptr>(call.workspace);
   }
 }
 
 void Engine::run_steps(size_t first, size_t end, const EngineCall& call, CUstream stream) const {
-  check_call(call);
+  RunSizes sizes = shapes_.sizes_for(call.shapes);
+  check_call(call, sizes);
+  if (is_empty_run(sizes)) return;
+  const std::vector<ModelPlan::Step>& steps = profiles_[shapes_.profile_for(sizes)];
+  NamedSize& batch =
+      sizes.emplace_back(NamedSize{kBatchName});  // a kernel of fixed sizes may know its own by that name
   const ContextScope scope(context_.get());
   Buffers buffers{};
-  for (size_t index = first; index < end; ++index) {
-    const ModelPlan::Step& step = steps_.at(index);
-    for (const auto& [buffer, binding] : step.buffers) buffers[static_cast<size_t>(buffer)] = address_of(binding, call);
+  for (size_t index = first; index < std::min(end, steps.size()); ++index) {
+    const ModelPlan::Step& step = steps[index];
+    for (const auto& [buffer, binding] : step.buffers)
+      buffers[static_cast<size_t>(buffer)] = start_of(binding, call) + binding.offset.at(sizes);
+    const LoadedProgram& kernel = loaded_->kernels[step.kernel];
+    batch.value = kernel.plan().batch;
     try {
-      loaded_->kernels[step.kernel].launch(buffers, stream);
+      kernel.launch_at(sizes, buffers, stream);
     } catch (const Error& error) {
       throw Error(fmt::format("step '{}': {}", step.name, error.what()));
     }
@@ -180,11 +200,13 @@ void Engine::replay(const EngineCall& call, CUstream stream) const {
   const ContextScope scope(context_.get());
   CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
   driver().cuStreamIsCapturing(stream, &capture);
-  if (capture == CU_STREAM_CAPTURE_STATUS_NONE && steps() > 1) {
-    GraphCache::Pointers pointers(call.inputs.begin(), call.inputs.end());
-    pointers.insert(pointers.end(), call.outputs.begin(), call.outputs.end());
-    pointers.push_back(call.workspace);
-    if (loaded_->graphs.launch(pointers, stream, [&](CUstream own) { run(call, own); })) return;
+  const RunSizes sizes = shapes_.sizes_for(call.shapes);
+  if (capture == CU_STREAM_CAPTURE_STATUS_NONE && steps() > 1 && !is_empty_run(sizes)) {
+    GraphCache::Key key{{call.inputs.begin(), call.inputs.end()}, {}};
+    key.pointers.insert(key.pointers.end(), call.outputs.begin(), call.outputs.end());
+    key.pointers.push_back(call.workspace);
+    for (const NamedSize& size : sizes) key.sizes.push_back(size.value);
+    if (loaded_->graphs.launch(key, stream, [&](CUstream own) { run(call, own); })) return;
   }
   run(call, stream);
 }

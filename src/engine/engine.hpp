@@ -2,6 +2,7 @@
 
 #include <cuda.h>
 
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -9,7 +10,7 @@
 #include <vector>
 
 #include "gpu/contexts.hpp"
-#include "plan/model_plan.hpp"
+#include "plan/model_shapes.hpp"
 
 namespace convtune {
 
@@ -18,6 +19,7 @@ struct EngineCall {
   std::span<const void* const> inputs;
   std::span<void* const> outputs;
   void* workspace = nullptr;
+  std::span<const i64* const> shapes{};  // as ModelShapes::sizes_for takes them
 };
 
 // A model on a GPU: its kernels and its weights. It keeps no reference to the plan. Any thread may run it, whatever
@@ -31,20 +33,22 @@ class Engine {
   Engine& operator=(const Engine&) = delete;
   ~Engine();
 
-  const std::vector<ModelPlan::Port>& inputs() const { return inputs_; }
-  const std::vector<ModelPlan::Port>& outputs() const { return outputs_; }
+  const ModelShapes& shapes() const { return shapes_; }
+  const std::vector<ModelPlan::Port>& inputs() const { return shapes_.inputs(); }
+  const std::vector<ModelPlan::Port>& outputs() const { return shapes_.outputs(); }
   i64 workspace_bytes() const { return workspace_bytes_; }
-  size_t steps() const { return steps_.size(); }
+  size_t steps() const { return profiles_[0].size(); }  // at the typical sizes
   int gpu() const { return context_.device(); }
   // Empty, unless it was tuned for a GPU of another size and so may be slower than it could be.
   const std::string& warning() const { return warning_; }
 
   // These enqueue kernels and allocate nothing, so a graph may capture them. They throw BadInput, before any launch,
-  // if a pointer is null or misaligned, or if an output or the workspace overlaps anything else.
-  void run(const EngineCall& call, CUstream stream) const { run_steps(0, steps(), call, stream); }
+  // if it does not take the shapes, a pointer is null or misaligned, or an output or the workspace overlaps anything
+  // else.
+  void run(const EngineCall& call, CUstream stream) const { run_steps(0, SIZE_MAX, call, stream); }
   void run_steps(size_t first, size_t end, const EngineCall& call, CUstream stream) const;
 
-  // As `run`, in far less time on the host: once a set of pointers has come twice, it launches a CUDA graph.
+  // As `run`, in far less time on the host: once a set of pointers and shapes has come twice, it launches a CUDA graph.
   void replay(const EngineCall& call, CUstream stream) const;
 
   // Gives a weight other values, after the work that is on the stream, and waits for that. Its address stays the same.
@@ -53,7 +57,7 @@ class Engine {
 
   // Lets a step run another of the plan's kernels, which must need only the step's buffers. It is for comparing
   // kernels, and `replay` may not notice it.
-  void use_kernel(size_t step, size_t kernel) { steps_.at(step).kernel = kernel; }
+  void use_kernel(size_t step, size_t kernel) { profiles_[0].at(step).kernel = kernel; }
 
   // Where a step's buffer lies in that call, for looking at it between steps.
   CUdeviceptr address_of(const Binding& binding, const EngineCall& call) const;
@@ -64,11 +68,12 @@ class Engine {
  private:
   struct Loaded;
 
-  void check_call(const EngineCall& call) const;
+  void check_call(const EngineCall& call, const RunSizes& sizes) const;
+  CUdeviceptr start_of(const Binding& binding, const EngineCall& call) const;
 
   HeldContext context_;
-  std::vector<ModelPlan::Port> inputs_, outputs_;
-  std::vector<ModelPlan::Step> steps_;
+  ModelShapes shapes_;
+  std::vector<std::vector<ModelPlan::Step>> profiles_;  // as ModelShapes::profile_for numbers them
   i64 workspace_bytes_;
   std::string warning_;
   std::unique_ptr<const Loaded> loaded_;

@@ -1,7 +1,4 @@
 // convtune_engine.h, over the class Engine.
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <algorithm>
 #include <span>
 #include <vector>
@@ -12,34 +9,39 @@
 #include "support/c_calls.hpp"
 
 namespace convtune {
-namespace {
 
-using TensorViews = std::vector<convtune_engine_tensor>;
+// The inputs or the outputs, as the header describes them.
+class TensorViews {
+ public:
+  using TypeAt = TensorType (ModelShapes::*)(size_t, const RunSizes&) const;
 
-// They point into the ports.
-TensorViews views_of(const std::vector<ModelPlan::Port>& ports) {
-  TensorViews views;
-  for (const auto& [name, type] : ports) {
-    views.push_back({name.c_str(), to_string(type.dtype == DataType::tf32 ? DataType::f32 : type.dtype).data(),
-                     static_cast<int>(type.rank()), type.shape.data(), static_cast<size_t>(type.bytes())});
-  }
-  return views;
-}
-
-const convtune_engine_tensor* view_at(const TensorViews& views, int index) {
-  return index >= 0 && index < std::ssize(views) ? &views[static_cast<size_t>(index)] : nullptr;
-}
-
-void check_shapes(const std::vector<ModelPlan::Port>& inputs, const int64_t* const* shapes) {
-  for (size_t index = 0; shapes != nullptr && index < inputs.size(); ++index) {
-    if (shapes[index] == nullptr) continue;
-    const auto& [name, type] = inputs[index];
-    const std::span<const int64_t> shape(shapes[index], type.rank());
-    if (!std::ranges::equal(shape, type.shape)) {
-      throw BadInput(fmt::format("input '{}' is {}, and this engine takes {}; compile the model for that size", name,
-                                 fmt::join(shape, "x"), fmt::join(type.shape, "x")));
+  TensorViews(const ModelShapes& model, const std::vector<ModelPlan::Port>& ports, TypeAt type_at) {
+    for (const auto& [name, type] : ports) {
+      const auto shape_at = [&](i64 ModelPlan::Range::*which) {
+        const TensorType found = (model.*type_at)(views_.size(), sizes_at(model.ranges(), which));
+        return shapes_.emplace_back(numbers_of(found.shape)).data();
+      };
+      views_.push_back({name.c_str(), to_string(type.dtype == DataType::tf32 ? DataType::f32 : type.dtype).data(),
+                        static_cast<int>(type.rank()), shape_at(&ModelPlan::Range::typical),
+                        static_cast<size_t>(type.bytes()), shape_at(&ModelPlan::Range::least),
+                        shape_at(&ModelPlan::Range::most)});
     }
   }
+
+  int size() const { return static_cast<int>(views_.size()); }
+  const convtune_engine_tensor* at(int index) const {
+    return index >= 0 && index < size() ? &views_[static_cast<size_t>(index)] : nullptr;
+  }
+
+ private:
+  std::vector<std::vector<i64>> shapes_;
+  std::vector<convtune_engine_tensor> views_;
+};
+
+namespace {
+
+std::span<const i64* const> shape_list(const Engine& engine, const int64_t* const* shapes) {
+  return {shapes, shapes != nullptr ? engine.inputs().size() : 0};
 }
 
 template <class Address>
@@ -49,9 +51,8 @@ std::span<Address> pointer_list(Address* pointers, size_t count, const char* nam
 
 EngineCall call_for(const Engine& engine, const void* const* inputs, const int64_t* const* shapes, void* const* outputs,
                     void* workspace) {
-  check_shapes(engine.inputs(), shapes);
   return {pointer_list(inputs, engine.inputs().size(), "inputs"),
-          pointer_list(outputs, engine.outputs().size(), "outputs"), workspace};
+          pointer_list(outputs, engine.outputs().size(), "outputs"), workspace, shape_list(engine, shapes)};
 }
 
 std::string_view bytes_at(const void* bytes, size_t size) {
@@ -65,8 +66,8 @@ struct convtune_engine {
   convtune_engine(const convtune::ModelPlan& plan, int device) : engine(plan, device) {}
 
   convtune::Engine engine;
-  convtune::TensorViews inputs = convtune::views_of(engine.inputs());
-  convtune::TensorViews outputs = convtune::views_of(engine.outputs());
+  convtune::TensorViews inputs{engine.shapes(), engine.inputs(), &convtune::ModelShapes::input_at};
+  convtune::TensorViews outputs{engine.shapes(), engine.outputs(), &convtune::ModelShapes::output_at};
 };
 
 using convtune::given;
@@ -107,20 +108,31 @@ const char* convtune_engine_warning(const convtune_engine* engine) {
   return engine != nullptr && !engine->engine.warning().empty() ? engine->engine.warning().c_str() : nullptr;
 }
 
-int convtune_engine_input_count(const convtune_engine* engine) {
-  return engine != nullptr ? static_cast<int>(engine->inputs.size()) : 0;
-}
+int convtune_engine_input_count(const convtune_engine* engine) { return engine != nullptr ? engine->inputs.size() : 0; }
 
 int convtune_engine_output_count(const convtune_engine* engine) {
-  return engine != nullptr ? static_cast<int>(engine->outputs.size()) : 0;
+  return engine != nullptr ? engine->outputs.size() : 0;
 }
 
 const convtune_engine_tensor* convtune_engine_input(const convtune_engine* engine, int index) {
-  return engine != nullptr ? convtune::view_at(engine->inputs, index) : nullptr;
+  return engine != nullptr ? engine->inputs.at(index) : nullptr;
 }
 
 const convtune_engine_tensor* convtune_engine_output(const convtune_engine* engine, int index) {
-  return engine != nullptr ? convtune::view_at(engine->outputs, index) : nullptr;
+  return engine != nullptr ? engine->outputs.at(index) : nullptr;
+}
+
+convtune_engine_status convtune_engine_output_shapes(const convtune_engine* engine, const int64_t* const* shapes,
+                                                     int64_t* const* output_shapes) {
+  return status_of<convtune_engine_status>([&] {
+    const convtune::Engine& model = given(engine, "engine")->engine;
+    const convtune::RunSizes sizes = model.shapes().sizes_for(convtune::shape_list(model, shapes));
+    for (size_t index = 0; index < model.outputs().size(); ++index) {
+      const convtune::Shape shape = model.shapes().output_at(index, sizes).shape;
+      if (!shape.empty())
+        std::ranges::copy(shape, given(given(output_shapes, "output_shapes")[index], "an output's shape"));
+    }
+  });
 }
 
 size_t convtune_engine_workspace_size(const convtune_engine* engine) {

@@ -23,22 +23,22 @@ bool GraphCache::make_room() {
   return true;
 }
 
-bool GraphCache::launch(const Pointers& pointers, CUstream stream, const std::function<void(CUstream)>& enqueue) {
+bool GraphCache::launch(const Key& key, CUstream stream, const std::function<void(CUstream)>& enqueue) {
   const std::scoped_lock lock(mutex_);  // also during the launch, since the driver does not guard a graph
   ++calls_;
-  auto entry = std::ranges::find(entries_, pointers, &Entry::pointers);
+  auto entry = std::ranges::find(entries_, key, &Entry::key);
   if (entry == entries_.end()) {
-    const auto earlier = std::ranges::find(met_once_, pointers);
+    const auto earlier = std::ranges::find(met_once_, key);
     if (earlier == met_once_.end()) {
       if (met_once_.size() == kMostRemembered) met_once_.pop_front();
-      met_once_.push_back(pointers);
+      met_once_.push_back(key);
       return false;
     }
     const RelaxedCapture relaxed;
     if (!make_room()) return false;
     met_once_.erase(earlier);
     const Stream own;  // the caller's may be the default stream, which cannot be captured
-    entry = entries_.insert(entries_.end(), {pointers, CudaGraph(own, [&] { enqueue(own.get()); })});
+    entry = entries_.insert(entries_.end(), {key, CudaGraph(own, [&] { enqueue(own.get()); })});
   }
   entry->last_call = calls_;
   entry->graph.launch(stream);

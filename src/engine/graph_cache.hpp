@@ -11,18 +11,23 @@
 
 namespace convtune {
 
-// CUDA graphs of an engine's runs, for the sets of pointers that come again. Threads may share it.
+// CUDA graphs of an engine's runs, for the sets of pointers and sizes that come again. Threads may share it.
 class GraphCache {
  public:
-  using Pointers = std::vector<const void*>;
+  struct Key {
+    std::vector<const void*> pointers;
+    std::vector<i64> sizes;
 
-  // Launches the graph for these pointers and returns true, or returns false if there is none yet. `enqueue` puts the
+    bool operator==(const Key&) const = default;
+  };
+
+  // Launches the graph for this key and returns true, or returns false if there is none yet. `enqueue` puts the
   // run on the stream that it is given, from which the graph is captured.
-  bool launch(const Pointers& pointers, CUstream stream, const std::function<void(CUstream)>& enqueue);
+  bool launch(const Key& key, CUstream stream, const std::function<void(CUstream)>& enqueue);
 
  private:
   struct Entry {
-    Pointers pointers;
+    Key key;
     CudaGraph graph;
     i64 last_call = 0;
   };
@@ -31,7 +36,7 @@ class GraphCache {
 
   std::mutex mutex_;
   std::vector<Entry> entries_;
-  std::deque<Pointers> met_once_;
+  std::deque<Key> met_once_;
   i64 calls_ = 0;
 };
 

@@ -17,7 +17,7 @@ constexpr double kSampleMs = 2;  // long enough for the events' resolution not t
 // Wide integers are usually indices, and booleans masks, so they get values that are always valid.
 HostTensor timing_input(const TensorType& type, std::mt19937& random) {
   constexpr i64 kPeriod = 100003;  // a prime, so that no two rows are alike
-  const Shape period = {std::min(type.elements(), kPeriod)};
+  const Shape period = {std::min<i64>(type.elements(), kPeriod)};
   HostTensor pattern;
   if (is_real(type.dtype)) {
     std::vector<double> values(period[0]);

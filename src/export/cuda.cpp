@@ -10,6 +10,7 @@
 #include "export/fill.hpp"
 #include "export/formats.hpp"
 #include "export/launcher.hpp"
+#include "export/ranged_launcher.hpp"
 #include "export/signature.hpp"
 #include "problem/names.hpp"
 #include "problem/tensors.hpp"
@@ -31,26 +32,6 @@ std::string source_argument(const std::string& file) {
   return (file.ends_with(".cu") ? "" : "-x cu ") + shell_word(file.starts_with('-') ? "./" + file : file);
 }
 
-std::string tensor_table(const ExportedKernel& kernel) {
-  std::vector<std::string> lines;
-  const Signature signature(kernel.problem);
-  for (const TensorInfo& tensor : tensors_of(kernel.problem)) {
-    const std::string& parameter = signature.name(buffer_named(tensor.argument));
-    lines.push_back(fmt::format(" *   {:<10} {:<4} {}, the {}{}{}", parameter, to_string(tensor.dtype),
-                                tensor.shape.empty() ? "scalar" : fmt::format("[{}]", fmt::join(tensor.shape, "][")),
-                                tensor.meaning,
-                                tensor.name.empty() || tensor.name == parameter ? "" : " " + tensor.name,
-                                tensor.axes.empty() ? "" : " as " + tensor.axes));
-    if (tensor.strides.empty()) continue;
-    lines.push_back(fmt::format(" *   {:<15} with strides of {} elements; any gaps are left alone", "",
-                                fmt::join(tensor.strides, ", ")));
-  }
-  if (workspace_bytes(kernel) > 0) {
-    lines.emplace_back(" *   workspace  scratch memory, not shared with a call that may run at the same time");
-  }
-  return fmt::format("{}", fmt::join(lines, "\n"));
-}
-
 std::vector<OutputFile> render(const ExportedKernel& kernel, const std::filesystem::path& path) {
   const std::filesystem::path header = std::filesystem::path(path).replace_extension(".h");
   if (header == path)
@@ -63,6 +44,23 @@ std::vector<OutputFile> render(const ExportedKernel& kernel, const std::filesyst
 }
 
 }  // namespace
+
+std::string tensor_table(const Problem& problem) {
+  std::vector<std::string> lines;
+  const Signature signature(problem);
+  for (const TensorInfo& tensor : tensors_of(problem)) {
+    const std::string& parameter = signature.name(buffer_named(tensor.argument));
+    lines.push_back(fmt::format(" *   {:<10} {:<4} {}, the {}{}{}", parameter, to_string(tensor.dtype),
+                                tensor.shape.empty() ? "scalar" : fmt::format("[{}]", fmt::join(tensor.shape, "][")),
+                                tensor.meaning,
+                                tensor.name.empty() || tensor.name == parameter ? "" : " " + tensor.name,
+                                tensor.axes.empty() ? "" : " as " + tensor.axes));
+    if (tensor.strides.empty()) continue;
+    lines.push_back(fmt::format(" *   {:<15} with strides of {} elements; any gaps are left alone", "",
+                                fmt::join(tensor.strides, ", ")));
+  }
+  return fmt::format("{}", fmt::join(lines, "\n"));
+}
 
 std::string comment_line(std::string text) {
   std::replace_if(
@@ -103,7 +101,8 @@ std::string first_comment(const ExportedKernel& kernel, const std::string& file,
         trial_comment(fmt::format("Dynamic kernel for a batch up to {}", bucket.batch()), bucket.trial, kernel.device);
   }
   CudaVersion oldest = oldest_cuda_for(kernel.program);
-  for (const Bucket& bucket : kernel.buckets) oldest = std::max(oldest, oldest_cuda_for(bucket.program));
+  for (const Program* each : kernel.programs()) oldest = std::max(oldest, oldest_cuda_for(*each));
+  text += ranged_comment(kernel);
   text += comment_line(fmt::format("Needs: nvcc {} or later", to_string(oldest)));
   flags.emplace_back(program.empty() ? "-shared -Xcompiler -fPIC" : "-O2");
   return text + comment_line(fmt::format("Build: nvcc {} {} -lcuda -o {}", fmt::join(flags, " "), source_argument(file),
@@ -113,10 +112,14 @@ std::string first_comment(const ExportedKernel& kernel, const std::string& file,
 std::string cuda_source(const ExportedKernel& kernel) { return render_code(kernel) + "\n" + render_launcher(kernel); }
 
 std::string cuda_declarations(const ExportedKernel& kernel) {
-  std::string text = fill_template("declarations.h.in", {{"NAME", kernel.name},
-                                                         {"PARAMETERS", Signature(kernel.problem).parameters()},
-                                                         {"TENSORS", tensor_table(kernel)}});
-  if (kernel.buckets.empty()) return text;
+  const char* const workspace =
+      "\n *   workspace  scratch memory, not shared with a call that may run at the same time";
+  std::string text =
+      fill_template("declarations.h.in",
+                    {{"NAME", kernel.name},
+                     {"PARAMETERS", Signature(kernel.problem).parameters()},
+                     {"TENSORS", tensor_table(kernel.problem) + (workspace_bytes(kernel) > 0 ? workspace : "")}});
+  if (kernel.buckets.empty()) return text + ranged_declaration(kernel);
   return text + fill_template("dynamic.h.in", {{"NAME", kernel.name},
                                                {"BATCHES", fmt::format("{}", fmt::join(kernel.batches(), ", "))}});
 }

@@ -21,6 +21,9 @@ std::string measurement(const Trial& trial, const Device& device);
 std::string first_comment(const ExportedKernel& kernel, const std::string& file, const std::string& program = "");
 
 // The device code, and the host code that defines the functions below.
+// For a header's comment, a line for each tensor.
+std::string tensor_table(const Problem& problem);
+
 std::string cuda_source(const ExportedKernel& kernel);
 
 // Commented C prototypes of NAME_workspace_size, NAME and, if there are buckets, NAME_dynamic.

@@ -11,6 +11,14 @@
 
 namespace convtune {
 
+std::vector<const Program*> ExportedKernel::programs() const {
+  std::vector<const Program*> all = {&program};
+  for (const Bucket& bucket : buckets) all.push_back(&bucket.program);
+  for (size_t index = 0; ranged && index < ranged->kernels.size(); ++index)
+    all.push_back(&ranged->kernels[index].program);
+  return all;
+}
+
 std::vector<i64> ExportedKernel::batches() const {
   std::vector<i64> batches(buckets.size());
   std::ranges::transform(buckets, batches.begin(), &Bucket::batch);

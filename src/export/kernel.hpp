@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "codegen/program.hpp"
+#include "ir/size_formula.hpp"
 #include "store/database.hpp"
 
 namespace convtune {
@@ -19,6 +20,21 @@ struct Bucket {
   Program program;
 
   i64 batch() const { return program.plan.batch; }
+};
+
+// Kernels that take a range of sizes, of which a call gets the nearest that admits its own.
+struct RangedKernels {
+  struct Kernel {
+    std::vector<SizeRange> ranges;  // that it admits; it was chosen for their typical sizes
+    i64 tensor_bytes = 0;           // at those
+    std::string params{};
+    Program program{};
+  };
+
+  Problem problem;  // with a formula for each size
+  std::vector<SizeRange> ranges;
+  std::vector<Kernel> kernels;  // those that admit only some sizes are first
+  bool verified = false;
 };
 
 // The trial of an NNI experiment whose configuration a kernel has. Its metric is another kernel's time.
@@ -36,9 +52,11 @@ struct ExportedKernel {
   Program program;
   std::vector<Bucket> buckets{};  // of NAME_dynamic, from the smallest; empty if there is no such function
   std::optional<NniOrigin> nni{};
+  std::optional<RangedKernels> ranged{};  // of NAME_ranged
 
   bool measured() const { return trial.latency_ms.has_value(); }
-  std::vector<i64> batches() const;  // of the buckets
+  std::vector<i64> batches() const;              // of the buckets
+  std::vector<const Program*> programs() const;  // of all its functions
   std::vector<std::string> nvcc_flags() const;
 };
 

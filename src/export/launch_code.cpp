@@ -43,9 +43,13 @@ std::string expressions(const Sizes& sizes) {
 }
 
 // The driver reads rank - 1 strides, and C++ has no empty array.
-std::string array_of(std::string_view type, std::string_view name, const std::vector<i64>& values) {
+std::string array_of(std::string_view type, std::string_view name, const std::vector<Dim>& values) {
   return fmt::format("    const {} {}[{}] = {{{}}};\n", type, name, std::max<size_t>(values.size(), 1),
-                     fmt::join(values, ", "));
+                     expressions(values));
+}
+
+std::string array_of(std::string_view type, std::string_view name, const std::vector<i64>& values) {
+  return array_of(type, name, std::vector<Dim>(values.begin(), values.end()));
 }
 
 std::string bytes_or_none(i64 bytes) { return bytes == 0 ? "NONE" : fmt::format("{}B", bytes); }
@@ -117,9 +121,29 @@ std::string configuration(const Launch& launch) {
   return text;
 }
 
-std::string launch_function(const Launch& launch, const std::string& prefix) {
-  std::string text = fmt::format("\ninline int launch_{}{}([[maybe_unused]] size_t batch, {}void* stream) {{\n", prefix,
-                                 launch.suffix, buffer_list(launch, "const void* "));
+bool names_any(const Dim& size, const std::vector<std::string>& names) {
+  if (size.kind() == Dim::Kind::name) return std::ranges::count(names, size.name()) > 0;
+  return size.kind() != Dim::Kind::number && (names_any(size.left(), names) || names_any(size.right(), names));
+}
+
+// Puts a variable in place of each formula of the ranges, and returns their definitions.
+std::string name_formulas(Launch& launch, const std::vector<std::string>& ranges) {
+  std::string text;
+  int count = 0;
+  for_each_size(launch, [&](Dim& size) {
+    if (!names_any(size, ranges)) return;
+    const std::string variable = fmt::format("value{}", count++);
+    text += fmt::format("  const size_t {} = {};\n", variable, size_formula(size, ranges));
+    size = Dim::named(variable);
+  });
+  return text;
+}
+
+std::string launch_function(Launch launch, const std::string& prefix, const std::vector<std::string>& ranges) {
+  std::string text = fmt::format("\ninline int launch_{}{}([[maybe_unused]] size_t batch, {}{}void* stream) {{\n",
+                                 prefix, launch.suffix, ranges.empty() ? "" : "[[maybe_unused]] const int64_t* sizes, ",
+                                 buffer_list(launch, "const void* "));
+  text += name_formulas(launch, ranges);
   std::vector<std::string> addresses;
   for (const Argument& argument : launch.arguments) {
     const std::string variable = argument.name + "_argument";
@@ -137,6 +161,19 @@ std::string launch_function(const Launch& launch, const std::string& prefix) {
 
 }  // namespace
 
+std::string size_formula(const Dim& size, const std::vector<std::string>& ranges) {
+  if (const std::optional<i64> number = size.as_number()) return fmt::to_string(*number);
+  if (size.kind() == Dim::Kind::name) {
+    const auto found = std::ranges::find(ranges, size.name());
+    return found == ranges.end() ? fmt::format("int64_t({})", size.name())
+                                 : fmt::format("sizes[{}]", found - ranges.begin());
+  }
+  const std::string left = size_formula(size.left(), ranges), right = size_formula(size.right(), ranges);
+  if (size.kind() == Dim::Kind::sum) return fmt::format("({} + {})", left, right);
+  if (size.kind() == Dim::Kind::product) return fmt::format("({} * {})", left, right);
+  return fmt::format("{}({}, {})", size.kind() == Dim::Kind::min ? "smaller" : "ceil_div", left, right);
+}
+
 bool has_tensor_map(const LaunchPlan& plan) {
   return std::any_of(plan.launches.begin(), plan.launches.end(), [](const Launch& launch) {
     return std::any_of(launch.arguments.begin(), launch.arguments.end(),
@@ -144,13 +181,13 @@ bool has_tensor_map(const LaunchPlan& plan) {
   });
 }
 
-std::string run_function(const LaunchPlan& plan, const std::string& prefix) {
+std::string run_function(const LaunchPlan& plan, const std::string& prefix, const std::vector<std::string>& ranges) {
   std::string launches;
   std::string body = has_tensor_map(plan) ? "  if (const int error = bind_context()) return error;\n" : "";
   for (const Launch& launch : plan.launches) {
-    launches += launch_function(launch, prefix);
-    body += fmt::format("  if (const int error = launch_{}{}(batch, {}stream)) return error;\n", prefix, launch.suffix,
-                        buffer_list(launch, "call."));
+    launches += launch_function(launch, prefix, ranges);
+    body += fmt::format("  if (const int error = launch_{}{}(batch, {}{}stream)) return error;\n", prefix,
+                        launch.suffix, ranges.empty() ? "" : "call.sizes, ", buffer_list(launch, "call."));
   }
   return fmt::format(
       "{}\ninline int run_{}(size_t batch, [[maybe_unused]] const Call& call, void* stream) {{\n{}  return 0;\n}}\n",

@@ -7,6 +7,7 @@
 
 #include "export/fill.hpp"
 #include "export/launch_code.hpp"
+#include "export/ranged_launcher.hpp"
 #include "export/signature.hpp"
 
 namespace convtune {
@@ -51,14 +52,6 @@ struct Pieces {
   i64 workspace_bytes = 0;
 };
 
-std::string pointer_checks(const Signature& signature, const std::set<Buffer>& buffers) {
-  std::string text;
-  for (const Buffer buffer : buffers) {
-    text += fmt::format("  if (!host::usable({})) return cudaErrorInvalidValue;\n", signature.name(buffer));
-  }
-  return text;
-}
-
 std::string dynamic_launcher(const ExportedKernel& kernel) {
   const Pieces pieces(kernel);
   std::set<Buffer> buffers;
@@ -91,12 +84,21 @@ std::string dynamic_launcher(const ExportedKernel& kernel) {
 
 }  // namespace
 
+std::string pointer_checks(const Signature& signature, const std::set<Buffer>& buffers) {
+  std::string text;
+  for (const Buffer buffer : buffers) {
+    text += fmt::format("  if (!host::usable({})) return cudaErrorInvalidValue;\n", signature.name(buffer));
+  }
+  return text;
+}
+
 std::string kernel_prefix(const ExportedKernel& kernel, const Bucket& bucket) {
   return kernel_prefix(kernel.name) + (bucket.program == kernel.program ? "" : fmt::format("_batch{}", bucket.batch()));
 }
 
 i64 workspace_bytes(const ExportedKernel& kernel) {
-  return std::max(workspace_of(kernel.program), kernel.buckets.empty() ? 0 : Pieces(kernel).workspace_bytes);
+  return std::max({workspace_of(kernel.program), kernel.buckets.empty() ? 0 : Pieces(kernel).workspace_bytes,
+                   ranged_workspace_bytes(kernel)});
 }
 
 std::string render_code(const ExportedKernel& kernel) {
@@ -104,14 +106,13 @@ std::string render_code(const ExportedKernel& kernel) {
   for (const Bucket& bucket : kernel.buckets) {
     if (bucket.program != kernel.program) code += "\n" + renamed(bucket.program.source, kernel_prefix(kernel, bucket));
   }
-  return code;
+  return code + ranged_code(kernel);
 }
 
 std::string render_launcher(const ExportedKernel& kernel) {
   const LaunchPlan& plan = kernel.program.plan;
   const bool needs_driver =
-      has_tensor_map(plan) || std::any_of(kernel.buckets.begin(), kernel.buckets.end(),
-                                          [](const Bucket& bucket) { return has_tensor_map(bucket.program.plan); });
+      std::ranges::any_of(kernel.programs(), [](const Program* program) { return has_tensor_map(program->plan); });
   const std::string prefix = kernel_prefix(kernel.name);
   const Signature signature(kernel.problem);
   return fill_template("launcher.cu.in", {{"NAME", kernel.name},
@@ -125,7 +126,7 @@ std::string render_launcher(const ExportedKernel& kernel) {
                                           {"FUNCTIONS", run_function(plan, prefix)},
                                           {"WORKSPACE_BYTES", std::to_string(workspace_bytes(kernel))},
                                           {"CHECKS", pointer_checks(signature, buffers_used(plan))}}) +
-         (kernel.buckets.empty() ? "" : dynamic_launcher(kernel));
+         (kernel.buckets.empty() ? "" : dynamic_launcher(kernel)) + ranged_launcher(kernel);
 }
 
 }  // namespace convtune

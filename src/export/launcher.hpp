@@ -3,6 +3,7 @@
 #include <string>
 
 #include "export/kernel.hpp"
+#include "export/signature.hpp"
 
 namespace convtune {
 
@@ -19,5 +20,8 @@ std::string kernel_prefix(const ExportedKernel& kernel, const Bucket& bucket);
 
 // What NAME_workspace_size returns: enough for NAME, and for NAME_dynamic at any batch.
 i64 workspace_bytes(const ExportedKernel& kernel);
+
+// Statements that refuse each of these pointers unless it is aligned and not null.
+std::string pointer_checks(const Signature& signature, const std::set<Buffer>& buffers);
 
 }  // namespace convtune

@@ -10,6 +10,8 @@
 #include "export/fill.hpp"
 #include "export/launch_code.hpp"
 #include "export/library.hpp"
+#include "export/shape_tables.hpp"
+#include "plan/model_shapes.hpp"
 #include "plan/weight_layout.hpp"
 #include "support/files.hpp"
 #include "support/hash.hpp"
@@ -29,7 +31,8 @@ std::string model_launcher_name(const std::string& library, size_t index) {
   return fmt::format("{}_launch_kernel{}", library, index);
 }
 
-std::string model_kernel_source(const ModelPlan::Kernel& kernel, const std::string& library, size_t index) {
+std::string model_kernel_source(const ModelPlan& plan, const std::string& library, size_t index) {
+  const ModelPlan::Kernel& kernel = plan.kernels[index];
   const std::string prefix = model_kernel_name(library, index);
   std::string members;
   std::vector<std::string> buffers;
@@ -42,33 +45,16 @@ std::string model_kernel_source(const ModelPlan::Kernel& kernel, const std::stri
          comment_line("Problem: " + kernel.problem) +
          comment_line(fmt::format("Kernel: {} {}", kernel.family, kernel.params)) + "\n" +
          renamed(kernel.source, prefix) + "\n" +
-         fill_template("model_kernel.cu.in", {{"PREFIX", prefix},
-                                              {"LAUNCHER", model_launcher_name(library, index)},
-                                              {"INCLUDES", needs_driver ? "#include <cuda.h>\n" : ""},
-                                              {"MEMBERS", members},
-                                              {"HELPERS", needs_driver ? fill_template("context.cu.in", {}) : ""},
-                                              {"FUNCTIONS", run_function(kernel.plan, prefix)},
-                                              {"BATCH", std::to_string(kernel.plan.batch)},
-                                              {"BUFFERS", fmt::format("{}", fmt::join(buffers, ", "))}});
-}
-
-// Adds KIND_COUNT and KINDS to the template's values, and to its SHAPES and PORTS.
-void add_ports(const std::string& kind, const std::vector<ModelPlan::Port>& ports,
-               std::map<std::string, std::string>& values) {
-  const bool is_input = kind == "INPUT";
-  values[kind + "_COUNT"] = std::to_string(ports.size());
-  std::string& rows = values[kind + "S"];
-  for (size_t index = 0; index < ports.size(); ++index) {
-    const auto& [name, type] = ports[index];
-    const std::string shape = fmt::format("k{}Shape{}", is_input ? "Input" : "Output", index);
-    values["SHAPES"] += fmt::format("constexpr int64_t {}[{}] = {{{}}};\n", shape, std::max<size_t>(type.rank(), 1),
-                                    fmt::join(type.shape, ", "));
-    rows += fmt::format("    {{\"{}\", \"{}\", {}, {}, {}}},\n", c_string_text(name),
-                        to_string(type.dtype == DataType::tf32 ? DataType::f32 : type.dtype), type.rank(), shape,
-                        type.bytes());
-    values["PORTS"] +=
-        comment_line(fmt::format("  {}[{}]  '{}': {}", is_input ? "inputs" : "outputs", index, name, to_string(type)));
-  }
+         fill_template("model_kernel.cu.in",
+                       {{"PREFIX", prefix},
+                        {"LAUNCHER", model_launcher_name(library, index)},
+                        {"INCLUDES", needs_driver ? "#include <cuda.h>\n" : ""},
+                        {"MEMBERS", members},
+                        {"HELPERS", (plan.varies() ? "\n" + fill_template("sizes.h.in", {}) : "") +
+                                        (needs_driver ? fill_template("context.cu.in", {}) : "")},
+                        {"FUNCTIONS", run_function(kernel.plan, prefix, range_names(plan))},
+                        {"BATCH", std::to_string(kernel.plan.batch)},
+                        {"BUFFERS", fmt::format("{}", fmt::join(buffers, ", "))}});
 }
 
 std::string step_row(const ModelPlan& plan, const ModelPlan::Step& step, const WeightLayout& layout,
@@ -78,12 +64,30 @@ std::string step_row(const ModelPlan& plan, const ModelPlan::Step& step, const W
   for (const Buffer buffer : buffers_used(plan.kernels[step.kernel].plan)) {
     const auto& [area, index, offset] = step.buffers.at(buffer);
     const bool is_weight = area == Binding::Area::weight;
-    places.push_back(fmt::format("{{{}, {}, {}}}", kAreas.at(static_cast<size_t>(area)), is_weight ? 0 : index,
-                                 offset + (is_weight ? layout.offsets[index] : 0)));
+    const Dim place = offset + (is_weight ? layout.offsets[index] : 0);
+    places.push_back(
+        fmt::format("{{{}, {}, {}}}", kAreas.at(static_cast<size_t>(area)), is_weight ? 0 : index,
+                    place.as_number() ? size_formula(place, {}) + ", nullptr" : "0, " + formula_function(place, plan)));
   }
   return "    " + comment_line(fmt::format("Nodes: {}.", fmt::join(step.nodes, ", "))) +
          fmt::format("    {{\"{}\", {}, {}, {{{}}}}},\n", c_string_text(step.name),
                      model_launcher_name(library, step.kernel), places.size(), fmt::join(places, ", "));
+}
+
+void add_profiles(const ModelPlan& plan, const WeightLayout& layout, const std::string& library,
+                  std::map<std::string, std::string>& values) {
+  const std::vector<double> elements = ModelShapes(plan).tuned_elements();
+  std::string& rows = values["STEPS"];
+  size_t count = 0;
+  for (size_t profile = 0; profile < elements.size(); ++profile) {
+    const size_t first = count;
+    for (const ModelPlan::Step& step : profile == 0 ? plan.steps : plan.varying.profiles[profile - 1].steps) {
+      rows += step_row(plan, step, layout, library);
+      ++count;
+    }
+    values["PROFILES"] += fmt::format("    {{{}, {}, {:.1f}}},\n", first, count, elements[profile]);
+  }
+  values["STEP_COUNT"] = std::to_string(count);
 }
 
 // The block of GPU memory as it is, and then its hash, by which the library knows its own weights.
@@ -120,14 +124,9 @@ std::vector<OutputFile> render_model_library(const ModelPlan& plan, const std::s
       {"WEIGHT_BYTES", std::to_string(layout.bytes)},
       {"WEIGHT_HASH", files.front().text.substr(static_cast<size_t>(layout.bytes))},
       {"WORKSPACE_BYTES", std::to_string(plan.workspace_bytes)},
-      {"STEP_COUNT", std::to_string(plan.steps.size())},
-      {"STEPS", ""},
-      {"SHAPES", ""},
-      {"PORTS", ""},
       {"LAUNCHERS", ""}};
-  add_ports("INPUT", plan.inputs, values);
-  add_ports("OUTPUT", plan.outputs, values);
-  for (const ModelPlan::Step& step : plan.steps) values["STEPS"] += step_row(plan, step, layout, name);
+  values.merge(shape_tables(plan));
+  add_profiles(plan, layout, name, values);
 
   Device written_for;
   written_for.arch = plan.arch;
@@ -135,7 +134,7 @@ std::vector<OutputFile> render_model_library(const ModelPlan& plan, const std::s
   size_t most_buffers = 1;
   for (size_t index = 0; index < plan.kernels.size(); ++index) {
     const std::string path = fmt::format("src/{}.cu", model_kernel_name(name, index));
-    files.push_back({path, model_kernel_source(plan.kernels[index], name, index)});
+    files.push_back({path, model_kernel_source(plan, name, index)});
     values["SOURCES"] +=
         fmt::format("add_kernel({} {} {})\n", path, arch, plan.hardware_arch > plan.arch ? "ON" : "OFF");
     values["LAUNCHERS"] += fmt::format("extern \"C\" Launcher {};\n", model_launcher_name(name, index));

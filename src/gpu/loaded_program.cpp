@@ -46,33 +46,37 @@ CUtensorMapL2promotion promotion(i64 bytes) {
 }
 
 // The driver says only "invalid value", so a refusal shows everything that it was given.
-std::string describe(const TensorMap& map, std::span<const cuuint64_t> dims) {
+std::string describe(const TensorMap& map, std::span<const cuuint64_t> dims, std::span<const cuuint64_t> byte_strides) {
   const std::string extent = map.im2col
                                  ? fmt::format("corners {} and {}, {} channels, {} pixels", map.im2col->lower_corner,
                                                map.im2col->upper_corner, map.im2col->channels, map.im2col->pixels)
                                  : fmt::format("box {}", map.box);
   return fmt::format("tensor map of {} (dims {}, byte strides {}, element strides {}, {}, swizzle {})",
-                     name_of(map.base.buffer), dims, map.byte_strides, map.element_strides, extent, map.swizzle_bytes);
+                     name_of(map.base.buffer), dims, byte_strides, map.element_strides, extent, map.swizzle_bytes);
 }
 
 // Turns a plan's arguments into the values that a kernel receives.
 struct Binder {
   const Buffers& buffers;
-  i64 batch;
+  std::span<const NamedSize> sizes;
 
   CUdeviceptr address(const Pointer& pointer) const {
-    return buffers.at(static_cast<size_t>(pointer.buffer)) + pointer.offset.at(batch);
+    return buffers.at(static_cast<size_t>(pointer.buffer)) + pointer.offset.at(sizes);
+  }
+
+  std::array<cuuint64_t, kMostAxes> values_of(const std::vector<Dim>& dims) const {
+    std::array<cuuint64_t, kMostAxes> values{};
+    for (size_t axis = 0; axis < dims.size(); ++axis) values.at(axis) = static_cast<cuuint64_t>(dims[axis].at(sizes));
+    return values;
   }
 
   CUdeviceptr operator()(const Pointer& pointer) const { return address(pointer); }
 
-  int operator()(const Scalar& scalar) const { return static_cast<int>(scalar.value.at(batch)); }
+  int operator()(const Scalar& scalar) const { return static_cast<int>(scalar.value.at(sizes)); }
 
   CUtensorMap operator()(const TensorMap& map) const {
     const auto rank = static_cast<cuuint32_t>(map.dims.size());
-    std::array<cuuint64_t, kMostAxes> dims{};
-    for (size_t axis = 0; axis < rank; ++axis) dims.at(axis) = static_cast<cuuint64_t>(map.dims[axis].at(batch));
-    const auto byte_strides = narrowed<cuuint64_t>(map.byte_strides);
+    const auto dims = values_of(map.dims), byte_strides = values_of(map.byte_strides);
     const auto element_strides = narrowed<cuuint32_t>(map.element_strides);
 
     CUtensorMap encoded{};
@@ -87,16 +91,17 @@ struct Binder {
                             narrowed<int>(map.im2col->upper_corner).data(),
                             static_cast<cuuint32_t>(map.im2col->channels), static_cast<cuuint32_t>(map.im2col->pixels))
                    : encode(driver().cuTensorMapEncodeTiled, narrowed<cuuint32_t>(map.box).data());
-    if (result != CUDA_SUCCESS) throw_driver_error(describe(map, {dims.data(), rank}), result);
+    if (result != CUDA_SUCCESS)
+      throw_driver_error(describe(map, {dims.data(), rank}, {byte_strides.data(), rank - 1}), result);
     return encoded;
   }
 };
 
-CUlaunchConfig launch_config(const Launch& launch, i64 batch) {
+CUlaunchConfig launch_config(const Launch& launch, std::span<const NamedSize> sizes) {
   CUlaunchConfig config{};
-  config.gridDimX = static_cast<unsigned>(launch.grid[0].at(batch));
-  config.gridDimY = static_cast<unsigned>(launch.grid[1].at(batch));
-  config.gridDimZ = static_cast<unsigned>(launch.grid[2].at(batch));
+  config.gridDimX = static_cast<unsigned>(launch.grid[0].at(sizes));
+  config.gridDimY = static_cast<unsigned>(launch.grid[1].at(sizes));
+  config.gridDimZ = static_cast<unsigned>(launch.grid[2].at(sizes));
   config.blockDimX = static_cast<unsigned>(launch.block[0]);
   config.blockDimY = static_cast<unsigned>(launch.block[1]);
   config.blockDimZ = static_cast<unsigned>(launch.block[2]);
@@ -121,7 +126,7 @@ void launch_kernel(CUfunction kernel, const Launch& launch, const Binder& binder
   dependent.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   dependent.value.programmaticStreamSerializationAllowed = 1;
 
-  CUlaunchConfig config = launch_config(launch, binder.batch);
+  CUlaunchConfig config = launch_config(launch, binder.sizes);
   config.hStream = stream;
   config.attrs = &dependent;
   config.numAttrs = launch.dependent ? 1 : 0;
@@ -146,10 +151,11 @@ LoadedProgram::LoadedProgram(const std::string& image, LaunchPlan plan) : module
   }
 }
 
-bool LoadedProgram::clusters_fit() const {
+bool LoadedProgram::clusters_fit(std::span<const NamedSize> sizes) const {
+  const LaunchPlan fixed = at_sizes(plan_, sizes);
   for (size_t index = 0; index < kernels_.size(); ++index) {
     if (plan_.launches[index].cluster == 1) continue;
-    const CUlaunchConfig config = launch_config(plan_.launches[index], plan_.batch);
+    const CUlaunchConfig config = launch_config(fixed.launches[index], {});
     int clusters = 0;
     driver().cuOccupancyMaxActiveClusters(&clusters, kernels_[index], &config);
     if (clusters == 0) return false;
@@ -158,11 +164,16 @@ bool LoadedProgram::clusters_fit() const {
 }
 
 void LoadedProgram::launch(const Buffers& buffers, CUstream stream, std::optional<i64> batch) const {
-  const Binder binder{buffers, batch.value_or(plan_.batch)};
-  if (binder.batch < 1 || binder.batch > plan_.batch || (binder.batch < plan_.batch && !plan_.takes_batch())) {
+  const NamedSize given{kBatchName, batch.value_or(plan_.batch)};
+  if (given.value < 1 || given.value > plan_.batch || (given.value < plan_.batch && !plan_.takes_batch())) {
     throw BadInput(fmt::format("this kernel takes a batch of {}{}, not {}", plan_.takes_batch() ? "1 to " : "",
-                               plan_.batch, binder.batch));
+                               plan_.batch, given.value));
   }
+  launch_at({&given, 1}, buffers, stream);
+}
+
+void LoadedProgram::launch_at(std::span<const NamedSize> sizes, const Buffers& buffers, CUstream stream) const {
+  const Binder binder{buffers, sizes};
   for (size_t index = 0; index < kernels_.size(); ++index) {
     launch_kernel(kernels_[index], plan_.launches[index], binder, stream);
   }

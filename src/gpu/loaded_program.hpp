@@ -23,11 +23,13 @@ class LoadedProgram {
   const LaunchPlan& plan() const { return plan_; }
   i64 workspace_bytes() const { return plan_.workspace_bytes.at(plan_.batch); }
   // Whether this GPU can hold all the blocks of one cluster at once. A small partition of a GPU may not.
-  bool clusters_fit() const;
+  bool clusters_fit(std::span<const NamedSize> sizes) const;
 
   // Enqueues every launch of the plan. Tensor maps are encoded on the host and passed by value, so this is safe in a
   // graph capture. A plan that takes a batch may be given any up to its own; another batch is BadInput.
   void launch(const Buffers& buffers, CUstream stream, std::optional<i64> batch = {}) const;
+  // The same with a value for every name in the plan, which the caller has checked.
+  void launch_at(std::span<const NamedSize> sizes, const Buffers& buffers, CUstream stream) const;
 
  private:
   Module module_;

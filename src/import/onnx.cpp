@@ -10,6 +10,7 @@
 
 #include "import/onnx/importer.hpp"
 #include "import/onnx/operators.hpp"
+#include "import/onnx/size_ranges.hpp"
 #include "support/error.hpp"
 #include "support/files.hpp"
 #include "support/text.hpp"
@@ -20,6 +21,7 @@ namespace {
 using onnx_import::Importer;
 
 constexpr i64 kNewestOpset = 26;
+constexpr int kMostImports = 32;
 constexpr size_t kMostModelBytes = size_t{1} << 31;  // protobuf's limit
 
 // One line for each operator. A node that only reads what another failed to give is no cause.
@@ -38,16 +40,25 @@ void refuse_failures(const Importer& importer, std::string_view circumstance) {
 }
 
 ImportedModel import_model(const onnx_import::ModelFile& model, const ImportOptions& options) {
-  const onnx_import::InputSizes sizes = onnx_import::input_sizes(model.graph(), options);
+  onnx_import::SizeRanges ranges(model.graph(), options);
+  onnx_import::InputSizes sizes = ranges.sizes();
   std::optional<onnx_import::BatchChange> change;
   if (sizes.replaced_batch) {
     Importer at_own_batch(model, sizes, options.lenient, std::nullopt);
     if (!options.lenient) refuse_failures(at_own_batch, "");
     change.emplace(*sizes.replaced_batch, *options.batch, std::move(at_own_batch.shapes()));
   }
-  Importer importer(model, sizes, options.lenient, std::move(change));
+  // An operator may take only some sizes of a range, as a U-Net takes only multiples of 16. Each import finds more.
+  std::optional<Importer> attempt(std::in_place, model, sizes, options.lenient, std::move(change));
+  for (int round = 0; round < kMostImports && ranges.demand_zero(attempt->differences()); ++round) {
+    sizes = ranges.sizes();
+    attempt.emplace(model, sizes, options.lenient, std::nullopt);
+  }
+  Importer& importer = *attempt;
   if (!options.lenient) {
-    refuse_failures(importer, sizes.replaced_batch ? " at another batch; export the model with an open one" : "");
+    refuse_failures(importer, sizes.replaced_batch   ? " at another batch; export the model with an open one"
+                              : sizes.ranges.empty() ? ""
+                                                     : " for a range of sizes");
   }
 
   ImportedModel imported{std::move(importer.graph()), sizes.notices, {}, std::move(importer.nodes())};

@@ -13,6 +13,9 @@ namespace convtune {
 
 struct ImportOptions {
   InputShapes shapes{};
+  // With either, open axes vary between these. An input that one leaves out has its `shapes` there, and `shapes` are
+  // by default the largest.
+  InputShapes min_shapes{}, max_shapes{};
   // Fills an open batch, or replaces a fixed one.
   std::optional<i64> batch{};
   // `shapes` are those of the data to run on, and so must name every input.

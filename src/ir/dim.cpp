@@ -5,6 +5,7 @@
 #include <cctype>
 #include <nlohmann/json.hpp>
 
+#include "ir/size_formula.hpp"
 #include "support/error.hpp"
 
 namespace convtune {
@@ -42,6 +43,17 @@ std::optional<i64> take_last(Dim& dim, Dim::Kind kind) {
   return number;
 }
 
+// Every operation has its extremes where each operand is at one of its own.
+std::pair<i64, i64> interval_of(const Dim& dim, std::span<const NamedSize> least, std::span<const NamedSize> most) {
+  if (dim.kind() <= Dim::Kind::name) return {dim.at(least), dim.at(most)};
+  const auto [a, b] = interval_of(dim.left(), least, most);
+  const auto [c, d] = interval_of(dim.right(), least, most);
+  const auto of = [&](i64 x, i64 y) {
+    return combine_sizes(dim.kind(), x, dim.kind() == Dim::Kind::ceil_div ? std::max<i64>(y, 1) : y);
+  };
+  return std::minmax({of(a, c), of(a, d), of(b, c), of(b, d)});
+}
+
 // min(ceil(per_batch * batch / divisor) * multiplier + constant, limit), if it has that form.
 std::optional<Json> as_function_of_batch(Dim dim) {
   const std::optional<i64> limit = take_last(dim, Dim::Kind::min);
@@ -67,6 +79,24 @@ Dim function_of_batch(const Json& json) {
 }
 
 }  // namespace
+
+Dim::Dim(Size size) : number_(size.typical()) {
+  if (!size.varies()) return;
+  Dim sum;
+  for (const auto& [atoms, factor] : size.formula()->terms) {
+    Dim product = 1;
+    for (const SizeAtom* atom : atoms) {
+      if (atom->kind == SizeAtom::Kind::floor_quotient) {
+        product = product * ceil_div(Dim(atom->left + 1) + Dim(atom->right) * -1, Dim(atom->right));
+      } else {
+        product =
+            product * (atom->kind == SizeAtom::Kind::name ? named(atom->name) : min(Dim(atom->left), Dim(atom->right)));
+      }
+    }
+    sum = sum + product * factor;
+  }
+  *this = sum;
+}
 
 Dim Dim::named(std::string_view name) {
   const auto is_allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
@@ -110,6 +140,15 @@ i64 Dim::at(std::span<const NamedSize> sizes) const {
 }
 
 i64 Dim::at(i64 batch) const { return at(std::array{NamedSize{kBatchName, batch}}); }
+
+i64 most_of(const Dim& dim, const std::vector<SizeRange>& ranges) {
+  std::vector<NamedSize> least, most;
+  for (const SizeRange& range : ranges) {
+    least.push_back({range.name, range.least});
+    most.push_back({range.name, range.most});
+  }
+  return interval_of(dim, least, most).second;
+}
 
 Dim Dim::with(std::string_view name, const Dim& value) const {
   if (!node_) return *this;

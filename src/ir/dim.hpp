@@ -8,20 +8,16 @@
 #include <string_view>
 #include <vector>
 
+#include "ir/size.hpp"
 #include "support/integers.hpp"
 #include "support/json.hpp"
 
 namespace convtune {
 
-// The value that a call gives to a size, such as {"batch", 8}.
-struct NamedSize {
-  std::string_view name;
-  i64 value = 0;
-};
-
 inline constexpr std::string_view kBatchName = "batch";
 
-// An integer expression of named sizes. For example, a grid with a block for every 64 pixels, up to 132 blocks, is
+// An integer expression of named sizes, as a plan stores it and a launch evaluates it. For example, a grid with a block
+// for every 64 pixels, up to 132 blocks, is
 //
 //   min(ceil_div(Dim::batch() * 49, 64), 132)
 //
@@ -30,7 +26,10 @@ class Dim {
  public:
   enum class Kind : std::uint8_t { number, name, sum, product, ceil_div, min };
 
-  Dim(i64 number = 0) : number_(number) {}  // NOLINT(google-explicit-constructor)
+  Dim() = default;
+  template <std::integral Integer>
+  Dim(Integer number) : number_(static_cast<i64>(number)) {}  // NOLINT(google-explicit-constructor)
+  Dim(Size size);                                             // NOLINT(google-explicit-constructor)
   // The name must be a C identifier, since exported code spells it.
   static Dim named(std::string_view name);
   static Dim batch() { return named(kBatchName); }
@@ -54,7 +53,7 @@ class Dim {
  private:
   struct Node;
 
-  i64 number_;
+  i64 number_ = 0;
   std::shared_ptr<const Node> node_;  // null for a number
 };
 
@@ -62,6 +61,11 @@ inline Dim operator+(const Dim& a, const Dim& b) { return Dim::of(Dim::Kind::sum
 inline Dim operator*(const Dim& a, const Dim& b) { return Dim::of(Dim::Kind::product, a, b); }
 inline Dim ceil_div(const Dim& a, const Dim& b) { return Dim::of(Dim::Kind::ceil_div, a, b); }
 inline Dim min(const Dim& a, const Dim& b) { return Dim::of(Dim::Kind::min, a, b); }
+
+struct SizeRange;
+
+// A bound on its values while each size is in its range. It may not be reached.
+i64 most_of(const Dim& dim, const std::vector<SizeRange>& ranges);
 
 // docs/formats.md describes the forms. Reading throws BadInput, or Json's own exceptions.
 void to_json(Json& json, const Dim& dim);

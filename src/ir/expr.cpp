@@ -30,10 +30,10 @@ Range product_range(const Range& a, const Range& b) {
 }
 
 Range linear_range(const Expr::Fields& fields) {
-  Wide least = fields.number;
-  Wide most = fields.number;
+  Wide least = fields.number.least();
+  Wide most = fields.number.most();
   for (size_t i = 0; i < fields.args.size(); ++i) {
-    const Range term = product_range(fields.args[i].range(), {fields.factors[i], fields.factors[i]});
+    const Range term = product_range(fields.args[i].range(), {fields.factors[i].least(), fields.factors[i].most()});
     if (term.least == Range().least && term.most == Range().most) return {};
     least += term.least;
     most += term.most;
@@ -57,11 +57,12 @@ Range integer_range(const Expr::Fields& fields) {
     case Op::linear:
       return linear_range(fields);
     case Op::axis:
-      return {0, fields.factors[0] - 1};
+      return {0, fields.factors[0].most() - 1};
     case Op::floor_div:
-      return {floor_div(of(0).least, fields.number), floor_div(of(0).most, fields.number)};
+      return {floor_div(of(0).least, of(0).least < 0 ? fields.number.least() : fields.number.most()),
+              floor_div(of(0).most, of(0).most < 0 ? fields.number.most() : fields.number.least())};
     case Op::modulo:
-      return {0, fields.number - 1};
+      return {0, fields.number.most() - 1};
     case Op::load:
     case Op::read:
       return range_of(fields.dtype);
@@ -85,6 +86,50 @@ Range integer_range(const Expr::Fields& fields) {
   }
 }
 
+// A quotient of sizes that is exact but for less than one, as in (h * w - 1) / w, has a plain form.
+Size bound_of_quotient(Size bound, Size divisor) {
+  if (!divisor.varies()) return floor_div(bound, divisor);
+  if (Bounds{bound, bound}.within(0, divisor - 1)) return 0;
+  for (const Size excess : {Size(0), divisor - 1}) {
+    if (const std::optional<Size> exact = exact_quotient(bound - excess, divisor)) return *exact;
+  }
+  return floor_div(bound, divisor);
+}
+
+// Of an expression that mentions a size that varies, and whose range is bounded.
+Bounds varying_bounds(const Expr::Fields& fields, const Range& range) {
+  const Bounds loose{range.least, range.most};
+  const auto of = [&](size_t index) { return fields.args[index].bounds(); };
+  if (!std::ranges::all_of(fields.args, [](const Expr& arg) { return arg.is_real() || arg.range().is_bounded(); }))
+    return fields.op == Op::modulo ? Bounds{0, fields.number - 1} : loose;
+  switch (fields.op) {
+    case Op::linear: {
+      Bounds sum{fields.number, fields.number};
+      for (size_t i = 0; i < fields.args.size(); ++i) {
+        const Size factor = fields.factors[i];
+        if (factor.least() < 0 && factor.most() > 0) return loose;
+        sum.least += factor * (factor.least() < 0 ? of(i).most : of(i).least);
+        sum.most += factor * (factor.least() < 0 ? of(i).least : of(i).most);
+      }
+      return sum;
+    }
+    case Op::axis:
+      return {0, fields.factors[0] - 1};
+    case Op::floor_div:
+      return {bound_of_quotient(of(0).least, fields.number), bound_of_quotient(of(0).most, fields.number)};
+    case Op::modulo:
+      return {0, fields.number - 1};
+    case Op::min:
+      return {min(of(0).least, of(1).least), min(of(0).most, of(1).most)};
+    case Op::max:
+      return {max(of(0).least, of(1).least), max(of(0).most, of(1).most)};
+    case Op::select:
+      return {min(of(1).least, of(2).least), max(of(1).most, of(2).most)};
+    default:
+      return loose;
+  }
+}
+
 bool is_condition(const Expr& expr) { return !expr.is_real() && expr.range().within(0, 1); }
 
 // Whether the node's value is real, or nothing if the node is malformed.
@@ -95,7 +140,7 @@ std::optional<bool> result_is_real(const Expr::Fields& fields) {
   const auto takes = [&](size_t count, size_t real_count) { return args.size() == count && reals == real_count; };
   const auto gives = [](bool real, bool well_formed) { return well_formed ? std::optional(real) : std::nullopt; };
   if (fields.factors.size() != (op == Op::linear ? args.size() : op == Op::axis ? 1 : 0)) return std::nullopt;
-  if (op != Op::real && op != Op::linear && fields.number < 0) return std::nullopt;
+  if (op != Op::real && op != Op::linear && fields.number.least() < 0) return std::nullopt;
   if (is_real_function(op) || op == Op::variance) return gives(true, takes(1, 1));
   if (is_arithmetic(op)) return gives(reals > 0, takes(2, 2) || (takes(2, 0) && op != Op::add && op != Op::sub));
   if (is_comparison(op)) return gives(false, takes(2, 2) || takes(2, 0));
@@ -106,10 +151,10 @@ std::optional<bool> result_is_real(const Expr::Fields& fields) {
     case Op::linear:
       return gives(false, reals == 0);
     case Op::axis:
-      return gives(false, args.empty() && fields.number < i64{kMostAxes} && fields.factors[0] > 0);
+      return gives(false, args.empty() && fields.number < i64{kMostAxes} && fields.factors[0].least() > 0);
     case Op::floor_div:
     case Op::modulo:
-      return gives(false, takes(1, 0) && fields.number > 0);
+      return gives(false, takes(1, 0) && fields.number.least() > 0);
     case Op::load:
       return gives(is_real(fields.dtype), reals == 0);
     case Op::read:
@@ -139,9 +184,9 @@ std::uint64_t mixed(std::uint64_t hash, std::uint64_t more) {
 }
 
 std::uint64_t hash_of(const Expr::Fields& fields) {
-  std::uint64_t hash = mixed(mixed(0, static_cast<std::uint64_t>(fields.op)), fields.number);
+  std::uint64_t hash = mixed(mixed(0, static_cast<std::uint64_t>(fields.op)), fields.number.hash());
   hash = mixed(hash, static_cast<std::uint64_t>(fields.dtype));
-  for (const i64 factor : fields.factors) hash = mixed(hash, factor);
+  for (const Size factor : fields.factors) hash = mixed(hash, factor.hash());
   for (const Expr& arg : fields.args) hash = mixed(hash, arg.hash());
   return hash;
 }
@@ -153,6 +198,7 @@ Expr::Node node_of(Expr::Fields fields, std::uint64_t hash) {
                   .is_real = *real,
                   .touches_memory = fields.op == Op::load || fields.op == Op::read,
                   .has_reduction = is_reduction(fields.op),
+                  .varies = fields.number.varies() || varies(fields.factors),
                   .range = *real ? Range() : integer_range(fields),
                   .axes = fields.op == Op::axis ? std::uint64_t{1} << fields.number : 0,
                   .hash = hash};
@@ -160,6 +206,13 @@ Expr::Node node_of(Expr::Fields fields, std::uint64_t hash) {
     node.touches_memory |= arg.touches_memory();
     node.has_reduction |= arg.has_reduction();
     node.axes |= arg.axes();
+    node.varies |= arg.varies();
+  }
+  node.bounds = {node.range.least, node.range.most};
+  if (node.varies && node.range.is_bounded()) {
+    node.bounds = varying_bounds(fields, node.range);
+    node.range = {std::max(node.range.least, node.bounds.least.least()),
+                  std::min(node.range.most, node.bounds.most.most())};
   }
   node.fields = std::move(fields);
   return node;
@@ -218,7 +271,11 @@ Expr::Expr(const Fields& fields) {
 }
 
 std::optional<i64> Expr::as_integer() const {
-  return op() == Op::linear && args().empty() ? std::optional(number()) : std::nullopt;
+  return op() == Op::linear && args().empty() ? size().as_number() : std::nullopt;
+}
+
+std::optional<Size> Expr::as_size() const {
+  return op() == Op::linear && args().empty() ? std::optional(size()) : std::nullopt;
 }
 
 std::optional<double> Expr::as_real() const {

@@ -24,6 +24,13 @@ struct Range {
   bool is_bounded() const { return within(-(i64{1} << 60), i64{1} << 60); }
 };
 
+// The same, as formulas of the sizes that vary.
+struct Bounds {
+  Size least, most;
+
+  bool within(Size low, Size high) const { return always_at_most(low, least) && always_at_most(most, high); }
+};
+
 Range range_of(DataType integer_type);
 
 // A scalar expression: a value of a tensor, or an index into one. For example, `sigmoid(x) * 2 + 1`, or `i / 4` as
@@ -44,8 +51,8 @@ class Expr {
     // floor_div, modulo: of args[0] by the positive `number`. The remainder is never negative.
     // load:      the element of a graph's value `number` at the indices in args; 0 if one is out of range.
     // read:      the element of a loop nest's input `number` at the offset args[0] if args[1] holds; otherwise 0.
-    i64 number = 0;
-    std::vector<i64> factors{};
+    Size number = 0;
+    std::vector<Size> factors{};
     DataType dtype = DataType::f32;  // of what a load or read fetches
 
     bool operator==(const Fields&) const = default;
@@ -55,6 +62,7 @@ class Expr {
   // Numbers convert silently, so that formulas read as they do on paper.
   template <std::integral Integer>
   Expr(Integer value) : Expr(Fields{.number = static_cast<i64>(value)}) {}  // NOLINT(google-explicit-constructor)
+  Expr(Size value) : Expr(Fields{.number = value}) {}                       // NOLINT(google-explicit-constructor)
   Expr(double value);                                                       // NOLINT(google-explicit-constructor)
   // Exactly this node, without simplifying. Throws BadInput if the operation cannot take these arguments.
   explicit Expr(const Fields& fields);
@@ -64,9 +72,12 @@ class Expr {
   const std::vector<Expr>& args() const { return fields().args; }
   const Expr& arg(size_t index) const { return args().at(index); }
   i64 number() const { return fields().number; }
+  Size size() const { return fields().number; }  // the same, where it may vary
 
   bool is_real() const { return node_->is_real; }
   const Range& range() const { return node_->range; }  // of an integer
+  const Bounds& bounds() const { return node_->bounds; }
+  bool varies() const { return node_->varies; }  // whether it mentions a size that does
   // Bit i is set if it mentions axis i. That includes axes over which it reduces.
   std::uint64_t axes() const { return node_->axes; }
   bool touches_memory() const { return node_->touches_memory; }
@@ -75,6 +86,7 @@ class Expr {
   std::uint64_t hash() const { return node_->hash; }
 
   std::optional<i64> as_integer() const;
+  std::optional<Size> as_size() const;
   std::optional<double> as_real() const;
 
   bool operator==(const Expr& other) const { return node_ == other.node_; }
@@ -84,7 +96,9 @@ class Expr {
     bool is_real = false;
     bool touches_memory = false;
     bool has_reduction = false;
+    bool varies = false;
     Range range{};
+    Bounds bounds{};
     std::uint64_t axes = 0;
     std::uint64_t hash = 0;
     int depth = 1;
@@ -99,7 +113,7 @@ using Exprs = std::vector<Expr>;
 inline constexpr size_t kMostAxes = 64;
 inline constexpr int kDeepestExpr = 2000;  // walks may recurse
 
-Expr axis(size_t index, i64 extent);
+Expr axis(size_t index, Size extent);
 // One for each of the shape's axes, numbered from `first`.
 Exprs axes_of(const Shape& shape, size_t first = 0);
 Expr variable(size_t index);
@@ -108,8 +122,8 @@ Expr read(size_t input, DataType dtype, const Expr& offset, const Expr& guard = 
 // Any operation after Op::read. Where one operand is real, or the operation needs reals, integers are converted.
 Expr apply(Op op, Exprs args);
 
-Expr floor_div(const Expr& value, i64 divisor);
-Expr modulo(const Expr& value, i64 divisor);
+Expr floor_div(const Expr& value, Size divisor);
+Expr modulo(const Expr& value, Size divisor);
 
 inline Expr operator+(const Expr& a, const Expr& b) { return apply(Op::add, {a, b}); }
 inline Expr operator-(const Expr& a, const Expr& b) { return apply(Op::sub, {a, b}); }
@@ -126,7 +140,7 @@ inline Expr select(const Expr& condition, const Expr& a, const Expr& b) { return
 inline Expr to_real(const Expr& value) { return apply(Op::to_real, {value}); }
 
 // Whether 0 <= index < size.
-inline Expr in_range(const Expr& index, i64 size) { return both(less(-1, index), less(index, size)); }
+inline Expr in_range(const Expr& index, Size size) { return both(less(-1, index), less(index, size)); }
 Expr in_range(const Exprs& index, const Shape& shape);
 
 // The sum of index[i] * strides[i].

@@ -23,6 +23,8 @@ struct Phrase {
   std::string within(Binding outer) const { return binding < outer ? "(" + text + ")" : text; }
 };
 
+std::string size_text(Size size) { return size.varies() ? "(" + to_string(size) + ")" : to_string(size); }
+
 class ExprPrinter {
  public:
   explicit ExprPrinter(const std::vector<std::string>& names) : names_(names) {}
@@ -63,7 +65,7 @@ class ExprPrinter {
   Phrase infix(const Expr& node, std::string_view symbol, Binding binding) const {
     const auto tighter = static_cast<Binding>(static_cast<int>(binding) + 1);
     const std::string right =
-        node.args().size() > 1 ? phrases_.at(node.arg(1)).within(tighter) : std::to_string(node.number());
+        node.args().size() > 1 ? phrases_.at(node.arg(1)).within(tighter) : size_text(node.size());
     const Binding left = binding == Binding::comparison ? tighter : binding;
     return {fmt::format("{} {} {}", phrases_.at(node.arg(0)).within(left), symbol, right), binding};
   }
@@ -71,12 +73,12 @@ class ExprPrinter {
   Phrase sum_phrase(const Expr& node) const {
     std::vector<std::string> terms;
     for (size_t i = 0; i < node.args().size(); ++i) {
-      const i64 factor = node.fields().factors[i];
+      const Size factor = node.fields().factors[i];
       const Phrase& term = phrases_.at(node.arg(i));
       terms.push_back(factor == 1 ? term.within(Binding::product)
-                                  : fmt::format("{} * {}", factor, term.within(Binding::atom)));
+                                  : fmt::format("{} * {}", size_text(factor), term.within(Binding::atom)));
     }
-    if (node.number() != 0 || terms.empty()) terms.push_back(std::to_string(node.number()));
+    if (node.size() != 0 || terms.empty()) terms.push_back(size_text(node.size()));
     return {replace_all(fmt::format("{}", fmt::join(terms, " + ")), "+ -", "- "),
             node.args().empty() ? Binding::atom : Binding::sum};
   }
@@ -127,7 +129,7 @@ Json exprs_to_json(const Exprs& roots) {
     Json item = Json::array({to_string(node.op())});
     // JSON has no infinity, so a real is text.
     if (has_number(node.op()))
-      item.push_back(node.as_real() ? Json(fmt::format("{}", *node.as_real())) : Json(node.number()));
+      item.push_back(node.as_real() ? Json(fmt::format("{}", *node.as_real())) : Json(node.size()));
     if (has_dtype(node.op())) item.push_back(to_string(node.fields().dtype));
     if (has_factors(node.op())) item.push_back(node.fields().factors);
     for (const Expr& arg : node.args()) item.push_back(places.at(arg));

@@ -37,7 +37,7 @@ Expr without_trivial_reductions(const Expr& value, i64 points) {
 Expr piece_at(const Graph& graph, std::span<const ValueId> pieces, size_t along, Exprs index) {
   if (pieces.size() == 1) return graph.at(pieces[0], index);
   const std::span<const ValueId> front = pieces.first(pieces.size() / 2);
-  i64 size = 0;
+  Size size = 0;
   for (const ValueId piece : front) size += graph.shape(piece)[along];
   const Expr in_front = less(index[along], size);
   const Expr first = piece_at(graph, front, along, index);
@@ -49,12 +49,13 @@ void check_window(const Axis& axis, bool transposed) {
   constexpr i64 kLargest = (i64{1} << 31) - 1;
   const bool in_range = std::min({axis.filter, axis.stride, axis.dilation}) >= 1 &&
                         std::min({axis.pad_begin, axis.pad_end, axis.output_pad}) >= 0 &&
-                        std::max({axis.size, axis.filter, axis.stride, axis.dilation, axis.pad_begin, axis.pad_end,
-                                  axis.output_pad}) <= kLargest;
+                        std::max({axis.size.most(), axis.filter, axis.stride, axis.dilation, axis.pad_begin,
+                                  axis.pad_end, axis.output_pad}) <= kLargest;
   if (!in_range) throw BadInput("a convolution's size, filter, stride, dilation or padding is out of range");
-  if (transposed ? axis.transposed_output() < 1 : axis.reach() > axis.size + axis.pad_begin + axis.pad_end) {
+  const i64 size = axis.size.least();
+  if (transposed ? axis.transposed_output().least() < 1 : axis.reach() > size + axis.pad_begin + axis.pad_end) {
     throw BadInput(fmt::format("a filter that spans {} gives no output on a size of {} with padding {}+{}",
-                               axis.reach(), axis.size, axis.pad_begin, axis.pad_end));
+                               axis.reach(), size, axis.pad_begin, axis.pad_end));
   }
 }
 
@@ -65,12 +66,24 @@ void check_product_types(const TensorType& a, const TensorType& b, bool shapes_f
 
 }  // namespace
 
+void refuse_unequal(const Shape& a, const Shape& b, const std::string& message) {
+  if (typical(a) != typical(b)) throw BadInput(message);
+  std::vector<Size> differences;
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (a[i] != b[i]) differences.push_back(a[i] - b[i]);
+  }
+  throw SizesDiffer(message, std::move(differences));
+}
+
 void check_shape(const Shape& shape) {
   if (shape.size() > Graph::kMostRank) {
     throw BadInput(fmt::format("a tensor has {} axes, and the limit is {}", shape.size(), Graph::kMostRank));
   }
   i64 elements = 1;
-  for (const i64 size : shape) {
+  for (const Size each : shape) {
+    if (each.varies() && each.least() < 1)
+      throw BadInput(fmt::format("a tensor would have a size of {} at the smallest sizes", each.least()));
+    const i64 size = each.most();
     if (size < 0) throw BadInput(fmt::format("the shape {} has a negative size", shape));
     if (size > Graph::kMostElements / elements) {
       throw BadInput(fmt::format("a tensor of shape {} would have more than 2^40 elements", shape));
@@ -88,7 +101,12 @@ bool Node::is_view() const {
 ValueId Graph::add(Node node) {
   check_shape(node.type.shape);
   node.origin = origin_;
-  node.is_constant = node.as<node::Input>() == nullptr && node.as<node::Call>() == nullptr &&
+  node.follows_input = node.as<node::Input>() != nullptr || node.as<node::Call>() != nullptr ||
+                       std::ranges::any_of(node.inputs, [&](ValueId input) { return nodes_.at(input).follows_input; });
+  const auto* compute = node.as<node::Compute>();
+  const bool follows_size =
+      varies(node.type.shape) || (compute != nullptr && (compute->value.varies() || varies(compute->reduced)));
+  node.is_constant = !node.follows_input && !follows_size &&
                      std::ranges::all_of(node.inputs, [&](ValueId input) { return nodes_.at(input).is_constant; });
   const auto* constant = node.as<node::Constant>();
   node.follows_parameter =
@@ -117,10 +135,11 @@ ValueId Graph::add_compute(TensorType type, const Expr& value, Shape reduced) {
   extents.insert(extents.end(), reduced.begin(), reduced.end());
   check_shape(reduced);
   check_shape(type.shape);
-  if (elements_of(reduced) > (i64{1} << 56) / std::max<i64>(type.elements(), 1)) {
+  const i64 points = elements_of(reduced).most();
+  if (points > (i64{1} << 56) / std::max<i64>(type.elements().most(), 1)) {
     throw BadInput(fmt::format("a reduction over {} would take more than 2^56 steps", extents));
   }
-  Expr element = elements_of(reduced) > 1 ? value : without_trivial_reductions(value, elements_of(reduced));
+  Expr element = points > 1 ? value : without_trivial_reductions(value, points);
   element = type.elements() == 0 ? zero_of(type.dtype) : converted(element, type.dtype);
   if (!element.has_reduction()) reduced.clear();
   std::vector<ValueId> inputs;
@@ -134,14 +153,15 @@ ValueId Graph::add_compute(TensorType type, const Expr& value, Shape reduced) {
 ValueId Graph::add_concat(std::vector<ValueId> pieces, size_t axis) {
   if (pieces.empty() || axis >= shape(pieces[0]).size()) throw BadInput("there is no such axis to concatenate along");
   TensorType type = nodes_[pieces[0]].type;
-  i64 size = 0;
+  Size size = 0;
   for (const ValueId piece : pieces) {
     if (shape(piece).size() == type.rank()) type.shape[axis] = shape(piece)[axis];
     if (nodes_[piece].type != type) {
-      throw BadInput(fmt::format("{} and {} cannot be concatenated along axis {}", to_string(nodes_[pieces[0]].type),
+      refuse_unequal(shape(piece), dtype(piece) == type.dtype ? type.shape : Shape(),
+                     fmt::format("{} and {} cannot be concatenated along axis {}", to_string(nodes_[pieces[0]].type),
                                  to_string(nodes_[piece].type), axis));
     }
-    size = std::min(size + type.shape[axis], kMostElements + 1);
+    size = min(size + type.shape[axis], kMostElements + 1);
   }
   type.shape[axis] = size;
   check_shape(type.shape);
@@ -204,7 +224,7 @@ Expr Graph::at(ValueId id, Exprs index) const {
       constant != nullptr && !constant->is_parameter && node.type.elements() == 1) {
     uniform = is_real(node.type.dtype) ? Expr(real_at(*constant->tensor, 0)) : Expr(integer_at(*constant->tensor, 0));
   } else if (const auto* compute = node.as<node::Compute>()) {
-    if (compute->value.as_real() || compute->value.as_integer()) uniform = compute->value;
+    if (compute->value.as_real() || compute->value.as_size()) uniform = compute->value;
   }
   if (uniform) return select(inside, *uniform, 0);
   return Expr({.op = Op::load, .args = std::move(index), .number = static_cast<i64>(id), .dtype = node.type.dtype});
@@ -225,16 +245,42 @@ Expr Graph::element(ValueId id) const {
   return std::get<node::Compute>(node.op).value;
 }
 
+SizeValues typical_sizes(const Graph& graph) {
+  SizeValues values;
+  for (const SizeRange& range : graph.ranges()) values[range.name] = range.typical;
+  return values;
+}
+
+Graph with_sizes(const Graph& graph, const SizeValues& values) {
+  Graph changed;
+  for (ValueId id = 0; id < graph.size(); ++id) {
+    Node node = graph[id];
+    changed.set_origin(node.origin);
+    node.type.shape = substitute(node.type.shape, values);
+    if (auto* convolution = std::get_if<node::Convolution>(&node.op)) {
+      for (Axis& axis : convolution->axes) axis.size = substitute(axis.size, values);
+    }
+    if (const auto* compute = node.as<node::Compute>()) {
+      changed.add_compute(node.type, with_sizes({compute->value}, values)[0], substitute(compute->reduced, values));
+      changed.set_name(id, node.name);
+    } else {
+      changed.add_copy(node, node.inputs);
+    }
+  }
+  for (const Graph::Output& output : graph.outputs()) changed.add_output(output.name, output.value);
+  return changed;
+}
+
 Shape broadcast_shape(const Shape& a, const Shape& b) {
   Shape shape = a.size() >= b.size() ? a : b;
   const Shape& shorter = a.size() >= b.size() ? b : a;
+  Shape other = shape;
   for (size_t i = 0; i < shorter.size(); ++i) {
-    i64& size = shape[shape.size() - shorter.size() + i];
-    if (size != 1 && shorter[i] != 1 && size != shorter[i]) {
-      throw BadInput(fmt::format("the shapes {} and {} do not broadcast together", a, b));
-    }
-    if (size == 1) size = shorter[i];
+    const size_t place = shape.size() - shorter.size() + i;
+    if (shape[place] == 1) shape[place] = shorter[i];
+    other[place] = shorter[i] == 1 ? shape[place] : shorter[i];
   }
+  if (other != shape) refuse_unequal(shape, other, fmt::format("the shapes {} and {} do not broadcast together", a, b));
   return shape;
 }
 
@@ -242,7 +288,8 @@ ValueId reshape(Graph& graph, ValueId value, const Shape& shape) {
   if (graph.shape(value) == shape) return value;
   check_shape(shape);
   if (elements_of(shape) != elements_of(graph.shape(value))) {
-    throw BadInput(fmt::format("{} cannot be reshaped to {}", graph.shape(value), shape));
+    refuse_unequal({elements_of(shape)}, {elements_of(graph.shape(value))},
+                   fmt::format("{} cannot be reshaped to {}", graph.shape(value), shape));
   }
   const Exprs index = index_at(offset_of(axes_of(shape), dense_strides(shape)), graph.shape(value));
   return graph.add_compute({graph.dtype(value), shape}, graph.at(value, index));

@@ -63,9 +63,10 @@ struct Node {
   std::vector<ValueId> inputs{};  // earlier nodes; for a Compute, each one that it loads from, once
   std::string origin{};           // the name of the model's node that it is a part of
   std::string name{};             // the model's name for the tensor, if it has one
-  // It depends on no input of the graph. Such nodes are computed only when their values are needed, and so stay as the
-  // recipe from the model's weights to those that kernels read.
+  // It depends on no input of the graph, nor on a size that varies. Such nodes are computed only when their values are
+  // needed, and so stay as the recipe from the model's weights to those that kernels read.
   bool is_constant = false;
+  bool follows_input = false;      // it is an input or a call, or depends on one
   bool follows_parameter = false;  // it is a parameter, or depends on one
 
   template <class Kind>
@@ -95,6 +96,10 @@ class Graph {
   DataType dtype(ValueId id) const { return nodes_.at(id).type.dtype; }
   const std::vector<ValueId>& inputs() const { return inputs_; }
   const std::vector<Output>& outputs() const { return outputs_; }
+
+  // The sizes of its inputs that vary, if any do.
+  const std::vector<SizeRange>& ranges() const { return ranges_; }
+  void set_ranges(std::vector<SizeRange> ranges) { ranges_ = std::move(ranges); }
 
   // The Node::origin of the nodes that are added from now on.
   void set_origin(std::string origin) { origin_ = std::move(origin); }
@@ -127,8 +132,26 @@ class Graph {
   std::vector<Node> nodes_;
   std::vector<ValueId> inputs_;
   std::vector<Output> outputs_;
+  std::vector<SizeRange> ranges_;
   std::string origin_;
 };
+
+// Empty if none vary.
+SizeValues typical_sizes(const Graph& graph);
+
+// The same nodes, with other sizes in place of those that vary. It has no ranges.
+Graph with_sizes(const Graph& graph, const SizeValues& values);
+
+// Sizes that must be equal, and are at the typical sizes, but not at all of them.
+class SizesDiffer : public BadInput {
+ public:
+  SizesDiffer(const std::string& message, std::vector<Size> gaps) : BadInput(message), differences(std::move(gaps)) {}
+
+  std::vector<Size> differences;
+};
+
+// For operands whose sizes should be equal and are not. Throws SizesDiffer if that is the case, or else BadInput.
+[[noreturn]] void refuse_unequal(const Shape& a, const Shape& b, const std::string& message);
 
 // Throws BadInput if a size is negative, or the shape is past a graph's limits.
 void check_shape(const Shape& shape);

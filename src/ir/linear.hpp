@@ -11,24 +11,24 @@ namespace convtune {
 struct Linear {
   struct Term {
     Expr value;
-    i64 factor = 1;
+    Size factor = 1;
   };
 
   Linear() = default;
   explicit Linear(const Expr& expr) { add(expr); }
 
-  void add(const Expr& expr, i64 factor = 1);
-  i64 factor_of(const Expr& value) const;  // 0 if it is not among the terms
+  void add(const Expr& expr, Size factor = 1);
+  Size factor_of(const Expr& value) const;  // 0 if it is not among the terms
   // In its one normal form, in which `x / 4 * 4 + x % 4` is `x`.
   Expr expr() const;
 
-  i64 constant = 0;
+  Size constant = 0;
   std::vector<Term> terms;
 };
 
 // An offset that moves by a fixed stride along each axis.
 struct Strided {
-  i64 start = 0;
+  Size start = 0;
   Strides strides;  // 0 for an axis that it does not mention
 
   bool operator==(const Strided&) const = default;

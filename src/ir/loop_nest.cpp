@@ -18,7 +18,8 @@ constexpr i64 kMostPoints = i64{1} << 56;
 // How many values an expression can take, going by the axes that it mentions.
 double points_of(std::uint64_t axes, const Shape& extents) {
   double points = 1;
-  for (size_t i = 0; i < extents.size(); ++i) points *= (axes >> i & 1) != 0 ? static_cast<double>(extents[i]) : 1;
+  for (size_t i = 0; i < extents.size(); ++i)
+    points *= (axes >> i & 1) != 0 ? static_cast<double>(extents[i].typical()) : 1;
   return points;
 }
 
@@ -27,14 +28,14 @@ void require_of_nest(bool holds, std::string_view otherwise) {
 }
 
 void check_nest_node(const Expr& node, const LoopNest& nest, const Shape& extents) {
-  const auto index = static_cast<size_t>(node.number());
+  const auto index = static_cast<size_t>(node.size().typical());
   require_of_nest(node.op() != Op::load && node.op() != Op::variable, "names a value that is not one of its inputs");
   if (node.op() == Op::axis) {
-    require_of_nest(index < extents.size() && node.range().most + 1 == extents[index], "uses an axis that it lacks");
+    require_of_nest(index < extents.size() && node.bounds().most + 1 == extents[index], "uses an axis that it lacks");
   } else if (node.op() == Op::read) {
     require_of_nest(index < nest.inputs.size() && nest.inputs[index].dtype == node.fields().dtype,
                     "reads an input that it lacks");
-    require_of_nest(!node.arg(1).as_integer() || node.arg(0).range().within(0, nest.inputs[index].elements - 1),
+    require_of_nest(!node.arg(1).as_integer() || node.arg(0).bounds().within(0, nest.inputs[index].elements - 1),
                     "reads past the end of an input");
   }
 }
@@ -70,8 +71,8 @@ double LoopNest::least_traffic_bytes() const {
   for (const Expr& node : nodes_of(roots(), Op::read)) fetched.at(node.number()) += points_of(node.axes(), all);
   double bytes = 0;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    bytes +=
-        std::min(fetched[i], static_cast<double>(inputs[i].elements)) * static_cast<double>(size_of(inputs[i].dtype));
+    bytes += std::min(fetched[i], static_cast<double>(inputs[i].elements.typical())) *
+             static_cast<double>(size_of(inputs[i].dtype));
   }
   for (const Output& output : outputs) {
     bytes += points_of(output.offset.axes(), all) * static_cast<double>(size_of(output.dtype));
@@ -91,23 +92,33 @@ void check(const LoopNest& nest) {
   const Shape extents = nest.extents();
   require_of_nest(extents.size() <= kMostAxes / 2 && !nest.outputs.empty(), "has too many axes, or no output");
   i64 points = 1;
-  for (const i64 extent : extents) {
-    require_of_nest(extent >= 1 && extent <= kMostPoints / points, "has an axis that is empty, or over 2^56 points");
-    points *= extent;
+  for (const Size extent : extents) {
+    require_of_nest(extent.least() >= 1 && extent.most() <= kMostPoints / points,
+                    "has an axis that is empty, or over 2^56 points");
+    points *= extent.most();
   }
   const auto is_sound = [](const auto& array) {
-    return array.elements >= 1 && array.elements <= kMostPoints && array.dtype != DataType::tf32;
+    return array.elements.typical() >= 1 && array.elements.most() <= kMostPoints && array.dtype != DataType::tf32;
   };
   require_of_nest(std::ranges::all_of(nest.inputs, is_sound) && std::ranges::all_of(nest.outputs, is_sound),
                   "has an array that is empty, too large, or of tf32");
   for (const Expr& node : nodes_of(nest.roots())) check_nest_node(node, nest, extents);
   for (const LoopNest::Output& output : nest.outputs) {
     require_of_nest(!output.offset.is_real() && !output.offset.touches_memory() && !output.offset.has_reduction() &&
-                        output.offset.range().within(0, output.elements - 1),
+                        output.offset.bounds().within(0, output.elements - 1),
                     "writes past the end of an output");
     require_of_nest(output.value.is_real() == is_real(output.dtype),
                     "writes a value of another type than its output's");
   }
+}
+
+LoopNest with_sizes(LoopNest nest, const SizeValues& values) {
+  nest.parallel = substitute(nest.parallel, values);
+  nest.reduced = substitute(nest.reduced, values);
+  for (LoopNest::Input& input : nest.inputs) input.elements = substitute(input.elements, values);
+  for (LoopNest::Output& output : nest.outputs) output.elements = substitute(output.elements, values);
+  nest.set_roots(with_sizes(nest.roots(), values));
+  return nest;
 }
 
 std::string to_string(const LoopNest& nest) {

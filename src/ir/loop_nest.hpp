@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ir/expr.hpp"
+#include "ir/size_formula.hpp"
 #include "support/json.hpp"
 
 namespace convtune {
@@ -17,7 +18,7 @@ namespace convtune {
 struct LoopNest {
   struct Input {
     DataType dtype = DataType::f32;
-    i64 elements = 0;  // from its pointer to the last element that may be read
+    Size elements = 0;  // from its pointer to the last element that may be read
 
     bool operator==(const Input&) const = default;
   };
@@ -26,7 +27,7 @@ struct LoopNest {
   // Some may not be written at all, as when the output is a slice of a wider tensor, and those must be left alone.
   struct Output {
     DataType dtype = DataType::f32;
-    i64 elements = 0;  // from its pointer to the last element that is written
+    Size elements = 0;  // from its pointer to the last element that is written
     Expr offset{};
     Expr value{};
 
@@ -57,6 +58,8 @@ void check(const LoopNest& nest);
 // The same computation in a normal form, so that equal jobs are equal nests. Axes are split where that removes a
 // division, sorted from the largest stride to the smallest, and merged where they are contiguous in every array.
 LoopNest normalised(LoopNest nest);
+
+LoopNest with_sizes(LoopNest nest, const SizeValues& values);
 
 // For people: one line for each output.
 std::string to_string(const LoopNest& nest);

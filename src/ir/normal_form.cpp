@@ -47,9 +47,9 @@ bool split_an_axis(LoopNest& nest) {
     if (node.op() != Op::floor_div && node.op() != Op::modulo) continue;
     for (const auto& [term, factor] : Linear(node.arg(0)).terms) {
       if (term.op() != Op::axis) continue;
-      const i64 extent = extents[term.number()];
-      const i64 period = node.number() / std::gcd(node.number(), factor % node.number());
-      if (period == 1 || period >= extent || extent % period != 0) continue;
+      const Size extent = extents[term.number()];
+      const Size period = node.size() / common_divisor(node.size(), factor);
+      if (period == 1 || period == extent || !exact_quotient(extent, period)) continue;
       LoopNest split = nest;
       regroup_axes(split, term.number(), 1, {extent / period, period});
       if (divisions_in(split) > divisions_in(nest)) continue;
@@ -61,21 +61,21 @@ bool split_an_axis(LoopNest& nest) {
 }
 
 // For each axis, its stride in the largest array in which it has one. Outputs come before inputs of their size.
-Strides telling_strides(const LoopNest& nest) {
+std::vector<i64> telling_strides(const LoopNest& nest) {
   const Shape extents = nest.extents();
   const auto points = [&](const Expr& offset) {
     i64 count = 1;
-    for (size_t i = 0; i < extents.size(); ++i) count *= (offset.axes() >> i & 1) != 0 ? extents[i] : 1;
+    for (size_t i = 0; i < extents.size(); ++i) count *= (offset.axes() >> i & 1) != 0 ? extents[i].most() : 1;
     return count;
   };
   Exprs offsets;
   for (const LoopNest::Output& output : nest.outputs) offsets.push_back(output.offset);
   for (const Expr& node : nodes_of(nest.roots(), Op::read)) offsets.push_back(node.arg(0));
   std::ranges::stable_sort(offsets, std::greater<>(), points);
-  Strides strides(extents.size());
+  std::vector<i64> strides(extents.size());
   for (const Expr& offset : offsets) {
     for (const auto& [term, factor] : Linear(offset).terms) {
-      if (term.op() == Op::axis && strides[term.number()] == 0) strides[term.number()] = std::abs(factor);
+      if (term.op() == Op::axis && strides[term.number()] == 0) strides[term.number()] = std::abs(factor.most());
     }
   }
   return strides;
@@ -83,7 +83,7 @@ Strides telling_strides(const LoopNest& nest) {
 
 void sort_axes(LoopNest& nest) {
   const Shape extents = nest.extents();
-  const Strides strides = telling_strides(nest);
+  const std::vector<i64> strides = telling_strides(nest);
   std::vector<size_t> order(extents.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater<>(), [&](size_t index) {
@@ -100,13 +100,13 @@ void sort_axes(LoopNest& nest) {
 }
 
 // Whether the two axes appear only in sums, and there as `outer * extent + inner` times some factor.
-bool can_merge_axes(const LoopNest& nest, const Expr& outer, const Expr& inner, i64 extent) {
+bool can_merge_axes(const LoopNest& nest, const Expr& outer, const Expr& inner, Size extent) {
   const auto is_bare = [&](const Expr& expr) { return expr == outer || expr == inner; };
   const Exprs roots = nest.roots();
   return std::ranges::none_of(roots, is_bare) && std::ranges::all_of(nodes_of(roots), [&](const Expr& node) {
            if (node.op() != Op::linear) return std::ranges::none_of(node.args(), is_bare);
            const Linear sum(node);
-           return sum.factor_of(outer) == wrapping_mul(sum.factor_of(inner), extent);
+           return sum.factor_of(outer) == sum.factor_of(inner) * extent;
          });
 }
 

@@ -76,12 +76,4 @@ double compute_real(Op op, double a, double b = 0);
 i64 compute_integer(Op op, i64 a, i64 b);
 i64 truncate_to_integer(double value);
 
-// Integers wrap around.
-constexpr i64 wrapping_add(i64 a, i64 b) {
-  return static_cast<i64>(static_cast<std::uint64_t>(a) + static_cast<std::uint64_t>(b));
-}
-constexpr i64 wrapping_mul(i64 a, i64 b) {
-  return static_cast<i64>(static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b));
-}
-
 }  // namespace convtune

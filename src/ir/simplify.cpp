@@ -11,27 +11,33 @@ namespace {
 
 Expr plain_node(Op op, Exprs args) { return Expr({.op = op, .args = std::move(args)}); }
 
-Expr sum_of(const Expr& a, const Expr& b, i64 factor) {
+Expr sum_of(const Expr& a, const Expr& b, Size factor) {
   Linear sum(a);
   sum.add(b, factor);
   return sum.expr();
 }
 
+bool never_exceeds(const Expr& a, const Expr& b) {
+  if (a.range().most <= b.range().least) return true;
+  return a.range().is_bounded() && b.range().is_bounded() && always_at_most(a.bounds().most, b.bounds().least);
+}
+
 Expr integer_operation(Op op, const Expr& a, const Expr& b) {
   if (op == Op::add || op == Op::sub) return sum_of(a, b, op == Op::add ? 1 : -1);
-  const std::optional<i64> left = a.as_integer();
-  const std::optional<i64> right = b.as_integer();
-  if (left && right) return compute_integer(op, *left, *right);
+  const std::optional<Size> left = a.as_size();
+  const std::optional<Size> right = b.as_size();
+  if (a.as_integer() && b.as_integer()) return compute_integer(op, *left, *right);
+  if (left && right && (op == Op::min || op == Op::max)) return op == Op::min ? min(*left, *right) : max(*left, *right);
   if (op == Op::mul && (left || right)) return sum_of(0, left ? b : a, left ? *left : *right);
-  if (op == Op::div && right > 0 && a.range().least >= 0) return floor_div(a, *right);
+  if (op == Op::div && right && right->least() > 0 && a.range().least >= 0) return floor_div(a, *right);
   if (op == Op::less) return integer_less(a, b);
   if (op == Op::less_equal) return 1 - integer_less(b, a);
   if (op == Op::equal && a == b) return 1;
   if (op == Op::equal && (a.range().most < b.range().least || b.range().most < a.range().least)) return 0;
   const bool takes_least = op == Op::min || op == Op::both;
   if (takes_least || op == Op::max || op == Op::either) {
-    if (a == b || a.range().most <= b.range().least) return takes_least ? a : b;
-    if (b.range().most <= a.range().least) return takes_least ? b : a;
+    if (a == b || never_exceeds(a, b)) return takes_least ? a : b;
+    if (never_exceeds(b, a)) return takes_least ? b : a;
   }
   return plain_node(op, {a, b});
 }
@@ -103,7 +109,7 @@ Expr apply(Op op, Exprs args) {
   return plain_node(op, std::move(args));
 }
 
-Expr axis(size_t index, i64 extent) {
+Expr axis(size_t index, Size extent) {
   // An empty loop never runs, so its variable may be anything.
   if (extent == 0 || extent == 1) return 0;
   return Expr({.op = Op::axis, .number = static_cast<i64>(index), .factors = {extent}});
@@ -111,7 +117,7 @@ Expr axis(size_t index, i64 extent) {
 
 Exprs axes_of(const Shape& shape, size_t first) {
   Exprs axes;
-  for (const i64 extent : shape) axes.push_back(axis(first + axes.size(), extent));
+  for (const Size extent : shape) axes.push_back(axis(first + axes.size(), extent));
   return axes;
 }
 

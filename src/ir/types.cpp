@@ -43,11 +43,20 @@ DataType data_type_named(std::string_view name) {
   return static_cast<DataType>(found - kTypeFacts.begin());
 }
 
-i64 elements_of(const Shape& shape) { return std::accumulate(shape.begin(), shape.end(), i64{1}, std::multiplies<>()); }
+Size elements_of(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), Size(1), std::multiplies<>());
+}
+
+bool varies(const Shape& shape) { return std::ranges::any_of(shape, &Size::varies); }
+
+Shape typical(Shape shape) {
+  for (Size& size : shape) size = size.typical();
+  return shape;
+}
 
 Strides dense_strides(const Shape& shape) {
   Strides strides(shape.size());
-  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), i64{1}, std::multiplies<>());
+  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), Size(1), std::multiplies<>());
   return strides;
 }
 

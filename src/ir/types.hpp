@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "support/integers.hpp"
+#include "ir/size.hpp"
 
 namespace convtune {
 
@@ -21,11 +21,15 @@ std::string_view to_string(DataType type);
 DataType data_type_named(std::string_view name);
 
 // A tensor's sizes, outermost first. A scalar has none.
-using Shape = std::vector<i64>;
-i64 elements_of(const Shape& shape);
+using Shape = std::vector<Size>;
+Size elements_of(const Shape& shape);
+bool varies(const Shape& shape);
+Shape typical(Shape shape);
+inline Shape shape_from(const std::vector<i64>& numbers) { return {numbers.begin(), numbers.end()}; }
+inline std::vector<i64> numbers_of(const Shape& shape) { return {shape.begin(), shape.end()}; }
 
 // The distance in elements between neighbours along each axis.
-using Strides = std::vector<i64>;
+using Strides = std::vector<Size>;
 Strides dense_strides(const Shape& shape);
 
 struct TensorType {
@@ -33,8 +37,8 @@ struct TensorType {
   Shape shape;
 
   size_t rank() const { return shape.size(); }
-  i64 elements() const { return elements_of(shape); }
-  i64 bytes() const { return elements() * size_of(dtype); }
+  Size elements() const { return elements_of(shape); }
+  Size bytes() const { return elements() * size_of(dtype); }
   bool operator==(const TensorType&) const = default;
 };
 

@@ -45,14 +45,14 @@ Expr with_args(const Expr& expr, Exprs args) {
   switch (expr.op()) {
     case Op::linear: {
       Linear sum;
-      sum.constant = expr.number();
+      sum.constant = expr.size();
       for (size_t i = 0; i < args.size(); ++i) sum.add(args[i], expr.fields().factors[i]);
       return sum.expr();
     }
     case Op::floor_div:
-      return floor_div(args.at(0), expr.number());
+      return floor_div(args.at(0), expr.size());
     case Op::modulo:
-      return modulo(args.at(0), expr.number());
+      return modulo(args.at(0), expr.size());
     case Op::read:
       return read(expr.number(), expr.fields().dtype, args.at(0), args.at(1));
     case Op::load:
@@ -90,6 +90,29 @@ Exprs substitute(const Exprs& roots, const Exprs& values, Op leaf) {
   return rewrite(roots, [&](const Expr& node) {
     return node.op() == leaf ? std::optional(values.at(node.number())) : std::nullopt;
   });
+}
+
+Exprs with_sizes(const Exprs& roots, const SizeValues& values) {
+  std::unordered_map<Expr, Expr> results;
+  for (const Expr& node : nodes_of(roots)) {
+    Exprs args;
+    for (const Expr& arg : node.args()) args.push_back(results.at(arg));
+    const Size number = substitute(node.size(), values);
+    const Shape factors = substitute(node.fields().factors, values);
+    Expr& result = results[node];
+    if (node.op() == Op::linear) {
+      result = offset_of(args, factors) + number;
+    } else if (node.op() == Op::axis) {
+      result = axis(number, factors[0]);
+    } else if (node.op() == Op::floor_div || node.op() == Op::modulo) {
+      result = node.op() == Op::modulo ? modulo(args[0], number) : floor_div(args[0], number);
+    } else {
+      result = with_args(node, std::move(args));
+    }
+  }
+  Exprs changed;
+  for (const Expr& root : roots) changed.push_back(root.varies() ? results.at(root) : root);
+  return changed;
 }
 
 Expr substitute(const Expr& root, const Exprs& values, Op leaf) {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "ir/expr.hpp"
+#include "ir/size_formula.hpp"
 
 namespace convtune {
 
@@ -28,5 +29,8 @@ Expr rewrite_from_root(const Expr& root, const Rule& rule);
 // Replaces axis i, or with Op::variable, variable i, by values[i].
 Exprs substitute(const Exprs& roots, const Exprs& values, Op leaf = Op::axis);
 Expr substitute(const Expr& root, const Exprs& values, Op leaf = Op::axis);
+
+// With other sizes in place of those that vary.
+Exprs with_sizes(const Exprs& roots, const SizeValues& values);
 
 }  // namespace convtune

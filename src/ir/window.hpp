@@ -1,12 +1,12 @@
 #pragma once
 
-#include "support/integers.hpp"
+#include "ir/size.hpp"
 
 namespace convtune {
 
 // One spatial axis of a convolution.
 struct Axis {
-  i64 size = 1;
+  Size size = 1;
   i64 filter = 1;
   i64 stride = 1;
   i64 dilation = 1;
@@ -16,8 +16,8 @@ struct Axis {
 
   // How many elements one window spans.
   i64 reach() const { return (filter - 1) * dilation + 1; }
-  i64 output() const { return (size + pad_begin + pad_end - reach()) / stride + 1; }
-  i64 transposed_output() const { return (size - 1) * stride + reach() - pad_begin - pad_end + output_pad; }
+  Size output() const { return (size + pad_begin + pad_end - reach()) / stride + 1; }
+  Size transposed_output() const { return (size - 1) * stride + reach() - pad_begin - pad_end + output_pad; }
   bool operator==(const Axis&) const = default;
 };
 

@@ -46,7 +46,7 @@ std::unordered_map<Expr, std::optional<Affine>> affine_forms(const Expr& value, 
 }
 
 bool suits_product_kernel(const Expr& formula) {
-  return nodes_of({formula}).size() <= kLargestFormula &&
+  return !formula.varies() && nodes_of({formula}).size() <= kLargestFormula &&
          steepest_slope(formula).value_or(HUGE_VAL) <= kSteepestFormula;
 }
 

@@ -53,7 +53,7 @@ class AttentionMatch {
   ValueId build(Rebuilder& rebuilder, std::vector<KernelCall>& calls) const {
     const AttentionProblem& p = problem_;
     std::vector<ValueId> operands;
-    const auto add_operand = [&](const Expr& element, i64 rows, i64 columns, bool transposed) {
+    const auto add_operand = [&](const Expr& element, Size rows, Size columns, bool transposed) {
       const Shape shape = {p.batch, rows, p.heads, columns};
       const Exprs at = axes_of(shape);
       const Expr value = substitute(element, {at[0] * p.heads + at[2], at[transposed ? 3 : 1], at[transposed ? 1 : 3]});
@@ -163,11 +163,13 @@ class AttentionMatch {
     key_ = operand_element(graph_[first_].inputs[1], true);
     value_ = operand_element(graph_[second_].inputs[1], false);
     // The stack is the batch and the heads, and the views that made it show where to cut it.
-    i64 heads = scores_[0];
+    Size heads = scores_[0];
     for (const Expr& node : nodes_of({query_, key_, value_, mask_.value_or(0)}, Op::floor_div)) {
-      if (node.arg(0) == axes_[0] && scores_[0] % node.number() == 0 && heads == scores_[0]) heads = node.number();
+      if (node.arg(0) == axes_[0] && exact_quotient(scores_[0], node.size()) && heads == scores_[0])
+        heads = node.size();
     }
     const DataType dtype = graph_.dtype(graph_[first_].inputs[0]);
+    if (graph_.shape(graph_[first_].inputs[0])[2].varies() || graph_.shape(second_)[2].varies()) return false;
     problem_ = {.dtype = dtype,
                 .batch = scores_[0] / heads,
                 .heads = heads,
@@ -191,7 +193,7 @@ class AttentionMatch {
     Shape shape = {problem_.batch, problem_.heads, problem_.queries, problem_.keys};
     const Exprs at = axes_of(shape);
     Expr mask = rebuilder.translate(substitute(*mask_, {at[0] * problem_.heads + at[1], at[2], at[3]}));
-    for (size_t i = 0; i < 3; ++i) shape[i] = (mask.axes() >> i & 1) != 0 ? shape[i] : 1;
+    for (size_t i = 0; i < 3; ++i) shape[i] = (mask.axes() >> i & 1) != 0 ? shape[i] : Size(1);
     // A finite value must stay finite, or a row with every key masked would become NaN.
     if (mask.op() != Op::load || mask.fields().dtype != problem_.dtype) {
       mask = select(equal(mask, -HUGE_VAL), mask, max(mask, -largest_value(problem_.dtype)));
@@ -227,8 +229,8 @@ GraphWithCalls with_attention(const TracedGraph& old) {
 
 std::optional<Problem> attention_with_strides(AttentionProblem problem, Buffer buffer, const Shape& shape,
                                               Strides strides) {
-  if (shape[3] > 1 && strides[3] != 1) return std::nullopt;
-  for (size_t i = 0; i < shape.size(); ++i) strides[i] = shape[i] == 1 ? 0 : strides[i];
+  if (shape[3] != 1 && strides[3] != 1) return std::nullopt;
+  for (size_t i = 0; i < shape.size(); ++i) strides[i] = shape[i] == 1 ? Size(0) : strides[i];
   const RowStrides by_rows{.batch = strides[0], .head = strides[2], .row = strides[1]};
   if (buffer == tensor_buffer(0)) {
     problem.query_strides = by_rows;

@@ -84,7 +84,7 @@ class CallBuilder {
       }
       add_operand(Buffer::b, {operand_type_, b.shape}, weight);
     }
-    if (problem_.bias_elements() > 0) add_scale_and_bias();
+    if (problem_.bias_elements() != 0) add_scale_and_bias();
     if (fused_.residual) {
       add_operand(Buffer::residual, {problem_.out_dtype, out.shape},
                   rebuilder_.translate(substitute(*fused_.residual, out.index)));
@@ -210,14 +210,14 @@ class CallBuilder {
 };
 
 // The distance between the runs along the last axis, if they are evenly spaced.
-std::optional<i64> pitch_of(const Shape& shape, const Strides& strides) {
-  if (shape.back() > 1 && strides.back() != 1) return std::nullopt;
-  std::optional<i64> pitch;
-  i64 runs = 1;
+std::optional<Size> pitch_of(const Shape& shape, const Strides& strides) {
+  if (shape.back() != 1 && strides.back() != 1) return std::nullopt;
+  std::optional<Size> pitch;
+  Size runs = 1;
   for (size_t i = shape.size() - 1; i-- > 0; runs *= shape[i]) {
     if (shape[i] == 1) continue;
     pitch = pitch.value_or(strides[i]);
-    if (strides[i] != *pitch * runs || *pitch < shape.back()) return std::nullopt;
+    if (strides[i] != *pitch * runs || !always_at_most(shape.back(), *pitch)) return std::nullopt;
   }
   return pitch.value_or(shape.back());
 }
@@ -267,9 +267,10 @@ GraphWithCalls with_products(GraphWithCalls given, const Precision& precision) {
 std::optional<Problem> with_strides(Problem problem, Buffer buffer, const TensorType& type, const Strides& strides) {
   if (const auto* attention = problem.as<AttentionProblem>())
     return attention_with_strides(*attention, buffer, type.shape, strides);
-  const std::optional<i64> pitch = pitch_of(type.shape, strides);
+  const std::optional<Size> pitch = pitch_of(type.shape, strides);
   if (!pitch) return std::nullopt;
   if (pitch == type.shape.back()) return problem;
+  if (pitch->varies() || type.shape.back().varies()) return std::nullopt;
   if (const auto* chain = problem.as<ChainProblem>()) return chain_with_pitch(*chain, buffer, *pitch);
   ProductProblem product = *problem.as<ProductProblem>();
   if (buffer == Buffer::b || buffer == Buffer::bias) return std::nullopt;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <ranges>
 #include <set>
 
@@ -66,6 +67,16 @@ struct PlaneRun {
   i64 planes = 1;
 };
 
+// The sum over so many pixels, from their mean, times a factor. That of a mean cancels, so that no kernel is left for
+// it.
+Expr scaled_sum(const Expr& mean, Size pixels, const Expr& factor) {
+  const bool divides = factor.op() == Op::div && factor.arg(0).as_real() && factor.arg(1).op() == Op::to_real;
+  const std::optional<Size> divisor = divides ? factor.arg(1).arg(0).as_size() : std::nullopt;
+  const std::optional<Size> ratio = divisor ? exact_quotient(*divisor, pixels) : std::nullopt;
+  const Expr times = ratio ? factor.arg(0) / to_real(*ratio) : factor * to_real(pixels);
+  return std::abs(times.as_real().value_or(0) - 1) < 0x1p-40 ? mean : mean * times;
+}
+
 std::optional<PlaneRun> planes_reduced_by(const Graph& graph, ValueId id) {
   const auto* compute = graph[id].as<node::Compute>();
   if (compute == nullptr || compute->reduced.empty()) return std::nullopt;
@@ -78,24 +89,25 @@ std::optional<PlaneRun> planes_reduced_by(const Graph& graph, ValueId id) {
     }
   }
   const Shape& source = graph.shape(loads[0].number());
-  const i64 pixels = elements_of(source) / source.front() / source.back();
+  const Size pixels = elements_of(source) / source.front() / source.back();
   const size_t rank = graph.shape(id).size();
   const std::optional<Strided> walk =
       as_strided(offset_of(loads[0].args(), planar_strides(source)), rank + compute->reduced.size());
   if (!walk) return std::nullopt;
-  std::multiset<std::pair<i64, i64>> steps;
+  std::multimap<i64, size_t> by_stride;
   for (size_t i = 0; i < compute->reduced.size(); ++i) {
-    if (compute->reduced[i] > 1) steps.emplace(walk->strides[rank + i], compute->reduced[i]);
+    if (compute->reduced[i] != 1) by_stride.emplace(walk->strides[rank + i].most(), i);
   }
-  i64 length = 1;
-  for (const auto& [stride, size] : steps) {
-    if (stride != std::exchange(length, length * size)) return std::nullopt;
+  Size length = 1;
+  for (const auto& [unused, i] : by_stride) {
+    if (walk->strides[rank + i] != std::exchange(length, length * compute->reduced[i])) return std::nullopt;
   }
   Strides strides(walk->strides.begin(), walk->strides.begin() + static_cast<std::ptrdiff_t>(rank));
-  const auto is_whole = [&](i64 elements) { return elements % pixels == 0; };
-  if (pixels == 1 || !is_whole(length) || !is_whole(walk->start) || !std::ranges::all_of(strides, is_whole))
+  const auto is_whole = [&](Size elements) { return exact_quotient(elements, pixels).has_value(); };
+  if (pixels == 1 || !is_whole(length) || (length / pixels).varies() || !is_whole(walk->start) ||
+      !std::ranges::all_of(strides, is_whole))
     return std::nullopt;
-  for (i64& stride : strides) stride /= pixels;
+  for (Size& stride : strides) stride /= pixels;
   return PlaneRun{offset_of(axes_of(graph.shape(id)), strides) + walk->start / pixels, length / pixels};
 }
 
@@ -114,13 +126,15 @@ std::optional<std::vector<Axis>> max_pool_windows(const Graph& graph, ValueId id
   for (size_t i = 0; i < 2; ++i) {
     const Linear place(loads[0].arg(1 + i));
     const Expr output = axis(2 + i, shape[2 + i]);
-    const i64 filter = compute->reduced[i];
+    const Size filter = compute->reduced[i];
+    if (filter.varies() || place.constant.varies() || place.factor_of(output).varies()) return std::nullopt;
     Axis& window = windows.emplace_back(Axis{.size = source[1 + i],
                                              .filter = filter,
-                                             .stride = shape[2 + i] > 1 ? place.factor_of(output) : filter,
+                                             .stride = shape[2 + i] != 1 ? place.factor_of(output) : filter,
                                              .pad_begin = -place.constant});
     if (window.stride < 1) return std::nullopt;
-    window.pad_end = std::max<i64>(0, (shape[2 + i] - 1) * window.stride + filter - window.size - window.pad_begin);
+    window.pad_end =
+        std::max<i64>(0, ((shape[2 + i] - 1) * window.stride + filter - window.size - window.pad_begin).most());
     if (window.output() != shape[2 + i]) return std::nullopt;
     index.push_back(output * window.stride + axis(4 + i, filter) - window.pad_begin);
   }
@@ -226,22 +240,20 @@ ValueId rebuild_from_moments(const Graph& old, ValueId node, ValueId mean, std::
                              Rebuilder& rebuilder) {
   const Graph& graph = rebuilder.graph();
   const auto [first_plane, planes] = planes_reduced_by(old, node).value();
-  const auto pixels =
-      static_cast<double>(elements_of(old[node].as<node::Compute>()->reduced)) / static_cast<double>(planes);
+  const Size pixels = elements_of(old[node].as<node::Compute>()->reduced) / planes;
   const Exprs index = index_at(first_plane + axis(old.shape(node).size(), planes), graph.shape(mean));
   const auto over_planes = [count = planes](Op op, const Expr& value) {
     return count > 1 ? apply(op, {value}) : op == Op::sum ? value : 0.0;
   };
-  const auto sum_times = [&](double factor) {
-    const Expr sum = over_planes(Op::sum, graph.at(mean, index));
-    return std::abs(factor * pixels - 1) < 0x1p-40 ? sum : sum * (factor * pixels);
+  const auto sum_times = [&](const Expr& factor) {
+    return scaled_sum(over_planes(Op::sum, graph.at(mean, index)), pixels, factor);
   };
   const Expr value = rewrite_from_root(old.element(node), [&, count = planes](const Expr& part) -> std::optional<Expr> {
-    // A mean's factor cancels, so that no kernel is left for it.
-    if ((part.op() == Op::mul || part.op() == Op::div) && part.arg(0).op() == Op::sum && part.arg(1).as_real()) {
-      return sum_times(part.op() == Op::mul ? *part.arg(1).as_real() : 1 / *part.arg(1).as_real());
+    if ((part.op() == Op::mul || part.op() == Op::div) && part.arg(0).op() == Op::sum &&
+        !part.arg(1).touches_memory() && part.arg(1).axes() == 0) {
+      return sum_times(part.op() == Op::mul ? part.arg(1) : 1.0 / part.arg(1));
     }
-    if (part.op() == Op::sum) return sum_times(1);
+    if (part.op() == Op::sum) return sum_times(1.0);
     if (part.op() != Op::variance) return std::nullopt;
     // The variance within the channels, and that between them.
     return over_planes(Op::sum, graph.at(variance.value(), index)) / static_cast<double>(count) +

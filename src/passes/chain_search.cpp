@@ -139,7 +139,7 @@ class ChainSearch {
       if (!chain || !can_run(chain->problem)) return;
       i64 saved = 0;
       for (size_t i = 0; i + 1 < chain->calls.size(); ++i)
-        saved += chain->problem.layers[i].out_elements() * (chain->problem.stores(i) ? 1 : 2);
+        saved += chain->problem.layers[i].out_elements().typical() * (chain->problem.stores(i) ? 1 : 2);
       links.emplace(saved, *chain);
     };
     for (const auto& [id, last] : chains_) {

@@ -93,7 +93,7 @@ class EpilogueSearch {
         return fits ? std::optional(member->second.value) : std::nullopt;
       }
       const Node& source = graph_[load.number()];
-      const bool is_whole = load.is_real() && source.type.elements() >= elements_of(shape_) &&
+      const bool is_whole = load.is_real() && always_at_most(elements_of(shape_), source.type.elements()) &&
                             load.axes() == offset_of(axes_of(shape_), dense_strides(shape_)).axes();
       // Where the output has one row or pixel, the product's own bias is as large as a residual.
       const bool is_own_bias = is_own(id) && source.type.rank() == 1;

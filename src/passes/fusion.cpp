@@ -24,9 +24,9 @@ constexpr i64 kLongestRow = 32768;
 constexpr i64 kLongestScatteredRow = 1024;
 constexpr i64 kEnoughRows = 128;
 
-i64 points_along(std::uint64_t axes, const Shape& extents) {
-  i64 points = 1;
-  for (size_t i = 0; i < extents.size(); ++i) points *= (axes >> i & 1) != 0 ? extents[i] : 1;
+Size points_along(std::uint64_t axes, const Shape& extents) {
+  Size points = 1;
+  for (size_t i = 0; i < extents.size(); ++i) points *= (axes >> i & 1) != 0 ? extents[i] : Size(1);
   return points;
 }
 
@@ -97,9 +97,10 @@ class Fusion {
     const Shape& reduced = graph_[source].as<node::Compute>()->reduced;
     const std::uint64_t all = offset_of(axes_of(extents), Strides(extents.size(), 1)).axes();
     const std::uint64_t across = all & ~load.axes();
-    const i64 rows = points_along(load.axes(), extents);
-    const i64 length = elements_of(reduced);
-    if (rows > graph_[source].type.elements() || std::ranges::any_of(load.args(), &Expr::touches_memory) ||
+    const Size rows = points_along(load.axes(), extents);
+    const Size length = elements_of(reduced);
+    if (!always_at_most(rows, graph_[source].type.elements()) ||
+        std::ranges::any_of(load.args(), &Expr::touches_memory) ||
         in_range(load.args(), graph_.shape(load.number())).as_integer() != 1) {
       return std::nullopt;
     }
@@ -109,9 +110,9 @@ class Fusion {
     if (points_along(across, extents) != length || (has_rows && across != (further | kernel.own_axes_reduced))) {
       return std::nullopt;
     }
-    const bool fits_block = std::has_single_bit(across) && std::ranges::max(reduced) == length
-                                ? length <= kLongestRow || rows >= kEnoughRows
-                                : length <= kLongestScatteredRow;
+    const bool fits_block = std::has_single_bit(across) && std::ranges::count(reduced, length) > 0
+                                ? length.typical() <= kLongestRow || rows.typical() >= kEnoughRows
+                                : length.typical() <= kLongestScatteredRow;
     if (!fits_block) return std::nullopt;
     return RowShape{kernel.further_axes, further != 0 ? 0 : across};
   }
@@ -133,9 +134,8 @@ class Fusion {
     const Shape extents = extents_of(root, kernel);
     // What does not vary along a row is computed once for it.
     const std::uint64_t along_rows = ~std::uint64_t{0} << graph_.shape(root).size() | kernel.own_axes_reduced;
-    const i64 points = points_along((load.axes() & along_rows) != 0 ? ~std::uint64_t{0} : ~along_rows, extents);
-    if (static_cast<double>(points) <= kMostRecomputed * static_cast<double>(graph_[load.number()].type.elements()))
-      return false;
+    const Size points = points_along((load.axes() & along_rows) != 0 ? ~std::uint64_t{0} : ~along_rows, extents);
+    if (real(points) <= kMostRecomputed * real(graph_[load.number()].type.elements())) return false;
     const std::optional<ValueId> source = row_source_[load.number()];
     return !source || !rows_for(root, load, *source);
   }

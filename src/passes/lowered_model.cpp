@@ -1,6 +1,6 @@
 #include "passes/lowered_model.hpp"
 
-#include <fmt/core.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <limits>
@@ -37,17 +37,18 @@ class NestArrays {
   struct Array {
     LoweredModel::Pointer pointer;
     DataType dtype;
-    i64 elements;
+    Size elements;
     Expr offset;
   };
 
   Array array_at(ValueId id, const Exprs& index) const {
     const TensorType& type = model_.traced.graph[id].type;
     const auto& [storage, layout] = model_.placement.places.at(id);
-    const i64 skew = layout.start % (kTensorAlignment / size_of(type.dtype));
+    const Size misalignment = layout.start % (kTensorAlignment / size_of(type.dtype));
+    const Size skew = misalignment.varies() ? layout.start : misalignment;
     return {.pointer = {storage, (layout.start - skew) * size_of(type.dtype)},
             .dtype = type.dtype,
-            .elements = skew + offset_of(axes_of(type.shape), layout.strides).range().most + 1,
+            .elements = skew + offset_of(axes_of(type.shape), layout.strides).bounds().most + 1,
             .offset = offset_of(index, layout.strides) + skew};
   }
 
@@ -64,10 +65,14 @@ class NestArrays {
 
   // Moves each input's pointer up to the part that the nest reads, so that equal work on other slices is one kernel.
   void trim_inputs(LoopNest& nest) {
+    if (std::ranges::any_of(nest.inputs, [](const LoopNest::Input& input) { return input.elements.varies(); }) ||
+        std::ranges::any_of(nest.roots(), &Expr::varies))
+      return;
     std::vector<i64> firsts(nest.inputs.size(), std::numeric_limits<i64>::max());
     std::vector<i64> lasts(nest.inputs.size());
     for (const Expr& load : nodes_of(nest.roots(), Op::read)) {
-      const auto& [dtype, elements] = nest.inputs[load.number()];
+      const DataType dtype = nest.inputs[load.number()].dtype;
+      const i64 elements = nest.inputs[load.number()].elements;
       const i64 first = std::clamp<i64>(load.arg(0).range().least, 0, elements - 1);
       firsts[load.number()] = std::min(firsts[load.number()], first - first % (kTensorAlignment / size_of(dtype)));
       lasts[load.number()] = std::clamp(std::max(lasts[load.number()], load.arg(0).range().most), first, elements - 1);
@@ -158,7 +163,7 @@ std::map<ValueId, std::vector<ValueId>> group_siblings(const LoweredModel& model
     ValueId first = 0;
     size_t tensors = kMostTensors;
   };
-  std::map<std::tuple<Shape, Shape, std::uint64_t, std::set<i64>>, Group> open;
+  std::map<std::tuple<std::string, std::uint64_t, std::set<i64>>, Group> open;
   std::map<ValueId, std::vector<ValueId>> groups;
   for (const auto& [id, kernel] : kernels) {
     if (model.placement.free_copies.contains(id)) continue;
@@ -167,8 +172,8 @@ std::map<ValueId, std::vector<ValueId>> group_siblings(const LoweredModel& model
     const size_t tensors = sources.size() + 1;
     std::erase_if(sources, [&](i64 source) { return graph[source].is_constant; });
     const ValueId latest = sources.empty() ? 0 : *sources.rbegin();
-    if (graph[id].type.elements() * elements_of(kernel.further_axes) <= kTinyKernelPoints) sources.clear();
-    Group& group = open[{graph.shape(id), kernel.further_axes, kernel.own_axes_reduced, sources}];
+    if ((graph[id].type.elements() * elements_of(kernel.further_axes)).typical() <= kTinyKernelPoints) sources.clear();
+    Group& group = open[{fmt::format("{} {}", graph.shape(id), kernel.further_axes), kernel.own_axes_reduced, sources}];
     if (group.tensors + tensors > kMostTensors || groups.at(group.first).size() == kMostSiblings ||
         latest >= group.first)
       group = {id, 0};
@@ -234,6 +239,7 @@ LoweredModel lower_model(const Graph& imported, const Precision& precision, cons
     with_calls = with_chains(with_siblings_merged(std::move(with_calls), policy, fusions), policy, fusions);
   const std::vector<KernelCall>& calls = with_calls.calls;
   LoweredModel model{with_concats_prepared(with_calls.traced), {}, {}, std::move(fusions)};
+  model.traced.graph.set_ranges(imported.ranges());
   const Graph& graph = model.traced.graph;
   const std::map<ValueId, FusedLoops> kernels = fuse_loops(graph);
   model.placement = place_tensors(graph, calls, kernels);
@@ -251,6 +257,30 @@ LoweredModel lower_model(const Graph& imported, const Precision& precision, cons
   name_covered_nodes(imported, model);
   if (policy.side_by_side) run_branches_side_by_side(model.steps);
   return model;
+}
+
+Problem fixed_problem(const Problem& problem, const SizeValues& values) {
+  if (!problem.varies()) return problem;
+  const Problem fixed = with_sizes(problem, values);
+  const auto* loops = fixed.as<LoopProblem>();
+  return loops != nullptr ? LoopProblem{normalised(loops->nest)} : fixed;
+}
+
+LoweredModel at_sizes(const LoweredModel& model, const SizeValues& values) {
+  LoweredModel fixed = model;
+  if (values.empty()) return fixed;
+  fixed.traced.graph = with_sizes(model.traced.graph, values);
+  for (std::optional<Trace>& trace : fixed.traced.traces) {
+    if (trace) trace->index = with_sizes(trace->index, values);
+  }
+  for (Storage& storage : fixed.placement.storages) storage.bytes = substitute(storage.bytes, values);
+  for (auto& [id, place] : fixed.placement.places)
+    place.layout = {substitute(place.layout.start, values), substitute(place.layout.strides, values)};
+  for (LoweredModel::Step& step : fixed.steps) {
+    step.problem = fixed_problem(step.problem, values);
+    for (auto& [buffer, pointer] : step.buffers) pointer.offset = substitute(pointer.offset, values);
+  }
+  return fixed;
 }
 
 HostTensor weight_of(const LoweredModel& model, const Storage& storage) {

@@ -14,7 +14,7 @@ namespace convtune {
 struct LoweredModel {
   struct Pointer {
     size_t storage = 0;
-    i64 offset = 0;  // bytes
+    Size offset = 0;  // bytes
   };
 
   struct Step {
@@ -35,6 +35,11 @@ struct LoweredModel {
 // Runs every pass. It computes no weight, so it is quick. Throws BadInput, naming a node, if some kernel would be past
 // a limit.
 LoweredModel lower_model(const Graph& imported, const Precision& precision, const FusionPolicy& policy = {});
+
+// With numbers in place of the sizes that vary. Loop nests are in the normal form, and so are those of a model that
+// was imported at these sizes wherever the same fusions were made.
+Problem fixed_problem(const Problem& problem, const SizeValues& values);
+LoweredModel at_sizes(const LoweredModel& model, const SizeValues& values);
 
 // The content of a weight's storage. Throws BadInput, naming a node, if a value is too large for its type.
 HostTensor weight_of(const LoweredModel& model, const Storage& storage);

@@ -14,13 +14,13 @@ namespace {
 // Dense strides that rank the axes as `like` does. An axis with 0 there goes where it would in C order.
 Strides dense_strides_like(const Shape& shape, Strides like) {
   for (size_t i = like.size(); i-- > 0;) {
-    if (like[i] == 0) like[i] = i + 1 < like.size() ? like[i + 1] : 1;
+    if (like[i] == 0) like[i] = i + 1 < like.size() ? like[i + 1] : Size(1);
   }
   std::vector<size_t> order(shape.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater<>(), [&](size_t i) { return like[i]; });
+  std::ranges::stable_sort(order, std::greater<>(), [&](size_t i) { return like[i].most(); });
   Strides strides(shape.size());
-  i64 stride = 1;
+  Size stride = 1;
   for (const size_t i : std::views::reverse(order)) strides[i] = std::exchange(stride, stride * shape[i]);
   return strides;
 }
@@ -31,7 +31,8 @@ Strides steps_of(const Expr& offset, const Shape& extents) {
   for (const auto& [term, factor] : Linear(offset).terms) {
     if (term.touches_memory()) continue;
     for (size_t i = 0; i < extents.size(); ++i) {
-      if ((term.axes() >> i & 1) != 0 && (steps[i] == 0 || std::abs(factor) < steps[i])) steps[i] = std::abs(factor);
+      const i64 step = std::abs(factor.most());
+      if ((term.axes() >> i & 1) != 0 && (steps[i] == 0 || step < steps[i])) steps[i] = step;
     }
   }
   return steps;
@@ -145,7 +146,7 @@ class Placer {
     const Exprs loads = nodes_of({kernels_.at(id).value}, Op::load);
     if (loads.empty()) return dense_strides(shape);
     const Expr largest =
-        std::ranges::max(loads, {}, [&](const Expr& load) { return graph_[load.number()].type.elements(); });
+        std::ranges::max(loads, {}, [&](const Expr& load) { return graph_[load.number()].type.elements().most(); });
     return dense_strides_like(shape, steps_of(offset_of(largest.args(), order_of(largest.number())), shape));
   }
 
@@ -182,7 +183,7 @@ class Placer {
     const Place& source = result_.places.at(load->number());
     const std::optional<Strided> layout =
         as_strided(offset_of(load->args(), source.layout.strides) + source.layout.start, graph_.shape(id).size());
-    if (!layout || std::ranges::any_of(layout->strides, [](i64 stride) { return stride < 0; }) ||
+    if (!layout || std::ranges::any_of(layout->strides, [](Size stride) { return stride.least() < 0; }) ||
         !suits_calls(id, *layout)) {
       return false;
     }

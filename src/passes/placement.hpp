@@ -15,7 +15,7 @@ namespace convtune {
 struct Storage {
   Binding::Area area = Binding::Area::workspace;
   size_t index = 0;  // among the graph's inputs or outputs; for a weight, its node
-  i64 bytes = 0;
+  Size bytes = 0;
 };
 
 struct Place {

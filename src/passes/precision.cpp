@@ -19,10 +19,11 @@ std::vector<bool> find_statistics(const Graph& graph) {
     const auto* compute = node.as<node::Compute>();
     if (compute == nullptr || node.is_constant) continue;
     const auto is_far_larger = [&](ValueId input) {
-      return graph[input].type.elements() >= kStatisticRatio * node.type.elements();
+      return graph[input].type.elements().most() >= kStatisticRatio * node.type.elements().most();
     };
     const auto passes_on = [&](ValueId input) {
-      return graph[input].is_constant || (is_statistic[input] && graph[input].type.elements() >= node.type.elements());
+      return !graph[input].follows_input ||
+             (is_statistic[input] && graph[input].type.elements().most() >= node.type.elements().most());
     };
     is_statistic[id] = (!compute->reduced.empty() && std::ranges::any_of(node.inputs, is_far_larger)) ||
                        std::ranges::all_of(node.inputs, passes_on);

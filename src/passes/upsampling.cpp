@@ -34,8 +34,8 @@ std::optional<Upsampling> upsampling_before(const Graph& graph, const Node& node
   for (const Axis& window : convolution->axes) {
     const size_t i = 2 + found.factors.size();
     const auto division = std::ranges::find(divisions, to_small[i], [](const Expr& each) { return each.arg(0); });
-    const i64 factor = found.factors.emplace_back(division != divisions.end() ? division->number() : 1);
-    if (large[i] % factor != 0 || window.stride != 1 || window.dilation != 1 ||
+    const Size factor = found.factors.emplace_back(division != divisions.end() ? division->size() : Size(1));
+    if (factor.varies() || large[i] % factor != 0 || window.stride != 1 || window.dilation != 1 ||
         std::max(window.pad_begin, window.pad_end) >= window.filter) {
       return std::nullopt;
     }

@@ -12,14 +12,14 @@ namespace convtune {
 namespace {
 
 // If the node reads another of its rank at its own index plus constants, those constants.
-std::optional<std::vector<i64>> shift_of(const Graph& graph, ValueId id) {
+std::optional<Shape> shift_of(const Graph& graph, ValueId id) {
   if (!graph[id].is_view()) return std::nullopt;
   const Exprs index = graph.element(id).args();
   const Exprs own = axes_of(graph.shape(id));
   if (index.size() != own.size()) return std::nullopt;
-  std::vector<i64> shift;
+  Shape shift;
   for (size_t i = 0; i < own.size(); ++i) {
-    const std::optional<i64> distance = (index[i] - own[i]).as_integer();
+    const std::optional<Size> distance = (index[i] - own[i]).as_size();
     if (!distance) return std::nullopt;
     shift.push_back(*distance);
   }
@@ -30,14 +30,15 @@ std::optional<ValueId> fold_padding(const Graph& graph, ValueId id, Rebuilder& r
   const auto* given = graph[id].as<node::Convolution>();
   if (given == nullptr || given->transposed || graph[id].is_constant) return std::nullopt;
   const ValueId padded = graph[id].inputs[0];
-  const std::optional<std::vector<i64>> shift = shift_of(graph, padded);
+  const std::optional<Shape> shift = shift_of(graph, padded);
   if (!shift) return std::nullopt;
   const ValueId source = graph[padded].inputs[0];
   Node node = graph[id];
   for (size_t i = 0; i < shift->size(); ++i) {
-    const i64 before = -(*shift)[i];
-    const i64 after = graph.shape(padded)[i] - graph.shape(source)[i] - before;
-    if (before < 0 || after < 0 || (i < 2 && before + after > 0)) return std::nullopt;
+    const Size before = -(*shift)[i];
+    const Size after = graph.shape(padded)[i] - graph.shape(source)[i] - before;
+    if (before.varies() || after.varies() || before < 0 || after < 0 || (i < 2 && before + after > 0))
+      return std::nullopt;
     if (i < 2) continue;
     Axis& axis = std::get<node::Convolution>(node.op).axes[i - 2];
     axis.size = graph.shape(source)[i];
@@ -56,7 +57,7 @@ std::vector<ValueId> whole_pieces(const Graph& graph, const Node& concat) {
     pieces.push_back(concat.inputs[first]);
     if (!graph[pieces.back()].is_view()) continue;
     const ValueId whole = graph[pieces.back()].inputs[0];
-    std::vector<i64> shift(concat.type.rank());
+    Shape shift(concat.type.rank());
     for (size_t last = first; last < concat.inputs.size(); ++last) {
       const ValueId slice = concat.inputs[last];
       if (shift_of(graph, slice) != shift || graph[slice].inputs[0] != whole) break;
@@ -170,13 +171,14 @@ std::optional<Exprs> inverse_of(const Exprs& index, const Shape& outer, const Sh
       });
     }
     Strides strides(inner.size());
-    for (i64 stride = 1, i = std::ssize(order) - 1; i >= 0; stride *= inner[order[i--]]) strides[order[i]] = stride;
+    Size stride = 1;
+    for (size_t i = order.size(); i-- > 0; stride *= inner[order[i]]) strides[order[i]] = stride;
     const std::optional<Strided> walk = as_strided(offset_of(index, strides), outer.size());
     if (!walk) continue;
     const Expr offset = offset_of(axes_of(inner), strides);
     Exprs inverse;
     for (size_t i = 0; i < outer.size(); ++i) {
-      inverse.push_back(walk->strides[i] > 0 ? modulo(floor_div(offset, walk->strides[i]), outer[i]) : 0);
+      inverse.push_back(walk->strides[i].least() > 0 ? modulo(floor_div(offset, walk->strides[i]), outer[i]) : 0);
     }
     if (substitute(index, inverse) == axes_of(inner)) return inverse;
   }

@@ -176,11 +176,12 @@ std::string engine_file_bytes(const ModelPlan& plan, EngineWeights weights) {
   std::ranges::stable_sort(tensors, std::greater(),
                            [](const auto& tensor) { return size_of(tensor.first.type.dtype); });
 
-  SafetensorsHeader header{.metadata = {{"checksum", std::string(kChecksumDigits, '0')},
-                                        {kVersionKey, std::to_string(kEngineVersion)},
-                                        {"written_by", "convtune " CONVTUNE_VERSION},
-                                        {"plan", plan_text(plan)}},
-                           .tensors = {}};
+  SafetensorsHeader header{
+      .metadata = {{"checksum", std::string(kChecksumDigits, '0')},
+                   {kVersionKey, std::to_string(plan.varies() ? kEngineVersion : kFixedEngineVersion)},
+                   {"written_by", "convtune " CONVTUNE_VERSION},
+                   {"plan", plan_text(plan)}},
+      .tensors = {}};
   for (const auto& [tensor, bytes] : tensors) header.tensors.push_back(tensor);
   std::string text = header_text(header);
   Checksum checksum(text);

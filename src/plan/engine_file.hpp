@@ -9,7 +9,8 @@
 // An engine file is a safetensors file. docs/engines.md lists its metadata and its tensors.
 namespace convtune {
 
-inline constexpr int kEngineVersion = 2;
+// A file has the oldest version that can hold it, and only sizes that vary need the newest.
+inline constexpr int kEngineVersion = 3, kFixedEngineVersion = 2;
 
 // A bare engine is a file without its weights, for a program that keeps the model's tensors and packs them itself.
 enum class EngineWeights { included, left_out };

@@ -38,6 +38,28 @@ std::set<Buffer> buffers_used(const LaunchPlan& plan) {
   return buffers;
 }
 
+void for_each_size(Launch& launch, const std::function<void(Dim&)>& visit) {
+  std::ranges::for_each(launch.grid, visit);
+  for (Argument& argument : launch.arguments) {
+    if (auto* pointer = std::get_if<Pointer>(&argument.value)) visit(pointer->offset);
+    if (auto* scalar = std::get_if<Scalar>(&argument.value)) visit(scalar->value);
+    if (auto* map = std::get_if<TensorMap>(&argument.value)) {
+      visit(map->base.offset);
+      std::ranges::for_each(map->dims, visit);
+      std::ranges::for_each(map->byte_strides, visit);
+    }
+  }
+}
+
+LaunchPlan at_sizes(LaunchPlan plan, std::span<const NamedSize> sizes) {
+  std::vector<NamedSize> all(sizes.begin(), sizes.end());
+  all.push_back({kBatchName, plan.batch});
+  const auto fix = [&](Dim& size) { size = size.at(all); };
+  fix(plan.workspace_bytes);
+  for (Launch& launch : plan.launches) for_each_size(launch, fix);
+  return plan;
+}
+
 bool LaunchPlan::is_plain() const {
   if (launches.size() != 1 || workspace_bytes.at(batch) != 0) return false;
   const Launch& launch = launches.front();

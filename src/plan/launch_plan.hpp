@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <optional>
 #include <set>
 #include <string>
@@ -49,7 +50,7 @@ struct TensorMap {
   Pointer base{};
   i64 element_bytes = 2;  // copied as unsigned integers of this size
   std::vector<Dim> dims{};
-  std::vector<i64> byte_strides{};     // of every axis but the first
+  std::vector<Dim> byte_strides{};     // of every axis but the first
   std::vector<i64> element_strides{};  // of every axis
   std::vector<i64> box{};              // empty for im2col
   std::optional<Im2col> im2col{};
@@ -78,7 +79,7 @@ struct Argument {
 // Every global name in a program's source starts with this, until `renamed` replaces it.
 inline constexpr std::string_view kProgramName = "convtune_kernel";
 
-inline constexpr size_t kMostArguments = 64;  // of one launch
+inline constexpr size_t kMostArguments = 128;  // of one launch
 
 struct Launch {
   std::string suffix;  // the kernel's symbol is the program's name followed by this; empty for the core kernel
@@ -106,6 +107,11 @@ struct LaunchPlan {
   i64 most_shared_bytes() const;
   bool operator==(const LaunchPlan&) const = default;
 };
+
+void for_each_size(Launch& launch, const std::function<void(Dim&)>& visit);
+
+// With numbers for all its sizes. Throws BadInput if one is not given.
+LaunchPlan at_sizes(LaunchPlan plan, std::span<const NamedSize> sizes);
 
 // The pointers that it needs.
 std::set<Buffer> buffers_used(const Launch& launch);

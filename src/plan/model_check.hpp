@@ -11,7 +11,8 @@ inline constexpr i64 kMostAreaBytes = i64{1} << 46;
 void check_type(const TensorType& type);
 
 // Throws BadInput, naming the place, unless every index, offset and size is in range and every name that becomes part
-// of a symbol is an identifier. Code that runs, prints or exports a checked plan needs no checks of its own.
+// of a symbol is an identifier. Code that runs, prints or exports a checked plan needs no checks of its own. Sizes
+// that vary are tried at their typical values and at both ends.
 void check_model(const ModelPlan& plan);
 
 }  // namespace convtune

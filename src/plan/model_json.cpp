@@ -19,7 +19,7 @@ Json tensor_json(const std::string& name, const TensorType& type) {
 
 // The JSON library copies values by recursion, so deep nesting would overflow the stack.
 void require_shallow(std::string_view text) {
-  constexpr int kDeepest = 32;
+  constexpr int kDeepest = 128;
   int depth = 0;
   bool in_string = false;
   for (size_t at = 0; at < text.size(); ++at) {
@@ -112,25 +112,67 @@ static void from_json(const Json& json, ModelPlan::Step& step) {
     if (area == kAreaNames.end()) throw BadInput("a buffer lies in an unknown area");
     step.buffers[buffer_named(bound.at("buffer").get<std::string>())] = {
         static_cast<Binding::Area>(area - kAreaNames.begin()), bound.at("index").get<size_t>(),
-        bound.at("offset").get<i64>()};
+        bound.at("offset").get<Dim>()};
   }
 }
 
+static void to_json(Json& json, const ModelPlan::Range& range) {
+  json = {{"name", range.name},
+          {"least", range.least},
+          {"typical", range.typical},
+          {"most", range.most},
+          {"conditions", range.conditions}};
+}
+
+static void from_json(const Json& json, ModelPlan::Range& range) {
+  json.at("name").get_to(range.name);
+  json.at("least").get_to(range.least);
+  json.at("typical").get_to(range.typical);
+  json.at("most").get_to(range.most);
+  json.at("conditions").get_to(range.conditions);
+}
+
+static void to_json(Json& json, const ModelPlan::Profile& profile) {
+  json = {{"sizes", profile.sizes}, {"steps", profile.steps}};
+}
+
+static void from_json(const Json& json, ModelPlan::Profile& profile) {
+  json.at("sizes").get_to(profile.sizes);
+  json.at("steps").get_to(profile.steps);
+}
+
+static void to_json(Json& json, const ModelPlan::Varying& varying) {
+  json = {{"ranges", varying.ranges},
+          {"input_shapes", varying.input_shapes},
+          {"output_shapes", varying.output_shapes},
+          {"profiles", varying.profiles}};
+}
+
+static void from_json(const Json& json, ModelPlan::Varying& varying) {
+  json.at("ranges").get_to(varying.ranges);
+  json.at("input_shapes").get_to(varying.input_shapes);
+  json.at("output_shapes").get_to(varying.output_shapes);
+  json.at("profiles").get_to(varying.profiles);
+}
+
 std::string plan_text(const ModelPlan& plan) {
-  const Json json = {{"inputs", plan.inputs},
-                     {"outputs", plan.outputs},
-                     {"weights", plan.weights},
-                     {"kernels", plan.kernels},
-                     {"steps", plan.steps},
-                     {"workspace_bytes", plan.workspace_bytes},
-                     {"dtype", to_string(plan.dtype)},
-                     {"gpu", plan.gpu},
-                     {"arch", plan.arch},
-                     {"hardware_arch", plan.hardware_arch},
-                     {"multiprocessors", plan.multiprocessors},
-                     {"verified", plan.verified},
-                     {"command", plan.command}};
-  return dump_any_text(json, -1);
+  Json json = {{"inputs", plan.inputs},
+               {"outputs", plan.outputs},
+               {"weights", plan.weights},
+               {"kernels", plan.kernels},
+               {"steps", plan.steps},
+               {"workspace_bytes", plan.workspace_bytes},
+               {"dtype", to_string(plan.dtype)},
+               {"gpu", plan.gpu},
+               {"arch", plan.arch},
+               {"hardware_arch", plan.hardware_arch},
+               {"multiprocessors", plan.multiprocessors},
+               {"verified", plan.verified},
+               {"command", plan.command}};
+  if (plan.varies()) json["varying"] = plan.varying;
+  std::string text = dump_any_text(json, -1);
+  require_shallow(text);  // or it could not be read again
+  return text;
 }
 
 ModelPlan parse_plan_text(std::string_view text) {
@@ -151,6 +193,7 @@ ModelPlan parse_plan_text(std::string_view text) {
   json.at("multiprocessors").get_to(plan.multiprocessors);
   json.at("verified").get_to(plan.verified);
   json.at("command").get_to(plan.command);
+  if (json.contains("varying")) json.at("varying").get_to(plan.varying);
   return plan;
 }
 

@@ -16,14 +16,14 @@ struct Binding {
 
   Area area = Area::workspace;
   size_t index = 0;  // among the model's inputs, outputs or weights; 0 for the workspace
-  i64 offset = 0;    // bytes
+  Dim offset{};      // bytes
 
   bool operator==(const Binding&) const = default;
 };
 
 // A compiled model: all that an engine file holds.
 struct ModelPlan {
-  // An input or an output. It is dense and in C order, and may be empty.
+  // An input or an output, at the typical sizes if they vary. It is dense and in C order, and may be empty.
   struct Port {
     std::string name;
     TensorType type;
@@ -72,6 +72,33 @@ struct ModelPlan {
     bool operator==(const Step&) const = default;
   };
 
+  // An axis of the inputs whose size is given at run time, or several that move together.
+  struct Range {
+    std::string name;  // by which a Dim knows it
+    i64 least = 1, typical = 1, most = 1;
+    std::vector<Dim> conditions{};  // the model takes only the sizes at which each is 0
+
+    bool operator==(const Range&) const = default;
+  };
+
+  // The whole model again, with kernels that were tuned for other sizes. They too take every size.
+  struct Profile {
+    std::vector<i64> sizes;  // for each range
+    std::vector<Step> steps;
+
+    bool operator==(const Profile&) const = default;
+  };
+
+  // All of these are empty if the sizes are fixed.
+  struct Varying {
+    std::vector<Range> ranges{};
+    std::vector<std::vector<Dim>> input_shapes{};  // each size is a number or a name
+    std::vector<std::vector<Dim>> output_shapes{};
+    std::vector<Profile> profiles{};  // besides `steps`, which were tuned for the typical sizes
+
+    bool operator==(const Varying&) const = default;
+  };
+
   std::vector<Port> inputs, outputs;
   std::vector<Weight> weights;
   std::vector<Kernel> kernels;
@@ -88,6 +115,10 @@ struct ModelPlan {
   int multiprocessors = 0;         // of that GPU
   bool verified = false;           // it gave the outputs of the unfused graph on a GPU
   std::string command;             // the `convtune compile` that builds it again
+
+  Varying varying{};
+
+  bool varies() const { return !varying.ranges.empty(); }
 };
 
 }  // namespace convtune

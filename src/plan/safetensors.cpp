@@ -57,8 +57,9 @@ std::string header_text(const SafetensorsHeader& header) {
   json[kMetadataKey] = header.metadata;
   i64 offset = 0;
   for (const auto& [name, type] : header.tensors) {
-    json[name] = {
-        {"dtype", stored_name(type.dtype)}, {"shape", type.shape}, {"data_offsets", {offset, offset + type.bytes()}}};
+    json[name] = {{"dtype", stored_name(type.dtype)},
+                  {"shape", numbers_of(type.shape)},
+                  {"data_offsets", {offset, offset + i64{type.bytes()}}}};
     offset += type.bytes();
   }
   std::string text = json.dump(-1, ' ', false, SortedJson::error_handler_t::replace);
@@ -79,13 +80,14 @@ SafetensorsHeader parse_safetensors_header(std::string_view text, void (*check)(
   std::multimap<std::vector<i64>, SafetensorsHeader::Tensor> by_offsets;
   for (const auto& item : json.items()) {
     const SortedJson& entry = item.value();
-    const TensorType type{stored_type_named(entry.at("dtype").get<std::string>()), whole_numbers(entry.at("shape"))};
+    const TensorType type{stored_type_named(entry.at("dtype").get<std::string>()),
+                          shape_from(whole_numbers(entry.at("shape")))};
     check_type(type);
     by_offsets.emplace(whole_numbers(entry.at("data_offsets")), SafetensorsHeader::Tensor{item.key(), type});
   }
   i64 end = 0;
   for (auto& [offsets, tensor] : by_offsets) {
-    if (end > kMostAreaBytes || offsets != std::vector{end, end + tensor.type.bytes()}) {
+    if (end > kMostAreaBytes || offsets != std::vector<i64>{end, end + tensor.type.bytes()}) {
       throw BadInput("its tensors do not follow one another");
     }
     end = offsets[1];

@@ -21,8 +21,10 @@ constexpr i64 kLongestAttentionAxis = i64{1} << 24;    // kernels add tiles to s
 constexpr i64 kLargestAttentionExtent = i64{1} << 38;  // TMA takes strides below 2^40 bytes
 constexpr i64 kAlignedElements = 8;
 
+Size if_several(Size count, Size stride) { return count.most() > 1 ? stride : Size(0); }
+
 // A tensor's axes but its columns, as pairs of a stride and a size.
-std::array<std::pair<i64, i64>, 3> outer_axes(const AttentionTensor& tensor) {
+std::array<std::pair<Size, Size>, 3> outer_axes(const AttentionTensor& tensor) {
   return {
       {{tensor.strides.batch, tensor.batch}, {tensor.strides.head, tensor.heads}, {tensor.strides.row, tensor.rows}}};
 }
@@ -32,7 +34,7 @@ void check_attention_sizes(const AttentionProblem& problem) {
                                    {"heads", problem.heads},
                                    {"queries", problem.queries},
                                    {"keys", problem.keys}}) {
-    if (size < 1 || size > kLongestAttentionAxis) {
+    if (size.least() < 1 || size.most() > kLongestAttentionAxis) {
       throw BadInput(fmt::format("attention's {} must be from 1 to {}, not {}", name, kLongestAttentionAxis, size));
     }
   }
@@ -42,20 +44,22 @@ void check_attention_sizes(const AttentionProblem& problem) {
                                  kAlignedElements, kSmallestHead, kLargestHead, size));
     }
   }
-  if (problem.batch * problem.heads > kLargestAttentionExtent / std::max(problem.queries, problem.keys)) {
+  if (problem.batch.most() * problem.heads.most() >
+      kLargestAttentionExtent / std::max(problem.queries.most(), problem.keys.most())) {
     throw BadInput("attention has more than 2^38 rows of queries or keys; use a smaller batch");
   }
 }
 
 void check_row_strides(const AttentionTensor& tensor) {
-  i64 extent = tensor.columns;
+  i64 extent = tensor.columns.most();
   for (const auto& [stride, size] : outer_axes(tensor)) {
-    if (stride < 0) throw BadInput(fmt::format("{}_strides must not be negative, and one is {}", tensor.name, stride));
+    if (stride.least() < 0)
+      throw BadInput(fmt::format("{}_strides must not be negative, and one is {}", tensor.name, stride));
     if (tensor.name != "mask" && stride % kAlignedElements != 0) {
       throw BadInput(fmt::format("{}_strides must be multiples of {} elements (16 bytes), and one is {}", tensor.name,
                                  kAlignedElements, stride));
     }
-    extent += std::min(stride, kLargestAttentionExtent) * (size - 1);
+    extent += std::min(stride.most(), kLargestAttentionExtent) * (size.most() - 1);
     if (extent > kLargestAttentionExtent) {
       throw BadInput(fmt::format("attention's {} spans more than 2^38 elements", tensor.name));
     }
@@ -63,7 +67,7 @@ void check_row_strides(const AttentionTensor& tensor) {
 }
 
 void check_rows_are_apart(const AttentionTensor& output) {
-  const auto repeats = [](const std::pair<i64, i64>& axis) { return axis.first == 0 && axis.second > 1; };
+  const auto repeats = [](const std::pair<Size, Size>& axis) { return axis.first == 0 && axis.second != 1; };
   if (!output.has_separate_rows() || std::ranges::any_of(outer_axes(output), repeats)) {
     throw BadInput("output_strides make rows overlap; each stride must step over all that the smaller ones span");
   }
@@ -121,10 +125,10 @@ std::string_view to_string(AttentionMask mask) { return kMaskNames.at(static_cas
 
 bool AttentionTensor::has_separate_rows() const {
   auto axes = outer_axes(*this);
-  std::sort(axes.begin(), axes.end());
-  i64 span = columns;
+  std::ranges::sort(axes, {}, [](const auto& axis) { return std::pair(axis.first.most(), axis.second.most()); });
+  Size span = columns;
   for (const auto& [stride, size] : axes) {
-    if (stride != 0 && stride < span) return false;
+    if (stride != 0 && !always_at_most(span, stride)) return false;
     span += stride * (size - 1);
   }
   return true;
@@ -132,8 +136,9 @@ bool AttentionTensor::has_separate_rows() const {
 
 std::vector<AttentionTensor> AttentionProblem::tensors() const {
   std::vector<AttentionTensor> all;
-  const auto add = [&](std::string_view name, i64 rows, i64 columns, const RowStrides& strides) {
-    const RowStrides used{batch > 1 ? strides.batch : 0, heads > 1 ? strides.head : 0, rows > 1 ? strides.row : 0};
+  const auto add = [&](std::string_view name, Size rows, Size columns, const RowStrides& strides) {
+    const RowStrides used{if_several(batch, strides.batch), if_several(heads, strides.head),
+                          if_several(rows, strides.row)};
     all.push_back({name, batch, heads, rows, columns, used});
   };
   add("query", queries, head_size, query_strides);
@@ -148,36 +153,35 @@ bool AttentionProblem::operator==(const AttentionProblem& other) const {
   return canonical_key(*this) == canonical_key(other);
 }
 
-i64 AttentionProblem::tensor_bytes() const {
-  i64 bytes = 0;
+Size AttentionProblem::tensor_bytes() const {
+  Size bytes = 0;
   for (const AttentionTensor& tensor : tensors()) bytes += tensor.extent() * size_of(dtype);
   return bytes;
 }
 
 double AttentionProblem::flops() const {
-  const i64 diagonal = std::min(queries, keys);
-  const i64 pairs =
+  const Size diagonal = min(queries, keys);
+  const Size pairs =
       mask == AttentionMask::causal ? diagonal * (diagonal + 1) / 2 + (queries - diagonal) * keys : queries * keys;
-  return 2 * static_cast<double>(batch * heads) * static_cast<double>(pairs) *
-         static_cast<double>(head_size + value_size);
+  return 2 * real(batch * heads) * real(pairs) * static_cast<double>(head_size + value_size);
 }
 
 double AttentionProblem::least_traffic_bytes() const {
   double bytes = 0;
   for (AttentionTensor tensor : tensors()) {
-    if (mask == AttentionMask::causal) tensor.rows = std::min(tensor.rows, queries);
-    auto elements = static_cast<double>(tensor.columns);
-    for (const auto& [stride, size] : outer_axes(tensor)) elements *= stride == 0 ? 1 : static_cast<double>(size);
-    bytes += std::min(elements, static_cast<double>(tensor.extent())) * static_cast<double>(size_of(dtype));
+    if (mask == AttentionMask::causal) tensor.rows = min(tensor.rows, queries);
+    auto elements = real(tensor.columns);
+    for (const auto& [stride, size] : outer_axes(tensor)) elements *= stride == 0 ? 1 : real(size);
+    bytes += std::min(elements, real(tensor.extent())) * static_cast<double>(size_of(dtype));
   }
   return bytes;
 }
 
 AttentionProblem with_dense_strides(AttentionProblem problem) {
   check_attention_sizes(problem);
-  const auto dense = [&](i64 rows, i64 columns) {
-    return RowStrides{problem.batch > 1 ? problem.heads * rows * columns : 0, problem.heads > 1 ? rows * columns : 0,
-                      rows > 1 ? columns : 0};
+  const auto dense = [&](Size rows, Size columns) {
+    return RowStrides{if_several(problem.batch, problem.heads * rows * columns),
+                      if_several(problem.heads, rows * columns), if_several(rows, columns)};
   };
   problem.query_strides = dense(problem.queries, problem.head_size);
   problem.key_strides = dense(problem.keys, problem.head_size);

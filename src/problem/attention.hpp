@@ -17,7 +17,7 @@ std::string_view to_string(AttentionMask mask);
 
 // Where the rows of a tensor [batch][heads][rows][columns] lie, in elements. The columns of a row are adjacent.
 struct RowStrides {
-  i64 batch = 0, head = 0, row = 0;
+  Size batch = 0, head = 0, row = 0;
 
   bool operator==(const RowStrides&) const = default;
 };
@@ -25,14 +25,14 @@ struct RowStrides {
 // One of the tensors of an attention problem.
 struct AttentionTensor {
   std::string_view name;  // "query", "key", "value", "mask" or "output"
-  i64 batch = 1, heads = 1, rows = 1, columns = 1;
+  Size batch = 1, heads = 1, rows = 1, columns = 1;
   RowStrides strides;  // 0 along an axis of one element
 
-  i64 offset(i64 image, i64 head, i64 row) const {
+  Size offset(Size image, Size head, Size row) const {
     return image * strides.batch + head * strides.head + row * strides.row;
   }
   // The elements from its first to its last, with the gaps between its rows.
-  i64 extent() const { return offset(batch - 1, heads - 1, rows - 1) + columns; }
+  Size extent() const { return offset(batch - 1, heads - 1, rows - 1) + columns; }
   // Whether each stride, unless it is 0, steps over all that the smaller ones span.
   bool has_separate_rows() const;
 };
@@ -42,10 +42,10 @@ struct AttentionTensor {
 // written. Each tensor starts on a multiple of 16 bytes.
 struct AttentionProblem {
   DataType dtype = DataType::f16;  // of every tensor: f16 or bf16
-  i64 batch = 1;
-  i64 heads = 1;
-  i64 queries = 1;
-  i64 keys = 1;
+  Size batch = 1;
+  Size heads = 1;
+  Size queries = 1;
+  Size keys = 1;
   i64 head_size = 64;   // the columns of Q and K
   i64 value_size = 64;  // the columns of V and of the output
   float scale = 1;      // positive
@@ -59,7 +59,7 @@ struct AttentionProblem {
   std::vector<AttentionTensor> tensors() const;
 
   std::vector<DataType> types() const { return {dtype}; }
-  i64 tensor_bytes() const;            // with the gaps between rows
+  Size tensor_bytes() const;           // with the gaps between rows
   double flops() const;                // of the two products, over the keys that a causal mask leaves
   double least_traffic_bytes() const;  // each value that is needed read once, each output written once
 

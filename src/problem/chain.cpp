@@ -72,7 +72,7 @@ void check_ends(const ChainProblem& chain) {
     require_of_chain(window.size == last.y_size(last.axes[i]) && window.dilation == 1 && window.output_pad == 0 &&
                          std::min(window.pad_begin, window.pad_end) >= 0 &&
                          std::max(window.pad_begin, window.pad_end) < window.filter &&
-                         window.filter <= window.size + window.pad_begin + window.pad_end,
+                         window.filter <= window.size.least() + window.pad_begin + window.pad_end,
                      "has a pool that does not fit its last layer");
   }
 }
@@ -102,7 +102,7 @@ bool is_depthwise(const ProductProblem& layer) {
   return layer.groups > 1 && layer.groups == layer.channels && layer.groups == layer.filters;
 }
 
-i64 image_pixels(const ProductProblem& layer) { return layer.out_elements() / layer.batch / layer.filters; }
+Size image_pixels(const ProductProblem& layer) { return layer.out_elements() / layer.batch / layer.filters; }
 
 std::string_view to_string(ChainTensor::Role role) {
   constexpr std::array<std::string_view, 12> kNames = {
@@ -118,7 +118,7 @@ std::vector<ChainTensor> ChainProblem::tensors() const {
   std::vector<ChainTensor> all = {planar_input ? ChainTensor{input, 0, {*planar_input, channels_first(first.a_shape())}}
                                                : ChainTensor{input, 0, {dtype(), first.a_shape()}, first.pitch.a}};
   const auto add_table = [&](ChainTensor::Role role, const std::optional<Prologue::Table>& table) {
-    if (table) all.push_back({role, 0, {table->dtype, {table->per_image ? first.batch : 1, first.channels}}});
+    if (table) all.push_back({role, 0, {table->dtype, {table->per_image ? first.batch : Size(1), first.channels}}});
   };
   if (prologue) {
     add_table(scale, prologue->scale);
@@ -159,8 +159,8 @@ std::vector<DataType> ChainProblem::types() const {
   return all;
 }
 
-i64 ChainProblem::tensor_bytes() const {
-  i64 bytes = 0;
+Size ChainProblem::tensor_bytes() const {
+  Size bytes = 0;
   for (const ChainTensor& tensor : tensors()) bytes += tensor.span() * size_of(tensor.type.dtype);
   return bytes;
 }
@@ -177,10 +177,10 @@ double ChainProblem::least_traffic_bytes() const {
     double share = 1;  // a stride may skip pixels
     if (tensor.role == ChainTensor::Role::input || tensor.role == ChainTensor::Role::shortcut_input) {
       for (const Axis& axis : (tensor.role == ChainTensor::Role::input ? layers.front() : *shortcut).axes) {
-        share *= std::min(1.0, static_cast<double>(axis.output() * axis.filter) / static_cast<double>(axis.size));
+        share *= std::min(1.0, real(axis.output() * axis.filter) / real(axis.size));
       }
     }
-    bytes += share * static_cast<double>(tensor.type.bytes());
+    bytes += share * real(tensor.type.bytes());
   }
   return bytes;
 }

@@ -36,7 +36,7 @@ struct ChainTensor {
   bool is_output() const { return role >= Role::output; }
   // Kernels may read these while the kernel before them still runs.
   bool is_constant() const { return role >= Role::shortcut_weights && role <= Role::bias; }
-  i64 span() const { return span_of(type.shape, pitch); }
+  Size span() const { return span_of(type.shape, pitch); }
 };
 
 // Convolutions in a row, with the work before and after them, as one kernel. For example, MobileNet's inverted residual
@@ -92,7 +92,7 @@ struct ChainProblem {
   }
 
   std::vector<DataType> types() const;
-  i64 tensor_bytes() const;
+  Size tensor_bytes() const;
   double flops() const;
   double least_traffic_bytes() const;
 
@@ -104,7 +104,7 @@ bool has_one_tap(const ProductProblem& layer);
 bool is_pointwise(const ProductProblem& layer);  // and has none
 bool is_depthwise(const ProductProblem& layer);  // one filter for each channel
 // The output pixels of one image.
-i64 image_pixels(const ProductProblem& layer);
+Size image_pixels(const ProductProblem& layer);
 
 std::string_view to_string(ChainTensor::Role role);
 

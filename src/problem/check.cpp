@@ -37,9 +37,9 @@ void check_transposed_axis(const Axis& axis, std::string_view name) {
                                axis.output_pad, axis.stride, axis.dilation));
   }
   const i64 pads = axis.pad_begin + axis.pad_end;
-  const i64 uncropped = axis.transposed_output() + pads;
+  const Size uncropped = axis.transposed_output() + pads;
   check_size(fmt::format("padded output {}", name), uncropped, 1);
-  if (pads >= uncropped) {
+  if (pads >= uncropped.least()) {
     throw BadInput(fmt::format("padding {}+{} crops away the whole output {} of {}; use less padding", axis.pad_begin,
                                axis.pad_end, name, uncropped));
   }
@@ -47,9 +47,9 @@ void check_transposed_axis(const Axis& axis, std::string_view name) {
 
 void check_forward_axis(const Axis& axis, std::string_view name) {
   require(axis.output_pad == 0, "--output-pad applies only to --op transposed; leave it out");
-  const i64 padded = axis.size + axis.pad_begin + axis.pad_end;
+  const Size padded = axis.size + axis.pad_begin + axis.pad_end;
   check_size(fmt::format("padded {}", name), padded, 1);
-  if (axis.reach() > padded) {
+  if (axis.reach() > padded.least()) {
     const std::string dilated =
         axis.dilation > 1 ? fmt::format(" ({} with dilation {})", axis.reach(), axis.dilation) : "";
     throw BadInput(
@@ -58,7 +58,7 @@ void check_forward_axis(const Axis& axis, std::string_view name) {
   }
 }
 
-void check_groups_divide(i64 groups, i64 count, std::string_view name) {
+void check_groups_divide(i64 groups, Size count, std::string_view name) {
   if (count % groups != 0) {
     throw BadInput(fmt::format("{} groups do not divide {} {}; use a number that divides both channels and filters",
                                groups, count, name));
@@ -135,7 +135,8 @@ void check_epilogue(const ProductProblem& problem) {
 // This also bounds the products in flops(), each of which is at most one tensor's size.
 void check_elements(const TensorInfo& tensor) {
   i64 elements = 1;
-  for (const i64 size : tensor.shape) {
+  for (const Size each : tensor.shape) {
+    const i64 size = each.most();
     if (elements > kMostElements / size) {
       throw BadInput(
           fmt::format("the {} is too large: its size overflows 2^56 values; use smaller sizes", tensor.meaning));
@@ -146,9 +147,9 @@ void check_elements(const TensorInfo& tensor) {
 
 }  // namespace
 
-void check_size(std::string_view name, i64 value, i64 least) {
-  if (value < least) throw BadInput(fmt::format("{} is {}, but must be at least {}", name, value, least));
-  if (value > kLargestSize) {
+void check_size(std::string_view name, Size value, i64 least) {
+  if (value.least() < least) throw BadInput(fmt::format("{} is {}, but must be at least {}", name, value, least));
+  if (value.most() > kLargestSize) {
     throw BadInput(fmt::format("{} {} is too large; it must be at most {}", name, value, kLargestSize));
   }
 }
@@ -179,7 +180,7 @@ std::string_view pitch_refusal(const ProductProblem& problem) {
   const auto fits = [](i64 given, const Shape& shape, DataType type) {
     const i64 run = shape.back();
     return given == 0 || (given > run && given <= kLargestSize && std::gcd(given, run) * size_of(type) % 16 == 0 &&
-                          elements_of(shape) / run <= kMostElements / given);
+                          elements_of(shape).most() / run <= kMostElements / given);
   };
   return fits(pitch.a, problem.a_shape(), problem.dtype) && fits(pitch.out, problem.out_shape(), problem.out_dtype) &&
                  fits(pitch.residual, problem.out_shape(), problem.out_dtype) &&

@@ -30,8 +30,8 @@ std::vector<DataType> LoopProblem::types() const {
   return all;
 }
 
-i64 LoopProblem::tensor_bytes() const {
-  i64 bytes = 0;
+Size LoopProblem::tensor_bytes() const {
+  Size bytes = 0;
   for (const LoopNest::Input& input : nest.inputs) bytes += input.elements * size_of(input.dtype);
   for (const LoopNest::Output& output : nest.outputs) bytes += output.elements * size_of(output.dtype);
   return bytes;

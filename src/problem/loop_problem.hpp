@@ -37,7 +37,7 @@ struct LoopProblem {
 
   bool reduces() const { return !nest.reduced.empty(); }
   std::vector<DataType> types() const;  // of each buffer
-  i64 tensor_bytes() const;
+  Size tensor_bytes() const;
   double flops() const { return nest.flops(); }
   double least_traffic_bytes() const { return nest.least_traffic_bytes(); }
 

@@ -87,11 +87,12 @@ DataType type_in_memory(const std::string& text) {
   return type == DataType::tf32 ? DataType::f32 : type;
 }
 
-Expr reduced_value(Reduction reduction, const Expr& value, i64 count) {
+Expr reduced_value(Reduction reduction, const Expr& value, Size count) {
   if (reduction == Reduction::none) return value;
   if (reduction == Reduction::max) return apply(Op::maximum, {value});
   if (reduction == Reduction::min) return apply(Op::minimum, {value});
-  return apply(Op::sum, {value}) / static_cast<double>(reduction == Reduction::mean ? count : 1);
+  const Size divisor = reduction == Reduction::mean ? count : Size(1);
+  return apply(Op::sum, {value}) / (divisor.varies() ? to_real(divisor) : Expr(real(divisor)));
 }
 
 LoopNest nest_of(const LoopStatement& statement, const Expr& formula) {
@@ -114,7 +115,7 @@ LoopNest nest_of(const LoopStatement& statement, const Expr& formula) {
     nest.inputs.push_back({statement.dtype, elements_of(own)});
   }
   Expr value = substitute(formula, elements, Op::variable);
-  if (elements_of(reduced) > 1) {
+  if (elements_of(reduced) != 1) {
     nest.reduced = reduced;
     value = reduced_value(statement.reduction, value, elements_of(reduced));
   }
@@ -146,7 +147,11 @@ LoopProblem parse_loops(const ProblemFlags& flags) {
   }
   if (flags.dtype) statement.dtype = type_in_memory(*flags.dtype);
   statement.out_dtype = flags.out_dtype ? type_in_memory(*flags.out_dtype) : default_out_dtype(statement.dtype);
-  LoopProblem problem{nest_of(statement, expression.value), statement};
+  return loops_of(statement);
+}
+
+LoopProblem loops_of(const LoopStatement& statement) {
+  LoopProblem problem{nest_of(statement, parse_map_expression(statement.expression).value), statement};
   check(problem);
   return problem;
 }

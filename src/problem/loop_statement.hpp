@@ -11,6 +11,9 @@ namespace convtune {
 // The problem that --map or --reduce states, with its statement. It has passed check(). Throws BadInput.
 LoopProblem parse_loops(const ProblemFlags& flags);
 
+// The same from a statement, whose sizes may vary.
+LoopProblem loops_of(const LoopStatement& statement);
+
 std::string_view to_string(Reduction reduction);
 
 // Reduced axes are left out, so it is empty if all of them are.

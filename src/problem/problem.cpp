@@ -2,11 +2,42 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "support/error.hpp"
 
 namespace convtune {
+namespace {
+
+struct SizeChange {
+  const SizeValues& values;
+
+  void operator()(Size& size) const { size = substitute(size, values); }
+  void operator()(Axis& axis) const { (*this)(axis.size); }
+  void operator()(LoopProblem& problem) const { problem.nest = with_sizes(problem.nest, values); }
+
+  void operator()(ProductProblem& problem) const {
+    for (Size* size : {&problem.batch, &problem.channels, &problem.filters, &problem.gemm_batch}) (*this)(*size);
+    std::ranges::for_each(problem.axes, *this);
+  }
+
+  void operator()(ChainProblem& problem) const {
+    std::ranges::for_each(problem.layers, *this);
+    if (problem.shortcut) (*this)(*problem.shortcut);
+    std::ranges::for_each(problem.pool, *this);
+  }
+
+  void operator()(AttentionProblem& problem) const {
+    for (Size* size : {&problem.batch, &problem.heads, &problem.queries, &problem.keys}) (*this)(*size);
+    for (RowStrides* strides : {&problem.query_strides, &problem.key_strides, &problem.value_strides,
+                                &problem.output_strides, &problem.mask_strides}) {
+      for (Size* stride : {&strides->batch, &strides->head, &strides->row}) (*this)(*stride);
+    }
+  }
+};
+
+}  // namespace
 
 const ProductProblem& Problem::product() const {
   if (const auto* found = as<ProductProblem>()) return *found;
@@ -15,12 +46,18 @@ const ProductProblem& Problem::product() const {
 
 ProductProblem& Problem::product() { return const_cast<ProductProblem&>(std::as_const(*this).product()); }
 
-i64 Problem::batch() const { return as<ProductProblem>() != nullptr ? product().batch : 1; }
+i64 Problem::batch() const { return as<ProductProblem>() != nullptr ? i64{product().batch} : 1; }
 
 Problem Problem::with_batch(i64 batch) const {
   Problem resized = *this;
   if (as<ProductProblem>() != nullptr) resized.product().batch = batch;
   return resized;
+}
+
+bool Problem::varies() const {
+  const auto* loops = as<LoopProblem>();
+  return tensor_bytes().varies() || (loops != nullptr && (convtune::varies(loops->nest.extents()) ||
+                                                          std::ranges::any_of(loops->nest.roots(), &Expr::varies)));
 }
 
 std::vector<DataType> Problem::types() const {
@@ -29,7 +66,7 @@ std::vector<DataType> Problem::types() const {
 
 DataType Problem::arithmetic_type() const { return as<LoopProblem>() != nullptr ? DataType::f32 : types().front(); }
 
-i64 Problem::tensor_bytes() const {
+Size Problem::tensor_bytes() const {
   return visit([](const auto& kind) { return kind.tensor_bytes(); });
 }
 
@@ -43,6 +80,13 @@ double Problem::least_traffic_bytes() const {
 
 void check(const Problem& problem) {
   problem.visit([](const auto& kind) { check(kind); });
+}
+
+Problem with_sizes(const Problem& problem, const SizeValues& values) {
+  return problem.visit([&](auto kind) {
+    SizeChange{values}(kind);
+    return Problem(std::move(kind));
+  });
 }
 
 std::string canonical_key(const Problem& problem) {

@@ -39,9 +39,12 @@ class Problem {
   i64 batch() const;
   Problem with_batch(i64 batch) const;
 
+  // Whether some of its sizes are known only at run time. Only compiling a model for a range makes such problems.
+  bool varies() const;
+
   std::vector<DataType> types() const;  // that its kernels must be able to read and write
   DataType arithmetic_type() const;     // whose rate bounds its flops
-  i64 tensor_bytes() const;             // all of them together
+  Size tensor_bytes() const;            // all of them together
   double flops() const;
   double least_traffic_bytes() const;  // each value that is needed read once, each output written once
 
@@ -50,6 +53,9 @@ class Problem {
  private:
   Kinds kind_;
 };
+
+// With other sizes in place of those that vary. A loop nest keeps its form.
+Problem with_sizes(const Problem& problem, const SizeValues& values);
 
 // Throws BadInput unless the problem is well formed.
 void check(const Problem& problem);

@@ -7,7 +7,7 @@ namespace convtune {
 namespace {
 
 template <class SizeOf>
-Shape layer_shape(const ProductProblem& problem, i64 outer, SizeOf size_along, i64 channels) {
+Shape layer_shape(const ProductProblem& problem, Size outer, SizeOf size_along, Size channels) {
   Shape shape = {outer};
   for (const Axis& axis : problem.axes) shape.push_back(std::invoke(size_along, axis));
   shape.insert(problem.layout == Layout::nchw ? shape.begin() + 1 : shape.end(), channels);
@@ -29,13 +29,13 @@ Shape w_shape(const ProductProblem& problem) {
              : layer_shape(problem, problem.filters, &Axis::filter, problem.group_channels());
 }
 
-Shape matrix_shape(const ProductProblem& problem, i64 rows, i64 columns, bool transposed) {
+Shape matrix_shape(const ProductProblem& problem, Size rows, Size columns, bool transposed) {
   Shape shape = transposed ? Shape{columns, rows} : Shape{rows, columns};
   if (problem.gemm_batch != 1) shape.insert(shape.begin(), problem.gemm_batch);
   return shape;
 }
 
-i64 bytes_with(const ProductProblem& problem, i64 a_elements) {
+Size bytes_with(const ProductProblem& problem, Size a_elements) {
   return a_elements * size_of(problem.dtype) + problem.b_bytes() +
          problem.bias_elements() * size_of(problem.bias_dtype()) +
          problem.out_elements() * (problem.epilogue.residual ? 2 : 1) * size_of(problem.out_dtype);
@@ -43,7 +43,7 @@ i64 bytes_with(const ProductProblem& problem, i64 a_elements) {
 
 }  // namespace
 
-i64 span_of(const Shape& shape, i64 pitch) {
+Size span_of(const Shape& shape, i64 pitch) {
   return pitch == 0 ? elements_of(shape) : (elements_of(shape) / shape.back() - 1) * pitch + shape.back();
 }
 
@@ -83,35 +83,36 @@ Shape ProductProblem::out_shape() const {
   return operation == Operation::dgrad ? x_shape(*this) : y_shape(*this);
 }
 
-i64 ProductProblem::a_elements() const { return elements_of(a_shape()); }
-i64 ProductProblem::b_elements() const { return elements_of(b_shape()); }
-i64 ProductProblem::b_bytes() const {
-  return packed ? packed->layout(filters, channels).bytes : b_elements() * size_of(dtype);
+Size ProductProblem::a_elements() const { return elements_of(a_shape()); }
+Size ProductProblem::b_elements() const { return elements_of(b_shape()); }
+Size ProductProblem::b_bytes() const {
+  return packed ? Size(packed->layout(filters, channels).bytes) : b_elements() * size_of(dtype);
 }
-i64 ProductProblem::out_elements() const { return elements_of(out_shape()); }
+Size ProductProblem::out_elements() const { return elements_of(out_shape()); }
 
-i64 ProductProblem::a_span() const { return span_of(a_shape(), pitch.a); }
-i64 ProductProblem::residual_span() const { return epilogue.residual ? span_of(out_shape(), pitch.residual) : 0; }
-i64 ProductProblem::out_span() const { return span_of(out_shape(), pitch.out); }
+Size ProductProblem::a_span() const { return span_of(a_shape(), pitch.a); }
+Size ProductProblem::residual_span() const {
+  return epilogue.residual ? span_of(out_shape(), pitch.residual) : Size(0);
+}
+Size ProductProblem::out_span() const { return span_of(out_shape(), pitch.out); }
 
-i64 ProductProblem::tensor_bytes() const {
-  const i64 skipped = out_span() + residual_span() - out_elements() * (epilogue.residual ? 2 : 1);
+Size ProductProblem::tensor_bytes() const {
+  const Size skipped = out_span() + residual_span() - out_elements() * (epilogue.residual ? 2 : 1);
   return bytes_with(*this, a_span()) + skipped * size_of(out_dtype);
 }
 
 double ProductProblem::flops() const {
-  i64 windows = batch * gemm_batch;
+  Size windows = batch * gemm_batch;
   for (const Axis& axis : axes) windows *= operation == Operation::transposed ? axis.size : axis.output();
-  return 2.0 * static_cast<double>(windows) * static_cast<double>(filters * taps() * group_channels());
+  return 2.0 * real(windows) * real(filters * taps() * group_channels());
 }
 
 double ProductProblem::least_traffic_bytes() const {
-  if (operation != Operation::fprop && operation != Operation::wgrad)
-    return static_cast<double>(bytes_with(*this, a_elements()));
-  i64 needed = batch * channels;
+  if (operation != Operation::fprop && operation != Operation::wgrad) return real(bytes_with(*this, a_elements()));
+  i64 needed = batch.typical() * channels.typical();
   // A stride past the filter leaves cells unread.
-  for (const Axis& axis : axes) needed *= std::min(axis.size, axis.output() * axis.filter);
-  return static_cast<double>(bytes_with(*this, needed));
+  for (const Axis& axis : axes) needed *= std::min(axis.size.typical(), axis.output().typical() * axis.filter);
+  return real(bytes_with(*this, needed));
 }
 
 DataType default_out_dtype(DataType dtype) {

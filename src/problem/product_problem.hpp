@@ -55,7 +55,7 @@ struct Pitches {
 };
 
 // The elements from a tensor's first to its last, with those that its pitch skips.
-i64 span_of(const Shape& shape, i64 pitch);
+Size span_of(const Shape& shape, i64 pitch);
 
 // A convolution or a GEMM. The fields describe a layer: x [batch][sizes...][channels], w [filters][taps...][channels /
 // groups] and y [batch][outputs...][filters]. With NCHW, the last axis of each comes second. A transposed convolution's
@@ -67,25 +67,25 @@ struct ProductProblem {
   DataType out_dtype = DataType::f16;  // never tf32, which is stored as f32
   Layout layout = Layout::nhwc;
   Epilogue epilogue;
-  i64 batch = 1;
-  i64 channels = 1;
-  i64 filters = 1;
+  Size batch = 1;
+  Size channels = 1;
+  Size filters = 1;
   i64 groups = 1;
   std::vector<Axis> axes = std::vector<Axis>(2);  // outermost first
   bool half_sums = false;                         // sums may be kept in f16
   bool trans_a = false, trans_b = false;          // a GEMM's A is stored [K][M], its B [N][K]
-  i64 gemm_batch = 1;                             // products that a GEMM stacks
+  Size gemm_batch = 1;                            // products that a GEMM stacks
   Pitches pitch{};
   // No earlier kernel writes `b`, so a kernel may load it while the one before it in the stream still runs.
   bool constant_weights = false;
   std::optional<PackedWeights> packed{};  // a GEMM's B, which then lies [N][K] whatever trans_b says
 
   bool is_gemm() const { return operation == Operation::gemm; }
-  i64 group_channels() const { return channels / groups; }
-  i64 group_filters() const { return filters / groups; }
+  Size group_channels() const { return channels / groups; }
+  Size group_filters() const { return filters / groups; }
   i64 taps() const;
   // y's size along one of the axes.
-  i64 y_size(const Axis& axis) const {
+  Size y_size(const Axis& axis) const {
     return operation == Operation::transposed ? axis.transposed_output() : axis.output();
   }
 
@@ -94,18 +94,18 @@ struct ProductProblem {
   Shape a_shape() const;
   Shape b_shape() const;
   Shape out_shape() const;
-  i64 a_elements() const;
-  i64 b_elements() const;
-  i64 b_bytes() const;
-  i64 out_elements() const;
-  i64 a_span() const;
-  i64 residual_span() const;  // 0 without a residual
-  i64 out_span() const;
+  Size a_elements() const;
+  Size b_elements() const;
+  Size b_bytes() const;
+  Size out_elements() const;
+  Size a_span() const;
+  Size residual_span() const;  // 0 without a residual
+  Size out_span() const;
   // How many biases or scales there are: one for each channel of `out`.
-  i64 out_channels() const { return operation == Operation::dgrad ? channels : filters; }
+  Size out_channels() const { return operation == Operation::dgrad ? channels : filters; }
   DataType bias_dtype() const { return epilogue.bias_dtype(out_dtype); }
-  i64 bias_elements() const { return out_channels() * epilogue.bias_tables(); }
-  i64 tensor_bytes() const;  // all of them together
+  Size bias_elements() const { return out_channels() * epilogue.bias_tables(); }
+  Size tensor_bytes() const;  // all of them together
 
   std::vector<DataType> types() const { return {dtype, out_dtype}; }
   // It has a pitch, a formula or constant weights. Only compiling a model makes such problems, and flags cannot state
@@ -128,7 +128,7 @@ Epilogue default_epilogue(Operation operation);
 void check(const ProductProblem& problem);
 // Why kernels cannot address the tensors at these pitches, or empty.
 std::string_view pitch_refusal(const ProductProblem& problem);
-void check_size(std::string_view name, i64 value, i64 least);
+void check_size(std::string_view name, Size value, i64 least);
 void check_rank(size_t rank);  // the number of spatial axes
 
 // As for any Problem.

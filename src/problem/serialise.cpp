@@ -15,25 +15,25 @@ namespace convtune {
 namespace {
 
 template <typename Field>
-std::vector<i64> per_axis(const ProductProblem& problem, Field field) {
-  std::vector<i64> values;
+Shape per_axis(const ProductProblem& problem, Field field) {
+  Shape values;
   values.reserve(problem.axes.size());
   for (const Axis& axis : problem.axes) values.push_back(std::invoke(field, axis));
   return values;
 }
 
 // All beginnings, then all ends.
-std::vector<i64> all_pads(const ProductProblem& problem) {
-  std::vector<i64> pads = per_axis(problem, &Axis::pad_begin);
+Shape all_pads(const ProductProblem& problem) {
+  Shape pads = per_axis(problem, &Axis::pad_begin);
   for (const Axis& axis : problem.axes) pads.push_back(axis.pad_end);
   return pads;
 }
 
 // "1x7", or "3" when the axes agree.
 std::string axes_text(const ProductProblem& problem, i64 Axis::*field) {
-  const std::vector<i64> values = per_axis(problem, field);
+  const Shape values = per_axis(problem, field);
   const bool alike = std::equal(values.begin() + 1, values.end(), values.begin());
-  return alike ? std::to_string(values.front()) : fmt::format("{}", fmt::join(values, "x"));
+  return alike ? to_string(values.front()) : fmt::format("{}", fmt::join(values, "x"));
 }
 
 i64 integer_from(const Json& json) {

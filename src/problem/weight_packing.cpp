@@ -67,7 +67,7 @@ PackedMatrix packed_matrix(const ProductProblem& problem, const HostTensor& matr
     values.clear();
     for (i64 k = first; k < std::min(first + packed.group_size, depth); ++k) {
       const double value =
-          values.emplace_back(real_at(matrix, problem.trans_b ? n * depth + k : k * problem.filters + n));
+          values.emplace_back(real_at(matrix, problem.trans_b ? n * depth + k : k * i64{problem.filters} + n));
       if (!std::isfinite(value)) throw BadInput(fmt::format("the weight {} cannot be packed", value));
       squared_size += value * value;
     }

@@ -53,10 +53,11 @@ std::string attention_check_source(const AttentionProblem& problem) {
 }
 
 CheckedCall checked_call_of(const AttentionProblem& problem) {
-  CheckedCall call{.inputs = {},
-                   .outputs = {},
-                   .naive_blocks = std::min(problem.batch * problem.heads * problem.queries, kMostNaiveAttentionBlocks),
-                   .roundings = [](TestData /*data*/) { return 0.0; }};
+  CheckedCall call{
+      .inputs = {},
+      .outputs = {},
+      .naive_blocks = std::min<i64>(problem.batch * problem.heads * problem.queries, kMostNaiveAttentionBlocks),
+      .roundings = [](TestData /*data*/) { return 0.0; }};
   for (const AttentionTensor& tensor : problem.tensors()) {
     const reference::Array array(problem.dtype, tensor.extent(), 0);
     if (tensor.name == "output") {

@@ -32,10 +32,10 @@ std::string tensor_rules(const ChainProblem& chain) {
     const ProductProblem& layer = chain.layers[tensor.layer];
     const i64 run = tensor.type.shape.back();
     const bool is_weight = tensor.role == Role::weights || tensor.role == Role::shortcut_weights;
-    const i64 scales = tensor.role == Role::scale                          ? tensor.type.elements()
-                       : tensor.role == Role::bias && layer.epilogue.scale ? layer.filters
+    const i64 scales = tensor.role == Role::scale                          ? i64{tensor.type.elements()}
+                       : tensor.role == Role::bias && layer.epilogue.scale ? i64{layer.filters}
                                                                            : 0;
-    const i64 depth = is_weight ? tensor.type.elements() / layer.filters : 1;
+    const i64 depth = is_weight ? i64{tensor.type.elements() / layer.filters} : 1;
     cases += fmt::format("  if (tensor == {}) return {{Type::{}, {{{}, {}}}, {:#}f, {}, {}}};\n", number++,
                          to_string(tensor.type.dtype), run, std::max(run, tensor.pitch),
                          1 / std::sqrt(static_cast<float>(depth)), scales, tensor.is_constant());
@@ -131,7 +131,7 @@ CheckedCall checked_call_of(const ChainProblem& chain) {
   call.scratch_bytes = {kEstimateBytes * chain.layers[0].a_elements(), 0};
   for (size_t i = 0; i < chain.layers.size(); ++i) {
     i64& bytes = call.scratch_bytes[(i + 1) % 2];
-    bytes = std::max(bytes, kEstimateBytes * chain.layers[i].out_elements());
+    bytes = std::max<i64>(bytes, kEstimateBytes * chain.layers[i].out_elements());
   }
   call.stages = static_cast<int>(chain.layers.size()) + 2;
   call.naive_blocks =

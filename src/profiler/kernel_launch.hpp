@@ -4,6 +4,7 @@
 
 #include "gpu/driver.hpp"
 #include "gpu/owners.hpp"
+#include "ir/size.hpp"
 
 namespace convtune {
 
@@ -11,6 +12,7 @@ namespace convtune {
 using PointerList = std::span<CUdeviceptr>;
 
 inline void* parameter_address(PointerList& pointers) { return pointers.data(); }
+void* parameter_address(Size&) = delete;  // pass it as an i64
 template <typename Argument>
 void* parameter_address(Argument& argument) {
   return &argument;

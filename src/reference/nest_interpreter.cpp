@@ -31,7 +31,7 @@ class Chunk {
     starts_.clear();
     for (size_t i = shape_.size(); i-- > 0; first /= shape_[i]) index_[i] = first % shape_[i];
     for (i64 left = shape_.empty() ? 0 : size; left > 0; left -= lengths_.back()) {
-      lengths_.push_back(std::min(left, shape_.back() - index_.back()));
+      lengths_.push_back(std::min<i64>(left, shape_.back() - index_.back()));
       for (const i64 coordinate : index_) starts_.push_back(coordinate);
       index_.back() = 0;
       for (size_t i = shape_.size() - 1; i-- > 0;) {

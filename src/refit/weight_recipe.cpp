@@ -4,86 +4,15 @@
 
 #include <fmt/core.h>
 
-#include <map>
-#include <set>
+#include <nlohmann/json.hpp>
 #include <stdexcept>
 
 #include "reference/packing.hpp"
 #include "refit/node_json.hpp"
-#include "refit/outline.hpp"
 #include "support/error.hpp"
-#include "support/json_writing.hpp"
 
 namespace convtune {
 namespace {
-
-const HostTensor* tensor_of(const Node& node) {
-  const auto* constant = node.as<node::Constant>();
-  return constant != nullptr ? constant->tensor.get() : nullptr;
-}
-
-// The importer's own tables have no name, unless they are lists of sizes that it folded.
-bool is_compilers_table(const Node& node) {
-  constexpr i64 kLongestList = 4 * Graph::kMostRank;
-  return !node.follows_parameter &&
-         (node.name.empty() || (!is_real(node.type.dtype) && node.type.elements() <= kLongestList));
-}
-
-class RecipeWriter {
- public:
-  // Passes copy a constant node but share its tensor, which therefore identifies it.
-  explicit RecipeWriter(const Graph& imported) : outline_(imported) {
-    for (size_t use = 0; use < outline_.uses.size(); ++use)
-      uses_[tensor_of(imported[outline_.uses[use]])].push_back(use);
-  }
-
-  void add_weight(const Graph& graph, ValueId weight) {
-    std::set<ValueId> needed = {weight};
-    for (auto id = needed.end(); id != needed.begin();) {
-      const std::vector<ValueId>& inputs = graph[*--id].inputs;
-      needed.insert(inputs.begin(), inputs.end());
-    }
-    Json sources = Json::array();
-    Json nodes = Json::array();
-    std::map<ValueId, size_t> numbers;
-    for (const ValueId id : needed) {
-      if (tensor_of(graph[id]) == nullptr) continue;
-      numbers[id] = sources.size();
-      sources.push_back(source_number(graph[id]));
-    }
-    for (const ValueId id : needed) {
-      if (!numbers.emplace(id, sources.size() + nodes.size()).second) continue;
-      Json& node = nodes.emplace_back(node_json(graph[id]));
-      node["origin"] = graph[id].origin;
-      node["inputs"] = Json::array();
-      for (const ValueId input : graph[id].inputs) node["inputs"].push_back(numbers.at(input));
-    }
-    weights_.push_back({{"sources", sources}, {"nodes", nodes}});
-  }
-
-  std::string text() const {
-    return dump_any_text({{"outline", outline_.hashes}, {"sources", sources_}, {"weights", weights_}}, -1);
-  }
-
- private:
-  size_t source_number(const Node& node) {
-    const HostTensor* tensor = tensor_of(node);
-    const auto [entry, is_new] = numbers_.emplace(tensor, sources_.size());
-    if (!is_new) return entry->second;
-    Json& source = sources_.emplace_back(type_json(tensor->type()));
-    source["name"] = node.name;
-    source["uses"] = uses_[tensor];
-    if (uses_[tensor].empty() || is_compilers_table(node))
-      source["bytes"] = std::vector<unsigned char>(tensor->bytes.begin(), tensor->bytes.end());
-    return entry->second;
-  }
-
-  Outline outline_;
-  std::map<const HostTensor*, std::vector<size_t>> uses_;
-  std::map<const HostTensor*, size_t> numbers_;
-  Json sources_ = Json::array();
-  Json weights_ = Json::array();
-};
 
 BadInput malformed_recipe() { return BadInput("the engine's recipe for its weights is malformed. Compile it again."); }
 
@@ -99,12 +28,6 @@ auto reading_recipe(const Action& action) {
 }
 
 }  // namespace
-
-std::string recipe_text(const Graph& imported, const Graph& lowered, const std::vector<ValueId>& weights) {
-  RecipeWriter writer(imported);
-  for (const ValueId weight : weights) writer.add_weight(lowered, weight);
-  return writer.text();
-}
 
 WeightRecipe::WeightRecipe(const ModelPlan& plan) {
   if (plan.recipe.empty()) {

@@ -12,10 +12,6 @@
 
 namespace convtune {
 
-// ModelPlan::recipe, for weights that are these constant nodes of the lowered graph. A pass must derive a weight from
-// the imported constants by nodes: a constant that it adds itself is stored as it is, and no refit changes it.
-std::string recipe_text(const Graph& imported, const Graph& lowered, const std::vector<ValueId>& weights);
-
 // How an engine's weights follow from its model's tensors.
 class WeightRecipe {
  public:

@@ -41,10 +41,10 @@ std::vector<Candidate> list_candidates(const Problem& problem, const Device& dev
 }
 
 void require_fit(const Problem& problem, const Device& device) {
-  if (problem.tensor_bytes() <= device.memory_bytes) return;
+  if (problem.tensor_bytes().most() <= device.memory_bytes) return;
   const auto gibibytes = [](i64 bytes) { return std::ldexp(static_cast<double>(bytes), -30); };
   throw BadInput(fmt::format("the tensors of {} take {:.1f} GiB, and {} has {:.1f} GiB; use a smaller batch or image",
-                             to_flags(problem), gibibytes(problem.tensor_bytes()), device.name,
+                             to_flags(problem), gibibytes(problem.tensor_bytes().most()), device.name,
                              gibibytes(device.memory_bytes)));
 }
 

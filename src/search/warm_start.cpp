@@ -60,7 +60,7 @@ double doublings(const Problem& first, const Problem& second) {
   if (first == second) return 0;
   const ProductProblem& a = *lone_layer_of(first);
   const ProductProblem& b = *lone_layer_of(second);
-  const auto apart = [](i64 one, i64 other) { return std::abs(std::log2(one) - std::log2(other)); };
+  const auto apart = [](Size one, Size other) { return std::abs(std::log2(real(one)) - std::log2(real(other))); };
   double sum = apart(a.batch, b.batch) + apart(a.channels, b.channels) + apart(a.filters, b.filters) +
                apart(a.groups, b.groups) + apart(a.gemm_batch, b.gemm_batch);
   for (size_t i = 0; i < a.axes.size(); ++i) {

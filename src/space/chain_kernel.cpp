@@ -21,10 +21,11 @@ std::string layer_code(const ProductProblem& layer, size_t number) {
                                  layer.channels, layer.filters);
   for (const auto& [axis, size, letter, side] :
        {std::tuple(y, "height", 'y', "top"), std::tuple(x, "width", 'x', "left")}) {
-    code += fmt::format(
-        "  static constexpr int {0} = {3}, out_{0} = {4}, filter_{0} = {5}, stride_{1} = {6}, dilation_{1} = {7}, "
-        "pad_{2} = {8};\n",
-        size, letter, side, axis.size, axis.output(), axis.filter, axis.stride, axis.dilation, axis.pad_begin);
+    if (!axis.size.varies())
+      code += fmt::format("  static constexpr int {0} = {1}, out_{0} = {2};\n", size, axis.size, axis.output());
+    code +=
+        fmt::format("  static constexpr int filter_{0} = {3}, stride_{1} = {4}, dilation_{1} = {5}, pad_{2} = {6};\n",
+                    size, letter, side, axis.filter, axis.stride, axis.dilation, axis.pad_begin);
   }
   Epilogue without_six = epilogue;
   if (epilogue.activation == Activation::relu6) without_six.activation = Activation::relu;
@@ -81,14 +82,14 @@ void add_pool(Kernel& kernel, const ChainProblem& chain) {
   kernel.add_argument("pooled", "Out", Pointer{chain.buffer_of(ChainTensor::Role::pooled)});
 }
 
-i64 partial_moments_bytes(const ChainProblem& chain, i64 parts) {
+Size partial_moments_bytes(const ChainProblem& chain, Size parts) {
   return kPartialMomentsBytes * chain.layers.back().batch * parts * chain.layers.back().filters;
 }
 
-Kernel merging_kernel(const ChainProblem& chain, i64 parts, const Pointer& partial_moments) {
+Kernel merging_kernel(const ChainProblem& chain, Size parts, const Pointer& partial_moments) {
   const ProductProblem& last = chain.layers.back();
-  const auto lanes =
-      static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(std::min(kMergingThreads, ceil_div(parts, 4)))));
+  const auto lanes = static_cast<i64>(
+      std::bit_ceil(static_cast<std::uint64_t>(std::min(kMergingThreads, ceil_div(parts.typical(), 4)))));
   Kernel kernel = kernel_for(chain);
   kernel.headers = {"fused/merge_moments.cuh"};
   kernel.add_constants({{"batch", last.batch},
@@ -108,7 +109,7 @@ Kernel merging_kernel(const ChainProblem& chain, i64 parts, const Pointer& parti
   return kernel;
 }
 
-double merging_us(const ChainProblem& chain, const Device& device, i64 parts) {
+double merging_us(const ChainProblem& chain, const Device& device, Size parts) {
   return streaming_us(device, real(partial_moments_bytes(chain, parts))) - kDependentLaunchSavesUs;
 }
 

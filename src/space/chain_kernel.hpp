@@ -27,8 +27,8 @@ void add_pool(Kernel& kernel, const ChainProblem& chain);
 
 // A kernel writes a PartialMoments for each channel of each of an image's `parts` to its argument "partial_moments",
 // and a second one merges them.
-i64 partial_moments_bytes(const ChainProblem& chain, i64 parts);
-Kernel merging_kernel(const ChainProblem& chain, i64 parts, const Pointer& partial_moments);
-double merging_us(const ChainProblem& chain, const Device& device, i64 parts);
+Size partial_moments_bytes(const ChainProblem& chain, Size parts);
+Kernel merging_kernel(const ChainProblem& chain, Size parts, const Pointer& partial_moments);
+double merging_us(const ChainProblem& chain, const Device& device, Size parts);
 
 }  // namespace convtune

@@ -14,8 +14,6 @@ inline constexpr double kL2BytesPerCycle = 48;  // for one multiprocessor
 
 inline constexpr double kDependentLaunchSavesUs = 0.7;
 
-constexpr double real(i64 value) { return static_cast<double>(value); }
-
 // What one block holds while it runs.
 struct Footprint {
   i64 threads = 0;

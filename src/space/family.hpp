@@ -29,7 +29,7 @@ struct Assessment {
 struct Core {
   Kernel kernel;
   i64 shares = 1;
-  i64 moment_parts = 0;  // of each image, if it writes their moments to its argument "partial_moments"
+  Size moment_parts = 0;  // of each image, if it writes their moments to its argument "partial_moments"
 };
 
 // A kind of kernel. Its parameters are listed in configs/spaces/NAME.json.
@@ -39,6 +39,8 @@ class Family {
 
   virtual std::string_view name() const = 0;
   virtual bool runs_on(const Device& device) const { return device.arch >= Device::kOldestArch; }
+  // Whether its kernels can take sizes at run time, for a problem that varies.
+  virtual bool takes_ranges() const { return true; }
   virtual bool takes(const Problem& problem) const = 0;  // whether it is for this kind of problem at all
 };
 
@@ -57,6 +59,11 @@ class ProductFamily : public Family {
   // Whether it can do the work that this chain has around its one layer.
   virtual bool fuses(const ChainProblem& /*chain*/) const { return false; }
 
+  // Whether the numbers of filters, channels and stacked products may vary too.
+  virtual bool takes_varying_weights() const { return false; }
+
+  // Why no configuration can take the product, or empty.
+  Reason refusal_of(const Product& product) const;
   virtual Reason misfit(const Product& product) const = 0;
   // Rules out one value of one parameter whatever the others are, which keeps the listing quick.
   virtual Reason pointless(const Product& product, const Device& device, const Config::Entry& setting) const = 0;
@@ -100,11 +107,11 @@ const DirectFamily& chain_gemv_family();
 const DirectFamily& inverted_residual_family();
 
 // The size, at most `limit`, that cuts an extent into equal tiles.
-inline i64 even_tile(i64 extent, i64 limit) { return ceil_div(extent, ceil_div(extent, limit)); }
+inline i64 even_tile(Size extent, i64 limit) { return ceil_div(extent.typical(), ceil_div(extent.typical(), limit)); }
 
 // Whether a tile that is smaller by `step` cuts an extent into as few.
-inline bool smaller_tile_suffices(i64 extent, i64 tile, i64 step) {
-  return tile > step && ceil_div(extent, tile - step) == ceil_div(extent, tile);
+inline bool smaller_tile_suffices(Size extent, i64 tile, i64 step) {
+  return tile > step && ceil_div(extent.typical(), tile - step) == ceil_div(extent.typical(), tile);
 }
 
 // Reasons that are given in several places.
@@ -116,6 +123,7 @@ inline constexpr Reason kTileTooLarge = "a smaller tile covers the problem in as
 inline constexpr Reason kGpuAlreadyFull = "splits the reduction though the tiles already fill the GPU";
 inline constexpr Reason kWeightsStayInL2 = "reorders tiles though the weights stay in L2 anyway";
 inline constexpr Reason kWrongArchitecture = "needs another GPU architecture";
+inline constexpr Reason kNeedsFixedSizes = "needs sizes that are known at compile time";
 inline constexpr Reason kAnotherKind = "is for another kind of problem";
 inline constexpr Reason kTooManyThreads = "needs more than 1024 threads";
 inline constexpr Reason kTooFewWarps = "the tile is too large for its warps";
@@ -129,5 +137,9 @@ inline constexpr Reason kNoAsyncStores = "split-K in a cluster needs CUDA 12.1 o
 inline constexpr Reason kNoFloat8Mma = "mma.sync on 8-bit floats needs CUDA 12.4 or later";
 inline constexpr i64 kMostBlocks = 0x7FFFFFFF;
 inline constexpr i64 kMostPhases = 0xFFFF;
+
+inline Reason ProductFamily::refusal_of(const Product& product) const {
+  return product.varies_beyond_pixels() && !takes_varying_weights() ? kNeedsFixedSizes : misfit(product);
+}
 
 }  // namespace convtune

@@ -16,20 +16,22 @@ bool needs_wide_index(const Product& product) {
   // Tiles reach past the edges before their accesses are masked.
   constexpr double kOverhang = 1024;
   const auto extent = [](const Sweep& axis) {
-    return real(std::max(axis.size, axis.extent(axis.positions())) + std::max<i64>(0, axis.lead()));
+    return real(std::max(axis.size.most(), axis.whole_extent().most()) + std::max<i64>(0, axis.lead()));
   };
   const Tensor& windowed = product.windowed();
-  const double cell = real(windowed.bytes()) / real(windowed.element_bytes * windowed.rows * windowed.cells);
-  const double rows = real(windowed.rows) * extent(product.frames()) * extent(product.height());
-  const double overhanging_rows = product.height().outputs > 1 ? kOverhang : 0;
+  const double cell =
+      real(windowed.bytes().most()) / real((windowed.element_bytes * windowed.rows * windowed.cells).most());
+  const double rows = real(windowed.rows.most()) * extent(product.frames()) * extent(product.height());
+  const double overhanging_rows = product.height().outputs != 1 ? kOverhang : 0;
   double most = ((rows + overhanging_rows) * extent(product.width()) + kOverhang) * cell;
   for (const Tensor* tensor : {&product.input, &product.weights, &product.output}) {
     const bool tiled_by_rows = tensor->order.front() == TensorAxis::group;
-    const i64 pitch = std::max({tiled_by_rows ? tensor->stride(TensorAxis::row) : 0, tensor->stride(TensorAxis::cell),
-                                tensor->stride(TensorAxis::channel)});
-    most = std::max(most, real(tensor->bytes() / tensor->element_bytes) + kOverhang * real(pitch));
+    const i64 pitch = std::max({tiled_by_rows ? tensor->stride(TensorAxis::row).most() : 0,
+                                tensor->stride(TensorAxis::cell).most(), tensor->stride(TensorAxis::channel).most()});
+    most = std::max(most, real(tensor->bytes().most() / tensor->element_bytes) + kOverhang * real(pitch));
   }
-  const double residual = (real(product.output.rows * product.output.cells) + kOverhang) * real(product.pitch.residual);
+  const double residual =
+      (real((product.output.rows * product.output.cells).most()) + kOverhang) * real(product.pitch.residual);
   return std::max(most, residual) >= 0x1p31;
 }
 
@@ -53,6 +55,7 @@ void add_types(Kernel& kernel, const Product& product) {
 void add_sweep(Kernel& kernel, const Sweep& sweep, std::string_view size, char axis, std::string_view side) {
   kernel.add_constants({{size, sweep.size},
                         {fmt::format("out_{}", size), sweep.outputs},
+                        {fmt::format("positions_{}", axis), sweep.positions()},
                         {fmt::format("filter_{}", size), sweep.filter},
                         {fmt::format("stride_{}", axis), sweep.stride},
                         {fmt::format("dilation_{}", axis), sweep.dilation},
@@ -64,6 +67,9 @@ void add_layout(Kernel& kernel, std::string_view name, const Tensor& tensor) {
   kernel.add_constants({{fmt::format("{}_group_stride", name), tensor.stride(TensorAxis::group)},
                         {fmt::format("{}_row_stride", name), tensor.stride(TensorAxis::row)},
                         {fmt::format("{}_cells", name), tensor.cells},
+                        {fmt::format("{}_rows_adjoin", name),
+                         tensor.stride(TensorAxis::row) == tensor.cells * tensor.stride(TensorAxis::cell)},
+                        {fmt::format("{}_channels_adjoin", name), tensor.stride(TensorAxis::channel) == 1},
                         {fmt::format("{}_cell_stride", name), tensor.stride(TensorAxis::cell)},
                         {fmt::format("{}_channel_stride", name), tensor.stride(TensorAxis::channel)}});
 }
@@ -72,12 +78,13 @@ void add_epilogue(Kernel& kernel, const Product& product) {
   const Epilogue& epilogue = product.epilogue;
   const SplitFormula formula(epilogue);
   kernel.prelude = formula_code("apply_formula", formula.before_relu, product.dtype);
-  const i64 run = product.output.channels * (product.pitch != Pitches{} ? product.groups() : 1);
+  // These count only where they differ, which they cannot if the channels vary.
+  const i64 run = product.output.channels.typical() * (product.pitch != Pitches{} ? product.groups() : 1);
   const auto pitch_or_dense = [&](i64 pitch) { return pitch != 0 ? pitch : run; };
   kernel.add_constants({{"alpha", epilogue.alpha},
                         {"has_scale", epilogue.scale},
                         {"has_bias", epilogue.bias},
-                        {"terms", product.terms()},
+                        {"terms", product.filters_formula() * (product.is_stacked() ? 1 : product.groups())},
                         {"has_residual", epilogue.residual},
                         {"ends_in_relu", formula.ends_in_relu},
                         {"output_run", run},
@@ -91,6 +98,10 @@ Constant::Constant(std::string_view field, i64 number)
     : name(field),
       type(number > std::numeric_limits<int>::max() ? "long long" : "int"),
       spelling(std::to_string(number)) {}
+
+Constant::Constant(std::string_view field, Size size) : Constant(field, size.typical()) {
+  if (size.varies()) varying = size;
+}
 
 Constant::Constant(std::string_view field, bool flag) : name(field), type("bool"), spelling(flag ? "true" : "false") {}
 
@@ -140,15 +151,18 @@ Kernel kernel_for(const Product& product) {
   add_types(kernel, product);
   kernel.add_constants({{"wgrad", product.wgrad},
                         {"transposed", product.is_transposed()},
-                        {"groups", product.groups()},
+                        {"groups", product.input.groups},
+                        {"has_groups", product.input.groups != 1},
                         {"stacked", product.is_stacked()},
                         {"pixels", product.pixels()},
-                        {"group_filters", product.group_filters()},
+                        {"group_filters", product.filters_formula()},
                         {"taps", product.taps()},
-                        {"group_channels", product.group_channels()},
+                        {"window_channels", product.windowed().channels},
+                        {"group_channels", product.channels_formula()},
                         {"outputs", product.output.elements()},
                         {"batch", product.windowed().rows},
                         {"dynamic_batch", product.dynamic_batch},
+                        {"varies", product.dynamic_batch || product.varies()},
                         {"constant_weights", product.constant_weights},
                         {"image_pixels", product.image_pixels()},
                         {"channels", product.channels()},

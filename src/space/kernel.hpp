@@ -13,6 +13,8 @@ namespace convtune {
 // A field of the struct `P` that parameterises the templates.
 struct Constant {
   Constant(std::string_view field, i64 number);
+  // One that varies is an argument of the kernel, which templates read in the same way.
+  Constant(std::string_view field, Size size);
   Constant(std::string_view field, bool flag);
   Constant(std::string_view field, float number);
   // Any other kind, in C++. With the type "using", the field names a type.
@@ -21,6 +23,7 @@ struct Constant {
   std::string name;
   std::string type;
   std::string spelling;
+  std::optional<Size> varying{};
 };
 
 Constant format_constant(std::string_view name, DataType type);

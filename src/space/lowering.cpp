@@ -19,8 +19,9 @@ bool can_fold(const ProductProblem& problem) {
   // In dgrad the folded channels are the output's, whose terms would have to repeat.
   const bool keeps_terms = problem.operation != Operation::dgrad || problem.bias_elements() == 0;
   return !problem.is_gemm() && problem.operation != Operation::transposed && keeps_terms && problem.pitch.a == 0 &&
-         problem.layout == Layout::nhwc && problem.groups == 1 && problem.channels < 64 &&
-         is_cut_into_patches(problem.axes.back()) && problem.channels * problem.axes.back().filter <= kMostBlocks;
+         problem.layout == Layout::nhwc && problem.groups == 1 && problem.channels.most() < 64 &&
+         is_cut_into_patches(problem.axes.back()) &&
+         problem.channels.most() * problem.axes.back().filter <= kMostBlocks;
 }
 
 // The same memory, seen with a patch's row as one pixel and, if it can be, each row of patches as an image.
@@ -29,7 +30,8 @@ ProductProblem folded(ProductProblem problem) {
   Axis& x = problem.axes.back();
   problem.channels *= x.filter;
   x = Axis{.size = x.output()};
-  if (problem.operation != Operation::dgrad && is_cut_into_patches(y) && problem.batch * y.output() <= kMostBlocks) {
+  if (problem.operation != Operation::dgrad && is_cut_into_patches(y) &&
+      (problem.batch * y.output()).most() <= kMostBlocks) {
     problem.batch *= y.output();
     y = Axis{.size = y.filter, .filter = y.filter};
   }
@@ -119,7 +121,7 @@ std::vector<i64> paddings_for(const Product& core) {
 
 }  // namespace
 
-Pointer Steps::take_workspace(i64 bytes) {
+Pointer Steps::take_workspace(Size bytes) {
   const Pointer start{Buffer::workspace, {workspace_bytes}};
   workspace_bytes += round_up(bytes, kWorkspaceAlignment);
   return start;
@@ -150,7 +152,7 @@ Steps Lowering::steps(const Problem& any, bool dynamic_batch) const {
   if (const auto* chain = any.as<ChainProblem>()) return {.before = {}, .core = product_of(*chain), .after = {}};
   const ProductProblem& problem = any.product();
   Product given = product_of(fold_patches ? folded(problem) : problem);
-  given.dynamic_batch = dynamic_batch && problem.batch > 1;
+  given.dynamic_batch = dynamic_batch && problem.batch != 1;
   Steps steps{.before = {}, .core = given, .after = {}};
   if (!repack && pad_channels == 0 && !merge_phases) return steps;
   Product& core = steps.core = with_fast_layouts(given);
@@ -176,6 +178,7 @@ std::vector<Lowering> lowerings_of(const Problem& any) {
   for (const bool fold : {false, true}) {
     if (fold && !can_fold(problem)) continue;
     lowerings.push_back({.fold_patches = fold});
+    if (any.varies()) continue;  // the copies have their sizes compiled in
     const Lowering repacking{.fold_patches = fold, .repack = true};
     const Steps repacked = repacking.steps(problem);
     if (repacked.has_copies()) lowerings.push_back(repacking);

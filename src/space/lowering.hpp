@@ -13,10 +13,10 @@ struct Steps {
   std::vector<Repack> before;
   Product core;
   std::vector<Repack> after;
-  i64 workspace_bytes = 0;
+  Size workspace_bytes = 0;
 
   // Hands out an aligned piece of the workspace.
-  Pointer take_workspace(i64 bytes);
+  Pointer take_workspace(Size bytes);
   bool has_copies() const { return !before.empty() || !after.empty(); }
   double copying_us(const Device& device) const;
 };

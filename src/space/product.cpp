@@ -21,7 +21,7 @@ Tensor preferring(Tensor tensor, const Order& order) {
 }
 
 void set_matrices(Product& product, const ProductProblem& problem) {
-  const auto matrix = [&](Buffer buffer, DataType type, i64 rows, i64 columns, bool transposed) {
+  const auto matrix = [&](Buffer buffer, DataType type, Size rows, Size columns, bool transposed) {
     return preferring(
         {{buffer}, size_of(type), problem.gemm_batch, rows, 1, columns, transposed ? kByChannels : kByRows}, kByRows);
   };
@@ -36,8 +36,8 @@ void set_matrices(Product& product, const ProductProblem& problem) {
 void set_layer(Product& product, const ProductProblem& problem) {
   const bool transposed = problem.operation == Operation::dgrad || problem.operation == Operation::transposed;
   const std::size_t absent = product.axes.size() - problem.axes.size();
-  i64 read_cells = 1;
-  i64 written_cells = 1;
+  Size read_cells = 1;
+  Size written_cells = 1;
   for (std::size_t i = 0; i < product.axes.size(); ++i) {
     Sweep& sweep = product.axes.at(i);
     if (i >= absent) sweep = sweep_of(problem, problem.axes[i - absent]);
@@ -46,10 +46,10 @@ void set_layer(Product& product, const ProductProblem& problem) {
     written_cells *= sweep.outputs;
   }
   const bool backward = problem.operation == Operation::dgrad;
-  const i64 read_channels = backward ? problem.group_filters() : problem.group_channels();
-  const i64 written_channels = backward ? problem.group_channels() : problem.group_filters();
+  const Size read_channels = backward ? problem.group_filters() : problem.group_channels();
+  const Size written_channels = backward ? problem.group_channels() : problem.group_filters();
   const bool nchw = problem.layout == Layout::nchw;
-  const auto activations = [&](Buffer buffer, DataType type, i64 cells, i64 channels) {
+  const auto activations = [&](Buffer buffer, DataType type, Size cells, Size channels) {
     return preferring({{buffer},
                        size_of(type),
                        problem.groups,
@@ -99,7 +99,7 @@ bool Product::has_cells_last() const {
 
 i64 Product::store_vector() const {
   // A weight gradient's taps and channels are one run.
-  return wgrad && output.order == kByRows ? std::gcd(group_filters(), 16 / output.element_bytes)
+  return wgrad && output.order == kByRows ? std::gcd(filters_formula().known_divisor(), 16 / output.element_bytes)
                                           : output.vector_along(TensorAxis::channel);
 }
 
@@ -113,7 +113,7 @@ double Product::least_traffic_bytes() const {
   double share_read = 1;
   for (const Sweep& axis : axes) share_read *= std::min(1.0, real(axis.outputs * axis.filter) / real(axis.size));
   unread *= 1 - share_read;
-  return real(input_bytes() + weights.bytes() + output_bytes() * (epilogue.residual ? 2 : 1)) - unread;
+  return real(input_bytes()) + real(weights.bytes()) + real(output_bytes()) * (epilogue.residual ? 2 : 1) - unread;
 }
 
 Product product_of(const ProductProblem& problem) {

@@ -10,8 +10,8 @@ namespace convtune {
 
 // How a window moves along one axis; templates/common/sweep.cuh explains it.
 struct Sweep {
-  i64 size = 1;  // of the tensor that is read
-  i64 outputs = 1;
+  Size size = 1;  // of the tensor that is read
+  Size outputs = 1;
   i64 filter = 1;
   i64 stride = 1;
   i64 dilation = 1;
@@ -19,14 +19,15 @@ struct Sweep {
   bool transposed = false;
 
   i64 phases() const { return transposed ? stride : 1; }
-  i64 positions() const { return ceil_div(outputs, phases()); }
+  Size positions() const { return ceil_div(outputs, phases()); }
   i64 step() const { return transposed ? 1 : stride; }
   i64 lead() const;
   i64 reach() const;      // the cells that a window spans
   i64 most_taps() const;  // in one phase
   // The cells that the windows of `count` neighbouring positions span.
   i64 extent(i64 count) const { return (count - 1) * step() + reach(); }
-  bool is_padded() const { return lead() > 0 || extent(positions()) - lead() > size; }
+  Size whole_extent() const { return (positions() - 1) * step() + reach(); }
+  bool is_padded() const { return lead() > 0 || !always_at_most(whole_extent() - lead(), size); }
   bool is_pointwise() const { return filter == 1 && stride == 1 && pad == 0 && outputs == size; }
 
   bool operator==(const Sweep&) const = default;
@@ -57,13 +58,13 @@ struct Product {
   bool has_pool() const { return chain && !chain->pool.empty(); }
   bool has_moments() const { return chain && chain->moments; }
   bool has_planar_output() const { return chain && chain->planar_output; }
-  i64 shortcut_channels() const { return chain && chain->shortcut ? chain->shortcut->channels : 0; }
+  i64 shortcut_channels() const { return chain && chain->shortcut ? i64{chain->shortcut->channels} : 0; }
 
   const Sweep& frames() const { return axes[0]; }
   const Sweep& height() const { return axes[1]; }
   const Sweep& width() const { return axes[2]; }
   bool is_transposed() const { return width().transposed; }
-  bool is_volume() const { return !frames().is_pointwise() || frames().size > 1; }
+  bool is_volume() const { return !frames().is_pointwise() || frames().size != 1; }
   bool is_padded() const;
   bool is_pointwise() const;
   // A GEMM's groups follow one another in memory and share their terms. A layer's lie side by side in each pixel.
@@ -74,19 +75,26 @@ struct Product {
   // The tensor that has the windows.
   const Tensor& windowed() const { return wgrad ? weights : input; }
   i64 element_bytes() const { return input.element_bytes; }
-  i64 groups() const { return input.groups; }
-  i64 channels() const { return groups() * windowed().channels; }
+  i64 groups() const { return input.groups.typical(); }
+  i64 channels() const { return groups() * windowed().channels.typical(); }
   i64 phases() const { return frames().phases() * height().phases() * width().phases(); }
   i64 frame_taps() const { return height().filter * width().filter; }
-  i64 positions() const { return frames().positions() * height().positions() * width().positions(); }
+  Size positions() const { return frames().positions() * height().positions() * width().positions(); }
 
   // A launch plan's sizes are multiples of this.
-  i64 batch() const { return wgrad ? 1 : input.rows; }
-  i64 image_pixels() const { return wgrad ? input.channels : positions(); }
-  i64 pixels() const { return batch() * image_pixels(); }  // of one phase
-  i64 group_filters() const { return wgrad ? output.cells * output.channels : weights.rows; }
-  i64 taps() const { return wgrad ? 1 : weights.cells; }  // of all phases
-  i64 group_channels() const { return wgrad ? input.rows * input.cells : input.channels; }
+  Size batch() const { return wgrad ? Size(1) : input.rows; }
+  // Whether some of its sizes are known only at run time. Its plan then has formulas of those, and no batch.
+  bool varies() const { return input.elements().varies() || weights.elements().varies(); }
+  // Few families take such a product. The counts here that are numbers are then the typical ones.
+  bool varies_beyond_pixels() const { return weights.elements().varies() || (wgrad && varies()); }
+  Dim plans_batch() const { return varies() ? Dim(batch()) : Dim::batch(); }
+  Size image_pixels() const { return wgrad ? Size(input.channels) : positions(); }
+  Size pixels() const { return batch() * image_pixels(); }  // of one phase
+  Size filters_formula() const { return wgrad ? output.cells * output.channels : weights.rows; }
+  Size channels_formula() const { return wgrad ? input.rows * input.cells : input.channels; }
+  i64 group_filters() const { return filters_formula().typical(); }
+  i64 taps() const { return wgrad ? 1 : i64{weights.cells}; }  // of all phases
+  i64 group_channels() const { return channels_formula().typical(); }
   i64 depth() const { return taps() * group_channels(); }
   i64 most_taps() const { return wgrad ? 1 : frames().most_taps() * height().most_taps() * width().most_taps(); }
   // How many biases or scales there are.
@@ -105,8 +113,8 @@ struct Product {
 
   bool has_input_pitch() const { return pitch.a != 0; }
   // Without what a pitch skips.
-  i64 input_bytes() const { return has_input_pitch() ? input.elements() * input.element_bytes : input.bytes(); }
-  i64 output_bytes() const { return pitch.out != 0 ? output.elements() * output.element_bytes : output.bytes(); }
+  Size input_bytes() const { return has_input_pitch() ? input.elements() * input.element_bytes : input.bytes(); }
+  Size output_bytes() const { return pitch.out != 0 ? output.elements() * output.element_bytes : output.bytes(); }
 
   double chain_traffic_bytes = 0;  // predictions often ask for it
   double flops() const;

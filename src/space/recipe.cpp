@@ -29,10 +29,11 @@ void rescale_batch(Launch& launch, i64 images) {
 
 Kernel adding_kernel(const Product& product, const Device& device, i64 shares, const Pointer& partial_sums) {
   const i64 vector = std::min<i64>(4, product.store_vector());
-  const i64 vectors = product.output.elements() / vector;
+  const Size vectors = product.output.elements() / vector;
   // Few outputs with many shares are added by several threads each.
   i64 adders = 1;
-  while (adders < 16 && 8 * adders <= shares && vectors * adders < i64{512} * device.multiprocessors) adders *= 2;
+  while (adders < 16 && 8 * adders <= shares && vectors.typical() * adders < i64{512} * device.multiprocessors)
+    adders *= 2;
   const i64 columns = std::max<i64>(16, 256 / adders);
 
   Kernel kernel = kernel_for(product);
@@ -44,7 +45,7 @@ Kernel adding_kernel(const Product& product, const Device& device, i64 shares, c
   kernel.launch.suffix = "_add_partial_sums";
   kernel.launch.block = {columns, adders, 1};
   kernel.launch.grid[0] =
-      ceil_div(product.dynamic_batch ? Dim::batch() * (vectors / product.batch()) : vectors, columns);
+      ceil_div(product.dynamic_batch ? Dim::batch() * (vectors / product.batch()) : Dim(vectors), columns);
   kernel.launch.shared_bytes = adders > 1 ? 4 * vector * columns * adders : 0;
   return kernel;
 }
@@ -56,14 +57,16 @@ Product without_terms(Product product) {
 
 // While the kernel before it finishes, a kernel may ask L2 for the start of its tensors. That hides DRAM's latency and
 // fills a gap in its traffic, but only delays the first loads of a kernel that the tensor cores limit.
-void plan_prefetch(Kernel& kernel, const Product& product, const Device& device, i64 batch,
+void plan_prefetch(Kernel& kernel, const Product& product, const Device& device, std::span<const NamedSize> sizes,
                    bool overlaps_previous_call) {
   const double tensor_us = arithmetic_us(product.flops(), product.dtype, device);
   const bool limited_by_arithmetic =
       tensor_us > kShortKernelUs && tensor_us > 1.25 * traffic_us(product.least_traffic_bytes(), device);
   const i64 blocks =
-      std::min<i64>(kernel.launch.grid[0].at(batch) * kernel.launch.grid[1].at(batch), device.multiprocessors);
-  const i64 most = overlaps_previous_call && !limited_by_arithmetic ? blocks * kPrefetchPerBlock : 0;
+      std::min<i64>(kernel.launch.grid[0].at(sizes) * kernel.launch.grid[1].at(sizes), device.multiprocessors);
+  const i64 most = overlaps_previous_call && !limited_by_arithmetic && !product.varies_beyond_pixels()
+                       ? blocks * kPrefetchPerBlock
+                       : 0;
   // A part of a tensor is of use only if the first blocks read that part first.
   const auto start_of = [](i64 bytes, i64 limit, bool read_in_order) {
     return read_in_order || bytes <= limit ? std::min(limit, bytes / 16 * 16) : 0;
@@ -73,14 +76,16 @@ void plan_prefetch(Kernel& kernel, const Product& product, const Device& device,
                               std::none_of(product.axes.begin(), product.axes.end(), skips_input);
   const Epilogue& epilogue = product.epilogue;
   const i64 term_bytes = epilogue.bias_tables() * size_of(epilogue.bias_dtype(product.out_dtype));
-  kernel.add_constants({{"prefetching_blocks", blocks},
-                        {"prefetch_input_bytes", start_of(product.input_bytes(), most, input_in_order)},
-                        {"prefetch_weight_bytes", start_of(product.weights.bytes(), 2 * most, !product.wgrad)},
-                        {"prefetch_bias_bytes", start_of(term_bytes * product.terms(), most, true)}});
+  kernel.add_constants(
+      {{"prefetching_blocks", blocks},
+       {"prefetch_input_bytes", start_of(product.input_bytes().typical(), most, input_in_order)},
+       {"prefetch_weight_bytes", start_of(product.weights.bytes().typical(), 2 * most, !product.wgrad)},
+       {"prefetch_bias_bytes", start_of(term_bytes * product.terms(), most, true)}});
 }
 
 Assessment assess_candidate(const Problem& problem, const Device& device, const Candidate& candidate) {
   const Family& family = family_named(candidate.family);
+  if (problem.varies() && !family.takes_ranges()) return {.refusal = kNeedsFixedSizes};
   if (!family.takes(problem)) return {.refusal = kAnotherKind};
   const bool dependent = candidate.config.number_or("dependent_launch", 0) != 0;
   if (!family.runs_on(device) || (dependent && !device.has_dependent_launch())) return {.refusal = kWrongArchitecture};
@@ -89,7 +94,7 @@ Assessment assess_candidate(const Problem& problem, const Device& device, const 
 
   const auto& product_family = dynamic_cast<const ProductFamily&>(family);
   const Steps steps = Lowering::of(candidate.config).steps(problem);
-  if (const Reason misfit = product_family.misfit(steps.core); !misfit.empty()) return {.refusal = misfit};
+  if (const Reason misfit = product_family.refusal_of(steps.core); !misfit.empty()) return {.refusal = misfit};
   Assessment assessment = product_family.assess(steps.core, device, candidate.config);
   assessment.prediction.add_launches(steps.copying_us(device));
   return assessment;
@@ -124,13 +129,15 @@ Recipe lower_product(const ProductFamily& family, const Problem& problem, const 
   if (candidate.config.number_or(kPrepackedParameter, 0) != 0) take_prepacked(steps);
   const Product& product = steps.core;
   Core core = family.build(product, device, candidate.config);
-  const Pointer partial_sums = steps.take_workspace(core.shares > 1 ? 4 * core.shares * product.output.elements() : 0);
+  const Pointer partial_sums =
+      steps.take_workspace(core.shares > 1 ? 4 * core.shares * product.output.elements() : Size(0));
   if (core.shares > 1) core.kernel.add_argument("partial_sums", "Sum", partial_sums);
   const Pointer partial_moments =
-      steps.take_workspace(product.has_moments() ? partial_moments_bytes(*product.chain, core.moment_parts) : 0);
+      steps.take_workspace(product.has_moments() ? partial_moments_bytes(*product.chain, core.moment_parts) : Size(0));
   if (product.has_moments()) core.kernel.add_argument("partial_moments", "char", partial_moments);
   Product given = Lowering().steps(problem).core;
-  Recipe recipe{.kernels = {}, .batch = given.batch(), .workspace_bytes = steps.workspace_bytes};
+  Recipe recipe{
+      .kernels = {}, .batch = given.varies() ? 1 : i64{given.batch()}, .workspace_bytes = steps.workspace_bytes};
   given.dynamic_batch = product.dynamic_batch;
   if (!steps.before.empty()) {
     recipe.kernels.push_back(repack_kernel(steps.before, product, "_repack"));
@@ -146,15 +153,17 @@ Recipe lower_product(const ProductFamily& family, const Problem& problem, const 
     recipe.kernels.push_back(repack_kernel(steps.after, product, "_repack_output"));
   }
 
+  std::vector<NamedSize> typical = typical_values(given.input.elements() + given.weights.elements());
+  typical.push_back({kBatchName, recipe.batch});
   for (Kernel& kernel : recipe.kernels) {
     // An output larger than L2 cannot stay there for its reader, so it should not push the operands out either.
-    const bool stream_output = &kernel == &recipe.kernels.back() && product.output_bytes() > device.l2_bytes;
+    const bool stream_output = &kernel == &recipe.kernels.back() && product.output_bytes().typical() > device.l2_bytes;
     kernel.add_constants({{"stream_output", stream_output},
                           {"input_image_bytes", given.input.bytes() / product.batch()}});  // of the caller's tensor
     if (dynamic) kernel.add_argument(std::string(kBatchArgument), "int", Scalar{Dim::batch()});
-    rescale_batch(kernel.launch, product.batch() / recipe.batch);
+    if (!given.varies()) rescale_batch(kernel.launch, product.batch() / recipe.batch);
     const bool first = &kernel == &recipe.kernels.front();
-    plan_prefetch(kernel, first && !steps.before.empty() ? without_terms(given) : product, device, recipe.batch,
+    plan_prefetch(kernel, first && !steps.before.empty() ? without_terms(given) : product, device, typical,
                   dependent && first);
     if (candidate.config.number_or(kBackwardsParameter, 0) != 0)
       kernel.add_constants({{"prefetch_input_bytes", i64{0}}});
@@ -201,7 +210,7 @@ std::vector<ConstantCopy> constant_copies(const Problem& problem, const Candidat
   std::vector<ConstantCopy> copies;
   for (const Repack& copy : steps.before) {
     if (copies_constants(copy))
-      copies.push_back({copy, copy.from.buffer == Buffer::b ? core.weights.bytes() : term_bytes});
+      copies.push_back({copy, copy.from.buffer == Buffer::b ? i64{core.weights.bytes()} : term_bytes});
   }
   return copies;
 }

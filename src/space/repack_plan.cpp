@@ -131,14 +131,14 @@ void grow_tile(RepackPlan& plan, i64 most_elements) {
     const std::size_t axis = std::min(run_and_last_axis(plan.to), run_and_last_axis(plan.from)).second;
     // A whole axis leaves no ragged tile, and lets accesses run on into the next.
     const i64 grown = plan.sizes[axis] <= 3 * plan.tile[axis] ? plan.sizes[axis] : 2 * plan.tile[axis];
-    if (elements_of(plan.tile) / plan.tile[axis] * grown > most_elements) return;
+    if (elements_of(shape_from(plan.tile)) / plan.tile[axis] * grown > most_elements) return;
     plan.tile[axis] = grown;
   }
 }
 
 void plan_tiles(RepackPlan& plan) {
   grow_tile(plan, std::clamp(plan.elements() / kEnoughBlocks, kSmallestTile, kLargestTile));
-  plan.block_elements = elements_of(plan.tile);
+  plan.block_elements = elements_of(shape_from(plan.tile));
   plan.blocks = 1;
   for (std::size_t axis = 0; axis < plan.sizes.size(); ++axis)
     plan.blocks *= ceil_div(plan.sizes[axis], plan.tile[axis]);
@@ -190,7 +190,7 @@ RepackPlan::RepackPlan(const Repack& copy)
   }
 }
 
-i64 RepackPlan::elements() const { return elements_of(sizes); }
+i64 RepackPlan::elements() const { return elements_of(shape_from(sizes)); }
 
 i64 RepackPlan::shared_bytes() const {
   const i64 bytes = block_elements * element_bytes;

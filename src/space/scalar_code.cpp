@@ -31,35 +31,14 @@ std::string real_literal(double value) {
 // The narrowest type in which no partial sum overflows. Signed arithmetic lets the compiler move constants into
 // addresses, and unsigned arithmetic wraps around as it must.
 std::string_view type_for_sum(const Expr& sum) {
-  double largest = std::abs(static_cast<double>(sum.number()));
+  const auto magnitude = [](Size size) { return std::max(-real(size.least()), real(size.most())); };
+  double largest = magnitude(sum.size());
   for (size_t i = 0; i < sum.args().size(); ++i) {
     const Range& range = sum.arg(i).range();
-    largest += std::abs(static_cast<double>(sum.fields().factors[i])) *
+    largest += magnitude(sum.fields().factors[i]) *
                std::max({1.0, -static_cast<double>(range.least), static_cast<double>(range.most)});
   }
   return largest <= kLargestInt ? "int" : largest < 0x1p62 ? "long long" : "u64";
-}
-
-std::string sum_code(const Expr& sum, const std::vector<std::string>& args) {
-  const std::string_view type = type_for_sum(sum);
-  std::vector<std::string> terms;
-  for (size_t i = 0; i < args.size(); ++i) {
-    const i64 factor = sum.fields().factors[i];
-    const std::string term = type == "int" ? args[i] : fmt::format("({}){}", type, args[i]);
-    terms.push_back(factor == 1 ? term : fmt::format("{} * {}", term, integer_literal(factor)));
-  }
-  if (sum.number() != 0) terms.push_back(integer_literal(sum.number()));
-  return fmt::format("{}", fmt::join(terms, " + "));
-}
-
-std::string division_code(const Expr& node, const std::string& value) {
-  const bool is_narrow = fits_int(node.arg(0)) && node.number() <= kLargestInt;
-  const bool divides = node.op() == Op::floor_div;
-  if (node.arg(0).range().least >= 0) {
-    return fmt::format("{}({}) {} {}u", is_narrow ? "u32" : "u64", value, divides ? '/' : '%', node.number());
-  }
-  return fmt::format("floor_{}<{}>({}, {})", divides ? "quotient" : "remainder", is_narrow ? "int" : "long long", value,
-                     node.number());
 }
 
 bool is_discontinuous(const Expr& node) {
@@ -100,7 +79,43 @@ std::string ScalarCode::value(const Expr& expr) {
   return name;
 }
 
-std::string ScalarCode::integer_code(const Expr& expr, const std::vector<std::string>& args) const {
+std::string ScalarCode::size(Size size) {
+  if (!size.varies()) return integer_literal(size);
+  // Unrolled code has many multiples of one size, and neighbours of those.
+  const i64 addend = number_in(size);
+  const i64 factor = (size - addend).known_divisor() * ((size - addend).typical() < 0 ? -1 : 1);
+  const Size unit = (size - addend) / factor;
+  auto known = std::ranges::find_if(sizes_, [&](const auto& entry) { return entry.second == unit; });
+  if (known == sizes_.end()) known = sizes_.emplace(known, fmt::format("size{}", sizes_.size()), unit);
+  if (unit == size) return "P::" + known->first;
+  const bool is_narrow = std::max(-(unit * factor).least(), (unit * factor).most()) + std::abs(addend) <= kLargestInt;
+  return fmt::format("(P::{} * {}{} + {})", known->first, factor, is_narrow ? "" : "LL", addend);
+}
+
+std::string ScalarCode::sum_code(const Expr& sum, const std::vector<std::string>& args) {
+  const std::string_view type = type_for_sum(sum);
+  std::vector<std::string> terms;
+  for (size_t i = 0; i < args.size(); ++i) {
+    const Size factor = sum.fields().factors[i];
+    const std::string term = type == "int" ? args[i] : fmt::format("({}){}", type, args[i]);
+    terms.push_back(factor == 1 ? term : fmt::format("{} * {}", term, size(factor)));
+  }
+  if (sum.size() != 0) terms.push_back(size(sum.size()));
+  return fmt::format("{}", fmt::join(terms, " + "));
+}
+
+std::string ScalarCode::division_code(const Expr& node, const std::string& value) {
+  const bool is_narrow = fits_int(node.arg(0)) && node.size().most() <= kLargestInt;
+  const bool divides = node.op() == Op::floor_div;
+  if (node.arg(0).range().least >= 0) {
+    return fmt::format("{}({}) {} {}", is_narrow ? "u32" : "u64", value, divides ? '/' : '%',
+                       node.size().varies() ? "u32(" + size(node.size()) + ")" : size(node.size()) + "u");
+  }
+  return fmt::format("floor_{}<{}>({}, {})", divides ? "quotient" : "remainder", is_narrow ? "int" : "long long", value,
+                     size(node.size()));
+}
+
+std::string ScalarCode::integer_code(const Expr& expr, const std::vector<std::string>& args) {
   const auto infix = [&](std::string_view symbol) { return fmt::format("{} {} {}", args[0], symbol, args[1]); };
   // clang-format off
   switch (expr.op()) {

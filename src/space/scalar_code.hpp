@@ -30,6 +30,9 @@ class ScalarCode {
   // Says that this C++ expression is the node's value, until the innermost open block closes.
   void define(const Expr& expr, std::string code);
   bool knows(const Expr& expr) const { return names_.contains(expr); }
+  // A literal, or the member of `P` that a kernel must then have for it.
+  std::string size(Size size);
+  const std::vector<std::pair<std::string, Size>>& sizes() const { return sizes_; }
   std::string new_name(char letter);
 
   void line(std::string_view statement);
@@ -40,13 +43,16 @@ class ScalarCode {
   static std::string_view type_of(const Expr& expr);  // "float", "int" or "long long"
 
  private:
-  std::string integer_code(const Expr& expr, const std::vector<std::string>& args) const;
+  std::string integer_code(const Expr& expr, const std::vector<std::string>& args);
+  std::string sum_code(const Expr& sum, const std::vector<std::string>& args);
+  std::string division_code(const Expr& node, const std::string& value);
   std::string real_code(const Expr& expr, const std::vector<std::string>& args) const;
 
   Maths maths_;
   std::string text_;
   std::unordered_map<Expr, std::string> names_;
   std::vector<Exprs> blocks_ = std::vector<Exprs>(1);  // what each open block has defined
+  std::vector<std::pair<std::string, Size>> sizes_;
   int count_ = 0;
 };
 

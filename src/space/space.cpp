@@ -170,7 +170,9 @@ class Listing {
   // `room` is how many more candidates a user's space may have.
   void list(const std::vector<Parameter>& parameters, i64 room) {
     if (dynamic_) require_dynamic_batch(problem_);
-    if (!family_.takes(problem_)) {
+    if (problem_.varies() && !family_.takes_ranges()) {
+      rejected_[kNeedsFixedSizes] += combinations(parameters);
+    } else if (!family_.takes(problem_)) {
       rejected_[kAnotherKind] += combinations(parameters);
     } else if (const auto* direct = dynamic_cast<const DirectFamily*>(&family_)) {
       list_directly(*direct, parameters, room);
@@ -215,7 +217,7 @@ class Listing {
     for (const Lowering& lowering : lowerings_of(problem_)) {
       const Steps steps = lowering.steps(problem_);
       const Product& core = steps.core;
-      Reason misfit = family.runs_on(device_) ? family.misfit(core) : kWrongArchitecture;
+      Reason misfit = family.runs_on(device_) ? family.refusal_of(core) : kWrongArchitecture;
       if (!allowed(lowering)) misfit = kNoSuchLowering;
       if (misfit.empty() && options_.plain_only && steps.has_copies()) misfit = kNotPlain;
       if (!misfit.empty()) {
@@ -349,7 +351,8 @@ void require_dynamic_batch(const Problem& problem) {
 
 bool has_configuration(const Problem& problem, const Device& device) {
   return std::ranges::any_of(all_families(), [&](const Family* family) {
-    if (!family->takes(problem) || !family->runs_on(device)) return false;
+    if ((problem.varies() && !family->takes_ranges()) || !family->takes(problem) || !family->runs_on(device))
+      return false;
     const auto any_runs = [&](const std::vector<Parameter>& parameters, const DirectFamily::Assessor& assess) {
       return find_config(parameters, [&](const Config& config) { return assess(config).refusal.empty(); });
     };
@@ -358,7 +361,7 @@ bool has_configuration(const Problem& problem, const Device& device) {
     const auto& of_products = dynamic_cast<const ProductFamily&>(*family);
     const Product core = Lowering().steps(problem).core;
     std::map<Reason, i64> rejected;
-    return of_products.misfit(core).empty() &&
+    return of_products.refusal_of(core).empty() &&
            any_runs(narrowed(of_products, parameters_of(*family), core, device, {}, rejected),
                     [&](const Config& config) { return of_products.assess(core, device, config); });
   });
@@ -375,7 +378,8 @@ Space list_space(const Problem& problem, const Device& device, const SpaceOption
     if (!space.candidates.empty()) break;
     space = {};
     for (const Family* family : all_families()) {
-      if (wanted.empty() ? family->takes(problem) : std::ranges::find(wanted, family->name()) != wanted.end())
+      if (wanted.empty() ? (family->takes_ranges() || !problem.varies()) && family->takes(problem)
+                         : std::ranges::find(wanted, family->name()) != wanted.end())
         list_family(*family, problem, device, options, given, most, space);
     }
   }

@@ -5,18 +5,18 @@
 
 namespace convtune {
 
-i64 Tensor::size(TensorAxis dim) const {
-  return std::array{groups, rows, cells, channels}.at(static_cast<std::size_t>(dim));
+Size Tensor::size(TensorAxis dim) const {
+  return std::array<Size, 4>{groups, rows, cells, channels}.at(static_cast<std::size_t>(dim));
 }
 
-i64 Tensor::stride(TensorAxis dim) const {
-  i64 stride = 1;
+Size Tensor::stride(TensorAxis dim) const {
+  Size stride = 1;
   for (auto inside = order.rbegin(); *inside != dim; ++inside) stride *= stored_size(*inside);
   return stride;
 }
 
 i64 Tensor::vector_along(TensorAxis dim) const {
-  return dim == inner() ? std::gcd(stored_size(dim), 16 / element_bytes) : 1;
+  return dim == inner() ? std::gcd(stored_size(dim).known_divisor(), 16 / element_bytes) : 1;
 }
 
 bool Tensor::is_also(const Order& other) const {

@@ -25,19 +25,19 @@ inline constexpr Order kByChannelsCellsLast = {TensorAxis::group, TensorAxis::ch
 struct Tensor {
   Pointer at{};
   i64 element_bytes = 2;
-  i64 groups = 1, rows = 1, cells = 1, channels = 1;
+  Size groups = 1, rows = 1, cells = 1, channels = 1;
   Order order = kByRows;
   i64 slack = 0;
 
-  i64 size(TensorAxis dim) const;
-  i64 stored_size(TensorAxis dim) const { return size(dim) + (dim == slack_axis() ? slack : 0); }
-  i64 stride(TensorAxis dim) const;  // in elements
+  Size size(TensorAxis dim) const;
+  Size stored_size(TensorAxis dim) const { return size(dim) + (dim == slack_axis() ? slack : 0); }
+  Size stride(TensorAxis dim) const;  // in elements
   TensorAxis inner() const { return order.back(); }
   TensorAxis slack_axis() const {
     return order == kChannelsLast && channels == 1 && groups > 1 ? TensorAxis::group : inner();
   }
-  i64 elements() const { return groups * rows * cells * channels; }
-  i64 bytes() const { return element_bytes * stride(order.front()) * size(order.front()); }
+  Size elements() const { return groups * rows * cells * channels; }
+  Size bytes() const { return element_bytes * stride(order.front()) * size(order.front()); }
 
   // The widest aligned access along an axis, in elements and of at most 16 bytes.
   i64 vector_along(TensorAxis dim) const;

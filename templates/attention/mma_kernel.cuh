@@ -8,21 +8,21 @@
 
 inline constexpr int kBlockThreads = 32 * P::warps;
 
-// Starts to copy a panel of `kRows` rows, from one head of a tensor of `kEndRow` rows and `kEndColumn` columns.
-template <class Rows, int kRows, int kEndRow, int kEndColumn>
-__device__ __forceinline__ void copy_panel(Address panel, const Element* tensor, const OutputTile& tile, int first_row,
-                                           int first_column) {
+// Starts to copy a panel of `kRows` rows, from one head of a tensor of `end_row` rows and `kEndColumn` columns.
+// With `kWhole`, those rows are whole panels.
+template <int kRows, bool kWhole, int kEndColumn>
+__device__ __forceinline__ void copy_panel(Address panel, const Element* tensor, RowLayout rows, int end_row,
+                                           const OutputTile& tile, int first_row, int first_column) {
   constexpr int kRowsAtOnce = kBlockThreads / 8;
   const u32 thread = opaque(threadIdx.x);
   const int row = thread / 8, column = thread % 8 * 8;
-  const Element* from = tensor + Rows::offset(tile, first_row + row) + first_column + column;
+  const Element* from = tensor + rows.offset(tile, first_row + row) + first_column + column;
   const Address to = panel + swizzled<kPanelRowBytes>(row, column * kElementBytes);
 #pragma unroll
   for (int down = 0; down < kRows; down += kRowsAtOnce) {
     if (kRows % kRowsAtOnce != 0 && row + down >= kRows) break;
-    const bool exists =
-        (kEndRow % kRows == 0 || first_row + row + down < kEndRow) && first_column + column < kEndColumn;
-    copy_or_zero<16>(to + down * kPanelRowBytes, from + down * Rows::row_stride, exists);
+    const bool exists = (kWhole || first_row + row + down < end_row) && first_column + column < kEndColumn;
+    copy_or_zero<16>(to + down * kPanelRowBytes, from + down * rows.row_stride, exists);
   }
 }
 
@@ -47,18 +47,19 @@ class PanelStream {
 
  private:
   static constexpr int kAhead = P::stages - 1, kPerTile = kHeadPanels + kValuePanels;
-  using KeyRows = RowLayout<P::key_batch_stride, P::key_head_stride, P::key_row_stride>;
-  using ValueRows = RowLayout<P::value_batch_stride, P::value_head_stride, P::value_row_stride>;
 
   // `index` may reach into later tiles of keys.
   __device__ __forceinline__ void start_copy(u32 stage, int first_key, int index) const {
     const int key = first_key + index / kPerTile * P::key_tile, panel = index % kPerTile;
     if (key < tile_.end_key && panel < kHeadPanels) {
-      copy_panel<KeyRows, P::key_tile, P::keys, P::head_size>(ring_ + stage, tensors_.key, tile_, key,
-                                                              panel * kPanelColumns);
+      const RowLayout rows = {P::key_batch_stride, P::key_head_stride, P::key_row_stride};
+      copy_panel<P::key_tile, P::whole_key_tiles, P::head_size>(ring_ + stage, tensors_.key, rows, P::keys, tile_, key,
+                                                                panel * kPanelColumns);
     } else if (key < tile_.end_key) {
       const int column = tile_.first_column + (panel - kHeadPanels) * kPanelColumns;
-      copy_panel<ValueRows, P::key_tile, P::keys, P::value_size>(ring_ + stage, tensors_.value, tile_, key, column);
+      const RowLayout rows = {P::value_batch_stride, P::value_head_stride, P::value_row_stride};
+      copy_panel<P::key_tile, P::whole_key_tiles, P::value_size>(ring_ + stage, tensors_.value, rows, P::keys, tile_,
+                                                                 key, column);
     }
     commit_copies();
   }
@@ -130,7 +131,7 @@ __device__ __forceinline__ void add_values(OnlineSoftmax (&softmax)[P::warp_row_
 // Attention with mma.sync. A block makes one tile of the output, and each warp `warp_row_tiles` x 16 rows of that.
 // Shared memory holds the block's queries, and then the ring for K and V.
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
-  using QueryRows = RowLayout<P::query_batch_stride, P::query_head_stride, P::query_row_stride>;
+  const RowLayout rows = {P::query_batch_stride, P::query_head_stride, P::query_row_stride};
   static_assert(kHeadPanels * kQueryPanelBytes + P::stages * kKeyPanelBytes <= P::shared_bytes);
   const OutputTile tile = output_tile(blockIdx.x, 0);
   const int warp_row = threadIdx.x / 32 * 16 * P::warp_row_tiles, first_query = tile.first_query + warp_row;
@@ -139,8 +140,9 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   // The queries arrive with the first panel of keys, and stay.
 #pragma unroll
   for (int panel = 0; panel < kHeadPanels; ++panel) {
-    copy_panel<QueryRows, P::query_tile, P::queries, P::head_size>(shared + panel * kQueryPanelBytes, tensors.query,
-                                                                   tile, tile.first_query, panel * kPanelColumns);
+    copy_panel<P::query_tile, P::whole_query_tiles, P::head_size>(shared + panel * kQueryPanelBytes, tensors.query,
+                                                                  rows, P::queries, tile, tile.first_query,
+                                                                  panel * kPanelColumns);
   }
   PanelStream stream(tensors, tile, shared + kHeadPanels * kQueryPanelBytes);
 

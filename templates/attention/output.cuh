@@ -21,7 +21,7 @@ __device__ __forceinline__ void transpose_in_quad(u32 (&words)[4]) {
 // thread writes 16 bytes.
 __device__ __forceinline__ void store_rows(Element* output, const OutputTile& tile, int first_query,
                                            OnlineSoftmax& softmax) {
-  using OutputRows = RowLayout<P::output_batch_stride, P::output_head_stride, P::output_row_stride>;
+  const RowLayout rows = {P::output_batch_stride, P::output_head_stride, P::output_row_stride};
   const int own_column = threadIdx.x % 4 * 8;
   const int columns = smaller(P::value_tile, P::value_size - tile.first_column);
 #pragma unroll
@@ -31,7 +31,7 @@ __device__ __forceinline__ void store_rows(Element* output, const OutputTile& ti
     sum += __shfl_xor_sync(~0u, sum, 2);
     const float factor = approximate_reciprocal(sum);
     const int query = first_query + row_in_warp(half);
-    Element* row = output + OutputRows::offset(tile, query) + tile.first_column + own_column;
+    Element* row = output + rows.offset(tile, query) + tile.first_column + own_column;
 #pragma unroll
     for (int column = 0; column < P::value_tile; column += 32) {
       Packed<16> eight;

@@ -15,9 +15,7 @@ inline constexpr int kKeyPanelBytes = P::key_tile * kPanelRowBytes;  // and thos
 inline constexpr int kStepDepth = 16;
 inline constexpr int kKeySteps = P::key_tile / kStepDepth;
 
-inline constexpr u32 kQueryTiles = ceil_div(P::queries, P::query_tile);
 inline constexpr u32 kValueTiles = ceil_div(P::value_size, P::value_tile);
-inline constexpr u32 kOutputTiles = kValueTiles * kQueryTiles * P::heads * P::batch;
 
 // `query_tile` rows by `value_tile` columns of one head's output, and the keys that a block visits for them.
 struct OutputTile {
@@ -27,9 +25,10 @@ struct OutputTile {
 
 // Tiles that read the same keys are neighbours, so that they find them in L2. `slice` is one of `key_split`.
 __device__ __forceinline__ OutputTile output_tile(u32 index, u32 slice) {
-  const u32 place = index / kValueTiles % kQueryTiles, head = index / kValueTiles / kQueryTiles;
+  const u32 query_tiles = ceil_div(P::queries, P::query_tile);
+  const u32 place = index / kValueTiles % query_tiles, head = index / kValueTiles / query_tiles;
   // Under a causal mask the last queries see the most keys, so they start first.
-  const int first_query = (P::causal ? kQueryTiles - 1 - place : place) * P::query_tile;
+  const int first_query = (P::causal ? query_tiles - 1 - place : place) * P::query_tile;
   const u32 visible = P::causal ? smaller(P::keys, smaller(P::queries, first_query + P::query_tile)) : P::keys;
   const u32 key_tiles = (visible + P::key_tile - 1) / P::key_tile;
   return {int(head / P::heads),
@@ -41,12 +40,11 @@ __device__ __forceinline__ OutputTile output_tile(u32 index, u32 slice) {
 }
 
 // Where the rows of a tensor lie, in elements.
-template <long long kBatchStride, long long kHeadStride, long long kRowStride>
 struct RowLayout {
-  static constexpr long long row_stride = kRowStride;
+  long long batch_stride, head_stride, row_stride;
 
-  __device__ __forceinline__ static long long offset(const OutputTile& tile, int row) {
-    return tile.batch * kBatchStride + tile.head * kHeadStride + row * kRowStride;
+  __device__ __forceinline__ long long offset(const OutputTile& tile, int row) const {
+    return tile.batch * batch_stride + tile.head * head_stride + row * row_stride;
   }
 };
 

@@ -22,10 +22,10 @@ __device__ __forceinline__ u32 first_tile() { return blockIdx.x / P::key_split; 
 __device__ __forceinline__ u32 key_slice() { return blockIdx.x % P::key_split; }
 
 // The maps' axes are columns, rows, heads and the batch. An axis with a stride of 0 has one element.
-template <bool kSharedByBatch, bool kSharedByHeads>
 __device__ __forceinline__ void load_panel(Address to, const TensorMap* map, Address barrier, const OutputTile& tile,
-                                           int row, int column) {
-  load_box<false>(to, map, barrier, {column, row, kSharedByHeads ? 0 : tile.head, kSharedByBatch ? 0 : tile.batch});
+                                           bool is_shared_by_batch, bool is_shared_by_heads, int row, int column) {
+  load_box<false>(to, map, barrier,
+                  {column, row, is_shared_by_heads ? 0 : tile.head, is_shared_by_batch ? 0 : tile.batch});
 }
 
 // One thread asks TMA for the panels, in the order in which the consumers multiply them.
@@ -37,15 +37,14 @@ __device__ __forceinline__ void produce(const Tensors& tensors, Address shared) 
   prefetch_map(tensors.value_map);
   wait_for_inputs();
 #pragma unroll 1
-  for (u32 index = first_tile(); index < kOutputTiles; index += gridDim.x) {
+  for (u32 index = first_tile(); index < u32(P::output_tiles); index += gridDim.x) {
     const OutputTile tile = output_tile(index, key_slice());
     queries.wait_until_empty();
     arrive_expecting(queries.full(), kQueryStageBytes);
 #pragma unroll
     for (int panel = 0; panel < kHeadPanels; ++panel) {
-      load_panel<P::query_batch_stride == 0, P::query_head_stride == 0>(queries.data() + panel * kQueryPanelBytes,
-                                                                        tensors.query_map, queries.full(), tile,
-                                                                        tile.first_query, panel * kPanelColumns);
+      load_panel(queries.data() + panel * kQueryPanelBytes, tensors.query_map, queries.full(), tile,
+                 P::query_batch_stride == 0, P::query_head_stride == 0, tile.first_query, panel * kPanelColumns);
     }
     queries.advance();
 #pragma unroll 1
@@ -55,12 +54,12 @@ __device__ __forceinline__ void produce(const Tensors& tensors, Address shared) 
         panels.wait_until_empty();
         arrive_expecting(panels.full(), kKeyPanelBytes);
         if (panel < kHeadPanels) {
-          load_panel<P::key_batch_stride == 0, P::key_head_stride == 0>(panels.data(), tensors.key_map, panels.full(),
-                                                                        tile, key, panel * kPanelColumns);
+          load_panel(panels.data(), tensors.key_map, panels.full(), tile, P::key_batch_stride == 0,
+                     P::key_head_stride == 0, key, panel * kPanelColumns);
         } else {
           const int column = tile.first_column + (panel - kHeadPanels) * kPanelColumns;
-          load_panel<P::value_batch_stride == 0, P::value_head_stride == 0>(panels.data(), tensors.value_map,
-                                                                            panels.full(), tile, key, column);
+          load_panel(panels.data(), tensors.value_map, panels.full(), tile, P::value_batch_stride == 0,
+                     P::value_head_stride == 0, key, column);
         }
       }
     }
@@ -139,7 +138,7 @@ __device__ __forceinline__ void consume(const Tensors& tensors, Address shared, 
   PanelRing panels(shared);
   wait_for_inputs();
 #pragma unroll 1
-  for (u32 index = first_tile(); index < kOutputTiles; index += gridDim.x) {
+  for (u32 index = first_tile(); index < u32(P::output_tiles); index += gridDim.x) {
     const OutputTile tile = output_tile(index, key_slice());
     const int first_query = tile.first_query + 16 * warp;
     OnlineSoftmax softmax;

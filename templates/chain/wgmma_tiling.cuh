@@ -16,21 +16,18 @@ inline constexpr int kSecondPanels = ceil_div(Layer1::filters, 64);
 
 using WeightRing = Ring<P::weight_stages, kPanelBytes, 0, P::barrier_offset, false, !P::resident_weights>;
 
-// A consumer's tile is 64 pixels: a run of them if the first layer is pointwise, and otherwise a square.
-inline constexpr u32 kTilesAcross = ceil_div(P::out_width, P::tile_width);
-inline constexpr u32 kImageTiles = kTilesAcross * ceil_div(P::out_height, 64 / P::tile_width);
-
-// A block takes a tile for each of its consumers at a time.
-inline constexpr u32 kRounds = (P::images * kImageTiles + P::consumers - 1) / P::consumers;
-
-__device__ __forceinline__ u32 rounds_of_block() { return (kRounds - blockIdx.x + gridDim.x - 1) / gridDim.x; }
+// A consumer's tile is 64 pixels: a run of them if the first layer is pointwise, and otherwise a square. In each round,
+// a block takes a tile for each of its consumers.
+__device__ __forceinline__ u32 rounds_of_block() { return (P::rounds - blockIdx.x + gridDim.x - 1) / gridDim.x; }
 
 // The first pixel of a consumer's tile in one of the block's rounds. Past the last tile, TMA reads zeros and writes
 // nothing.
 __device__ __forceinline__ Box tile_box(u32 round, int consumer, int channel) {
-  const u32 tile = in_walking_order(blockIdx.x + round * gridDim.x, kRounds) * P::consumers + consumer;
-  return {channel, int(tile % kTilesAcross * P::tile_width),
-          int(tile % kImageTiles / kTilesAcross * (64 / P::tile_width)), int(tile / kImageTiles)};
+  const u32 tile = in_walking_order(blockIdx.x + round * gridDim.x, P::rounds) * P::consumers + consumer;
+  const u32 across = ceil_div(P::out_width, P::tile_width),
+            in_image = across * ceil_div(P::out_height, 64 / P::tile_width);
+  return {channel, int(tile % across * P::tile_width), int(tile % in_image / across * (64 / P::tile_width)),
+          int(tile / in_image)};
 }
 
 // The producer loads the weights in the order in which every consumer uses them. They are constants, so it does not

@@ -2,18 +2,9 @@
 
 #include "common/types.cuh"
 
-// A count that follows the batch. A dynamic kernel is planned for `kMost`, and may be given less. In a fixed one the
-// count is a constant expression, and as a base it takes no room, so the kernel's machine code shows no trace of it.
-template <auto kMost, bool kVaries = P::dynamic_batch>
-struct UpTo {
-  decltype(kMost) count;
-};
-template <auto kMost>
-struct UpTo<kMost, false> {
-  static constexpr auto count = kMost;
+// The images of a call, or the rows of a GEMM's A. A kernel with a dynamic batch may be given fewer than P::batch.
+__device__ __forceinline__ int images_of(const Tensors& tensors) { return P::dynamic_batch ? tensors.batch : P::batch; }
 
-  __device__ __forceinline__ UpTo(decltype(kMost)) {}
+struct TileCount {
+  u32 count;
 };
-
-// The images of a call, or the rows of a GEMM's A.
-using ImageCount = UpTo<P::batch>;

@@ -22,9 +22,9 @@ struct StoredTerms {
 
 // Zeros past the group's last filter.
 __device__ __forceinline__ StoredTerms load_terms(const Tensors& tensors, int group, int filter) {
-  const bool exists = filter < kGroupFilters;
+  const bool exists = filter < P::group_filters;
   // The products of a stack share their terms.
-  const int index = (P::terms == kGroupFilters ? 0 : group * kGroupFilters) + filter;
+  const int index = (P::terms == P::group_filters ? 0 : group * P::group_filters) + filter;
   return {P::has_scale && exists ? tensors.bias[index] : Bias{},
           P::has_bias && exists ? tensors.bias[Index(index) + (P::has_scale ? P::terms : 0)] : Bias{}};
 }

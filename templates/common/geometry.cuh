@@ -3,60 +3,81 @@
 #include "common/batch.cuh"
 #include "common/sweep.cuh"
 
-// For each group, a kernel multiplies [kPixels][kDepth] by [kGroupFilters][kDepth]. The pixels' rows are windows of the
+// For each group, a kernel multiplies [pixels][depth] by [filters][depth]. The pixels' rows are windows of the
 // input. In a weight gradient the roles differ: the "pixels" are dy's channels, the "filters" are the values of a
 // window of x, and the depth runs over the windows.
-inline constexpr Index kPixels = P::pixels;
-inline constexpr int kGroupFilters = P::group_filters;
 inline constexpr int kTaps = P::taps;
+
+// Only for families in which these cannot vary.
+inline constexpr int kGroupFilters = P::group_filters;
 inline constexpr int kGroupChannels = P::group_channels;
 inline constexpr Index kDepth = Index(kTaps) * kGroupChannels;
 
-// In wgrad, the channels of x in one group.
-inline constexpr u32 kWindowChannels = ceil_div(kGroupFilters, P::output_cells);
+// Only for families that need fixed sizes.
+inline constexpr Index kPixels = P::pixels;
 
-// Those of the kPixels that a call has.
-using PixelCount = UpTo<kPixels>;
+// The pixels that a call has. With a dynamic batch they may be fewer than P::pixels.
+struct PixelCount {
+  Index count;
+};
 
 __device__ __forceinline__ PixelCount pixels_of(const Tensors& tensors) {
-  return {tensors.batch * Index(P::image_pixels)};
+  return {P::dynamic_batch ? tensors.batch * Index(P::image_pixels) : Index(P::pixels)};
 }
 
 template <u32 kTilePixels>
-__device__ __forceinline__ UpTo<u32((kPixels + kTilePixels - 1) / kTilePixels)> tiles_of(PixelCount pixels) {
+__device__ __forceinline__ TileCount tiles_of(PixelCount pixels) {
   return {u32((pixels.count + kTilePixels - 1) / kTilePixels)};
 }
 
-// Where a tensor's values lie. For activations a row is an image; for weights a row is a filter and a cell is a tap.
-template <Index kGroupStride, Index kRowStride, Index kCells, Index kCellStride, Index kChannelStride>
-struct Layout {
-  static constexpr Index group = kGroupStride, row = kRowStride, cell = kCellStride, channel = kChannelStride;
+// Where a tensor's values lie, in elements. For activations a row is an image; for weights a row is a filter and a cell
+// is a tap.
+struct InputLayout {
+  static constexpr bool rows_adjoin = P::input_rows_adjoin;
 
-  // Of a cell, counted through all rows.
-  __device__ __forceinline__ static Index pixel(Index index) {
-    __builtin_assume(index >= 0);
-    return row == kCells * cell ? index * cell : index / kCells * row + index % kCells * cell;
-  }
+  __device__ __forceinline__ static Index group() { return P::input_group_stride; }
+  __device__ __forceinline__ static Index row() { return P::input_row_stride; }
+  __device__ __forceinline__ static Index cells() { return P::input_cells; }
+  __device__ __forceinline__ static Index cell() { return P::input_cell_stride; }
+  __device__ __forceinline__ static Index channel() { return P::input_channel_stride; }
 };
 
-using InputLayout =
-    Layout<P::input_group_stride, P::input_row_stride, P::input_cells, P::input_cell_stride, P::input_channel_stride>;
+struct WeightLayout {
+  static constexpr bool rows_adjoin = P::weight_rows_adjoin;
 
-using WeightLayout = Layout<P::weight_group_stride, P::weight_row_stride, P::weight_cells, P::weight_cell_stride,
-                            P::weight_channel_stride>;
+  __device__ __forceinline__ static Index group() { return P::weight_group_stride; }
+  __device__ __forceinline__ static Index row() { return P::weight_row_stride; }
+  __device__ __forceinline__ static Index cells() { return P::weight_cells; }
+  __device__ __forceinline__ static Index cell() { return P::weight_cell_stride; }
+  __device__ __forceinline__ static Index channel() { return P::weight_channel_stride; }
+};
 
-using OutputLayout = Layout<P::output_group_stride, P::output_row_stride, P::output_cells, P::output_cell_stride,
-                            P::output_channel_stride>;
+struct OutputLayout {
+  static constexpr bool rows_adjoin = P::output_rows_adjoin;
+
+  __device__ __forceinline__ static Index group() { return P::output_group_stride; }
+  __device__ __forceinline__ static Index row() { return P::output_row_stride; }
+  __device__ __forceinline__ static Index cells() { return P::output_cells; }
+  __device__ __forceinline__ static Index cell() { return P::output_cell_stride; }
+  __device__ __forceinline__ static Index channel() { return P::output_channel_stride; }
+};
+
+// Of a cell, counted through all rows.
+template <class Of>
+__device__ __forceinline__ Index pixel_offset(Index index) {
+  __builtin_assume(index >= 0);
+  return Of::rows_adjoin ? index * Of::cell() : index / Of::cells() * Of::row() + index % Of::cells() * Of::cell();
+}
 
 __device__ __forceinline__ Index output_offset(int group, Index pixel, int filter) {
   if constexpr (P::wgrad) {
-    const Index column =
-        OutputLayout::cell == kWindowChannels && OutputLayout::channel == 1
-            ? filter
-            : filter / kWindowChannels * OutputLayout::cell + filter % kWindowChannels * OutputLayout::channel;
-    return group * OutputLayout::group + pixel * OutputLayout::row + column;
+    const u32 channels = P::window_channels;  // of x, in one group
+    const Index column = OutputLayout::cell() == channels && OutputLayout::channel() == 1
+                             ? filter
+                             : filter / channels * OutputLayout::cell() + filter % channels * OutputLayout::channel();
+    return group * OutputLayout::group() + pixel * OutputLayout::row() + column;
   }
-  return group * OutputLayout::group + OutputLayout::pixel(pixel) + filter * OutputLayout::channel;
+  return group * OutputLayout::group() + pixel_offset<OutputLayout>(pixel) + filter * OutputLayout::channel();
 }
 
 // An offset among pixels that lie `kFrom` apart, if they lay `kTo` apart. The output and the residual may each be a
@@ -82,9 +103,9 @@ struct Place {
 
 __device__ __forceinline__ Place position_place(Index position) {
   __builtin_assume(position >= 0);
-  const Index row = position / AlongX::positions, frame = row / AlongY::positions;
-  return {int(frame / AlongZ::positions), int(frame % AlongZ::positions), int(row % AlongY::positions),
-          int(position % AlongX::positions)};
+  const Index row = position / P::positions_x, frame = row / P::positions_y;
+  return {int(frame / P::positions_z), int(frame % P::positions_z), int(row % P::positions_y),
+          int(position % P::positions_x)};
 }
 
 // The first cell of a position's window. It may lie in the padding.
@@ -106,7 +127,7 @@ __device__ __forceinline__ Place tap_cell(Place tap) {
 
 template <class Of = InputLayout>
 __device__ __forceinline__ Index cell_offset(Place place) {
-  return place.image * Of::row + ((Index(place.z) * P::height + place.y) * P::width + place.x) * Of::cell;
+  return place.image * Of::row() + ((Index(place.z) * P::height + place.y) * P::width + place.x) * Of::cell();
 }
 
 // The index of the output pixel at a place, or -1 past an edge.
@@ -119,8 +140,8 @@ __device__ __forceinline__ Index output_pixel(Place place) {
 // The first pixel of a tile, when each frame is cut into tiles of `kRows` by `kColumns` output pixels.
 template <int kRows, int kColumns>
 __device__ __forceinline__ Place tile_origin(u32 tile) {
-  constexpr u32 kAcross = ceil_div(P::out_width, kColumns), kDown = ceil_div(P::out_height, kRows);
-  const u32 frame = tile / kAcross / kDown;
-  return {int(frame / P::out_frames), int(frame % P::out_frames), int(tile / kAcross % kDown * kRows),
-          int(tile % kAcross * kColumns)};
+  const u32 across = ceil_div(P::out_width, kColumns), down = ceil_div(P::out_height, kRows);
+  const u32 frame = tile / across / down;
+  return {int(frame / P::out_frames), int(frame % P::out_frames), int(tile / across % down * kRows),
+          int(tile % across * kColumns)};
 }

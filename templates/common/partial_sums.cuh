@@ -7,16 +7,16 @@
 template <int kCount>
 __device__ __forceinline__ void store_partial_sums(Sum* partial_sums, u32 share, int group, Index pixel, int filter,
                                                    const Several<Sum, kCount>& sums) {
-  if (pixel < 0 || filter >= kGroupFilters) return;
+  if (pixel < 0 || filter >= P::group_filters) return;
   Sum* to = partial_sums + u64(share) * P::outputs +
             repitched<P::output_pitch, P::output_run>(output_offset(group, pixel, filter));
-  if constexpr (kGroupFilters % kCount == 0) {
+  if (P::group_filters % kCount == 0) {
     struct alignas(4 * kCount) Aligned : Several<Sum, kCount> {};
     *reinterpret_cast<Aligned*>(to) = {sums};
   } else {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      if (filter + i < kGroupFilters) to[i] = sums.at[i];
+      if (filter + i < P::group_filters) to[i] = sums.at[i];
     }
   }
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/batch.cuh"
 #include "ptx/grid.cuh"
 
 // The blocks that start first each ask L2 for an equal part of a tensor's first `kBytes`. With `kClipped`, it may
@@ -22,8 +23,8 @@ __device__ __forceinline__ void prefetch_inputs(const Tensors& tensors) {
   if constexpr (P::dependent_launch) {
     if (threadIdx.x + threadIdx.y + threadIdx.z == 0) {
       prefetch_share<P::prefetch_weight_bytes>(tensors.weights);
-      prefetch_share<P::prefetch_input_bytes, P::dynamic_batch>(tensors.input,
-                                                                1LL * tensors.batch * P::input_image_bytes);
+      prefetch_share<P::prefetch_input_bytes, P::varies>(tensors.input,
+                                                         1LL * images_of(tensors) * P::input_image_bytes);
       prefetch_share<P::prefetch_bias_bytes>(tensors.bias);
     }
   }

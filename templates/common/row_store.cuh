@@ -75,6 +75,6 @@ struct RowTransfer {
     const Slot slot = slot_at(first);
     const Index pixel = pixel_of(slot.row);
     const int filter = first_filter + slot.column;
-    if (slot.exists() && pixel >= 0 && filter < kGroupFilters) visit(slot, output_offset(group, pixel, filter));
+    if (slot.exists() && pixel >= 0 && filter < P::group_filters) visit(slot, output_offset(group, pixel, filter));
   }
 };

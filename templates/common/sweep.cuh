@@ -4,17 +4,16 @@
 
 __host__ __device__ constexpr int common_divisor(int a, int b) { return b == 0 ? a : common_divisor(b, a % b); }
 
-// How a window moves along one axis of the input. It stops at `positions` places, `step` cells apart, the first of
-// which starts `lead` cells before the input.
+// How a window moves along one axis of the input. It stops at P::positions_x places, say, `step` cells apart, the first
+// of which starts `lead` cells before the input.
 //
 // In a transposed convolution, output `position * stride + phase` reads input `position + (phase + pad - tap *
 // dilation) / stride` through only those taps for which that divides. So each phase is a convolution of stride 1 with
 // some of the taps, and nothing is multiplied by an inserted zero.
-template <int kSize, int kOutputs, int kFilter, int kStride, int kDilation, int kPad, int kLead>
+template <int kFilter, int kStride, int kDilation, int kPad, int kLead>
 struct Sweep {
-  static constexpr int size = kSize, outputs = kOutputs, filter = kFilter, lead = kLead;
+  static constexpr int filter = kFilter, lead = kLead;
   static constexpr int phases = P::transposed ? kStride : 1;
-  static constexpr int positions = ceil_div(kOutputs, phases);
   static constexpr int step = P::transposed ? 1 : kStride;
 
   // Between the taps of one phase.
@@ -44,7 +43,6 @@ struct Sweep {
   }
 };
 
-using AlongZ =
-    Sweep<P::frames, P::out_frames, P::filter_frames, P::stride_z, P::dilation_z, P::pad_front, P::lead_front>;
-using AlongY = Sweep<P::height, P::out_height, P::filter_height, P::stride_y, P::dilation_y, P::pad_top, P::lead_top>;
-using AlongX = Sweep<P::width, P::out_width, P::filter_width, P::stride_x, P::dilation_x, P::pad_left, P::lead_left>;
+using AlongZ = Sweep<P::filter_frames, P::stride_z, P::dilation_z, P::pad_front, P::lead_front>;
+using AlongY = Sweep<P::filter_height, P::stride_y, P::dilation_y, P::pad_top, P::lead_top>;
+using AlongX = Sweep<P::filter_width, P::stride_x, P::dilation_x, P::pad_left, P::lead_left>;

@@ -49,7 +49,9 @@ __device__ __forceinline__ void write_outputs(const Tensors& tensors, const Thre
                                               int channel) {
   const Index frame = Index(first.image) * P::out_frames + first.z;
   const Index origin = output_offset(channel, (frame * P::out_height + first.y) * P::out_width + first.x, 0);
-  const auto offset = [](int y, int x) { return (Index(y) * AlongY::phases * P::out_width + x) * OutputLayout::cell; };
+  const auto offset = [](int y, int x) {
+    return (Index(y) * AlongY::phases * P::out_width + x) * OutputLayout::cell();
+  };
   const auto exists = [&](int y, int x) {
     return (P::out_height % kOutRows == 0 || first.y + y * AlongY::phases < P::out_height) &&
            (P::out_width % kOutColumns == 0 || first.x + x < P::out_width);

@@ -15,8 +15,8 @@ __device__ __forceinline__ void transpose_weights(Address to, const Element* wei
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const int index = first + i * P::threads;
-      const Index offset = index / kTaps * WeightLayout::group + index % kTaps * WeightLayout::cell;
-      values[i] = index < existing ? weights[first_channel * WeightLayout::group + offset] : 0;
+      const Index offset = index / kTaps * WeightLayout::group() + index % kTaps * WeightLayout::cell();
+      values[i] = index < existing ? weights[first_channel * WeightLayout::group() + offset] : 0;
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {

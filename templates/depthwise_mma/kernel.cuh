@@ -20,7 +20,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   constexpr u32 kThreads = 32 * kVectors * P::pixel_warps, kOutputs = P::tile_rows * P::tile_columns;
   constexpr int kPatchBytes = P::patch_height * QuadTile::row_bytes;
   constexpr int kWeightsOffset = kPatchBytes + kOutputs * QuadTile::pixel_bytes;
-  static_assert(kWeightsOffset + 16 * kVectors * kTaps <= P::shared_bytes && WeightLayout::group == kTaps);
+  static_assert(kWeightsOffset + 16 * kVectors * kTaps <= P::shared_bytes && P::weight_group_stride == kTaps);
   const int first_channel = blockIdx.x % kChannelBlocks * P::block_channels;
   const Place origin =
       tile_origin<P::tile_rows, P::tile_columns>(in_walking_order(blockIdx.x, gridDim.x) / kChannelBlocks);
@@ -30,7 +30,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
         {origin.image, 0, origin.y + Quads<QuadTile>::row_of(output), origin.x + Quads<QuadTile>::column_of(output)});
   };
   const auto offset_of = [&](Index pixel, u32 vector) {
-    return pixel * OutputLayout::cell + first_channel + 8 * vector;
+    return pixel * OutputLayout::cell() + first_channel + 8 * vector;
   };
   const auto staged = [&](u32 output, u32 vector) {
     return shared + kPatchBytes + output * QuadTile::pixel_bytes + 16 * vector;

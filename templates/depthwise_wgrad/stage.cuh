@@ -4,14 +4,17 @@
 #include "depthwise/window.cuh"
 
 // The layer's own terms: the channels of x and of dy in one group.
-inline constexpr int kXPerGroup = kWindowChannels;
+inline constexpr int kXPerGroup = P::window_channels;
 inline constexpr int kDyPerGroup = kPixels;
 
 __host__ __device__ constexpr int dy_channel_of(u32 x_channel) { return x_channel / kXPerGroup * kDyPerGroup; }
 
 struct DySizes {
-  static constexpr int frames = P::out_frames, height = P::out_height, width = P::out_width;
   static constexpr int channels = dy_channel_of(P::channels), pitch = channels;
+
+  __device__ __forceinline__ static int frames() { return P::out_frames; }
+  __device__ __forceinline__ static int height() { return P::out_height; }
+  __device__ __forceinline__ static int width() { return P::out_width; }
 };
 
 // A stage holds a patch of x, and then the tile of dy whose windows lie in it.

@@ -22,8 +22,8 @@ __device__ __forceinline__ u32 depth_thread() {
 // Each weight is used once, so it goes straight to registers. The loads of several steps are in flight together.
 __device__ __forceinline__ ThreadSums stream_weights(const Tensors& tensors, int group, u32 first_filter, u32 share) {
   constexpr u32 kStepDepth = kDepthThreads * kThreadDepth;
-  const Element* input = tensors.input + group * InputLayout::group;
-  const Element* weights = tensors.weights + group * WeightLayout::group;
+  const Element* input = tensors.input + group * InputLayout::group();
+  const Element* weights = tensors.weights + group * WeightLayout::group();
   const u32 filter = first_filter + filter_thread() * kThreadFilters;
   u32 depth = share * P::rounds * P::round_steps * kStepDepth + depth_thread() * kThreadDepth;
   ThreadSums sums = {};

@@ -24,14 +24,14 @@ class Step {
     for (int row = 0; row < kStepRows; ++row) {
       constexpr u32 kLastFilter = kGroupFilters - (P::weights_transposed ? kThreadFilters : 1);
       const u32 wanted = filter + (P::weights_transposed ? 0 : row);
-      const Element* from = weights + Index(wanted > kLastFilter ? kLastFilter : wanted) * WeightLayout::row;
+      const Element* from = weights + Index(wanted > kLastFilter ? kLastFilter : wanted) * WeightLayout::row();
       weights_[row] = load_at<P::weight_vector, WeightLayout>(from, depth + (P::weights_transposed ? row : 0));
     }
 #pragma unroll
     for (int pixel = 0; pixel < kPixels; ++pixel) {
       inputs_[pixel] = joined<kThreadDepth * kElementBytes, P::input_vector * kElementBytes>([&](int piece) {
         return load_at<P::input_vector, InputLayout>(
-            input + InputLayout::pixel(P::dynamic_batch && pixel > 0 && pixel >= pixels.count ? 0 : pixel),
+            input + pixel_offset<InputLayout>(P::dynamic_batch && pixel > 0 && pixel >= pixels.count ? 0 : pixel),
             depth + piece * P::input_vector);
       });
     }
@@ -50,7 +50,7 @@ class Step {
   __device__ __forceinline__ static Packed<kCount * kElementBytes> load_at(const Element* first, u32 depth) {
     Packed<kCount* kElementBytes> value = {};
     if (!P::ragged_depth || depth < kDepth)
-      value = load_global<kCount * kElementBytes>(first + Index(depth) * Of::channel);
+      value = load_global<kCount * kElementBytes>(first + Index(depth) * Of::channel());
     return value;
   }
 

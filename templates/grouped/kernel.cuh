@@ -20,24 +20,25 @@ struct Weights {
     const u32 filter = lane / 4, channel = lane % 4 * 2;
     const bool on_diagonal = !kNarrow || channel / kGroupChannels == filter / kGroupChannels;
     const Element* first =
-        weights + (filter_offset(first_filter + filter) + Index(channel % kGroupChannels) * WeightLayout::channel);
+        weights + (filter_offset(first_filter + filter) + Index(channel % kGroupChannels) * WeightLayout::channel());
 #pragma unroll
     for (int i = 0; i < kTaps * 2 * kDepthSlices; ++i) {
       const int slice = i % kDepthSlices, tap = i / kDepthSlices % kTaps, half = i / (kDepthSlices * kTaps);
-      const Index offset = filter_offset(8 * half) + tap * WeightLayout::cell + 8 * slice * WeightLayout::channel;
+      const Index offset = filter_offset(8 * half) + tap * WeightLayout::cell() + 8 * slice * WeightLayout::channel();
       at[tap][half][slice] = on_diagonal ? load_channel_pair(first + offset) : 0;
     }
   }
 
  private:
   __device__ __forceinline__ static Index filter_offset(u32 filter) {
-    if constexpr (WeightLayout::group == kGroupFilters * WeightLayout::row) return Index(filter) * WeightLayout::row;
-    return Index(filter / kGroupFilters) * WeightLayout::group + Index(filter % kGroupFilters) * WeightLayout::row;
+    if constexpr (P::weight_group_stride == kGroupFilters * P::weight_row_stride)
+      return Index(filter) * WeightLayout::row();
+    return Index(filter / kGroupFilters) * WeightLayout::group() + Index(filter % kGroupFilters) * WeightLayout::row();
   }
 
   __device__ __forceinline__ static u32 load_channel_pair(const Element* from) {
     if constexpr (!P::weights_transposed && P::weight_vector > 1) return load_global<4>(from).words[0];
-    return from[0] | u32(from[WeightLayout::channel]) << 16;
+    return from[0] | u32(from[WeightLayout::channel()]) << 16;
   }
 };
 
@@ -147,7 +148,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
       const Index pixel = output_pixel(
           {origin.image, 0, origin.y + int(place / P::tile_columns), origin.x + int(place % P::tile_columns)});
       exists[row] = place < kTilePixels && pixel >= 0;
-      offsets[row] = pixel * OutputLayout::cell + first_filter;
+      offsets[row] = pixel * OutputLayout::cell() + first_filter;
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const Index offset = offsets[row] + (8 * half + lane % 4 * 2);

@@ -7,16 +7,15 @@
 // moves the descriptor. wgmma takes pixels in groups of eight. In `strips` a group is one row of a tile eight pixels
 // wide. Otherwise the groups run straight through the patch, and the products for its margin are thrown away.
 inline constexpr int kTileRows = P::consumer_rows * (P::split_pixels ? 2 : 1);
-inline constexpr u32 kImageTiles =
-    u32(P::out_frames) * ceil_div(P::out_height, kTileRows) * ceil_div(P::out_width, P::tile_columns);
-inline constexpr u32 kPixelTiles = P::batch * kImageTiles;
 inline constexpr int kTapsPerLoad = P::filter_height * P::filter_width;
 inline constexpr int kPixelGroupBytes = (P::strips ? P::patch_width : 8) * kRowBytes;
 inline constexpr int kSecondConsumerBytes = P::consumer_rows * P::patch_width * kRowBytes;
 
-__device__ __forceinline__ int images_in(PixelCount pixels) { return u32(pixels.count) / P::image_pixels; }
+__device__ __forceinline__ int images_in(PixelCount pixels) {
+  return P::dynamic_batch ? u32(pixels.count) / P::image_pixels : P::batch;
+}
 
-__device__ __forceinline__ u32 pixel_tiles_in(PixelCount pixels) { return images_in(pixels) * kImageTiles; }
+__device__ __forceinline__ u32 pixel_tiles_in(PixelCount pixels) { return images_in(pixels) * u32(P::image_tiles); }
 
 __device__ __forceinline__ u32 tap_bytes(u32 tap) {
   return (AlongY::cell_of(tap / P::filter_width) * P::patch_width + AlongX::cell_of(tap % P::filter_width)) * kRowBytes;
@@ -33,12 +32,13 @@ __device__ __forceinline__ Place in_frame_of(Slice slice, Place corner) {
 }
 
 // The output pixels of one consumer. A slot is a pixel's place in the product, and a row its place among those stored.
-struct OutputRows : ImageCount {
+struct OutputRows {
   static constexpr int kCount = P::consumer_rows * P::tile_columns;
+  int images;
   Place origin;
 
   __device__ __forceinline__ OutputRows(const Work& work, int part)
-      : ImageCount{images_in(work.phase.pixels())}, origin(tile_origin<kTileRows, P::tile_columns>(work.pixel_tile)) {
+      : images(images_in(work.phase.pixels())), origin(tile_origin<kTileRows, P::tile_columns>(work.pixel_tile)) {
     origin.y += part * P::consumer_rows;
   }
 
@@ -51,7 +51,7 @@ struct OutputRows : ImageCount {
   }
 
   __device__ __forceinline__ Index pixel(u32 row) const {
-    if (row >= kCount || origin.image >= count) return -1;
+    if (row >= kCount || origin.image >= (P::dynamic_batch ? images : P::batch)) return -1;
     return output_pixel(
         {origin.image, origin.z, origin.y + int(row / P::tile_columns), origin.x + int(row % P::tile_columns)});
   }

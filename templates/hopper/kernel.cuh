@@ -8,7 +8,7 @@
 __device__ __forceinline__ void consume(const Tensors& tensors, const Consumer& consumer, Output& output) {
   Reader reader(consumer);
   const PixelCount pixels = pixels_of(tensors);
-  const UpTo<kUnits> units = units_in(pixels);
+  const TileCount units = units_in(pixels);
   u32 unit = first_unit();
   // The second consumer gives the first its turn, and starts one tile later.
   if (P::pingpong && consumer.index == 1) {

@@ -9,14 +9,15 @@ template <bool kFeedsPixels, bool kFeedsWeights>
 __device__ __forceinline__ void prefetch_first_stages(const PixelFeed& pixels, const WeightFeed& weights,
                                                       const Work& work) {
   if (blockIdx.x >= P::prefetching_blocks) return;
-  const u32 down = first_unit() / kUnitsAcross % kUnitsDown, across = first_unit() % kUnitsAcross;
+  const u32 all_down = units_down({P::pixels}).count;
+  const u32 down = first_unit() / kUnitsAcross % all_down, across = first_unit() % kUnitsAcross;
 #pragma unroll
   for (u32 stage = 0; stage < 2; ++stage) {
     const u32 load = work.first_load + stage, weight_load = work.first_load + stage / kStepsPerLoad;
     if (kFeedsPixels && P::prefetch_input_bytes == 0 && stage % kUnitsAcross == across && load < work.end_load) {
       pixels.prefetch(slice_of(work, load));
     }
-    if (kFeedsWeights && P::prefetch_weight_bytes == 0 && stage % kUnitsDown == down && weight_load < work.end_load) {
+    if (kFeedsWeights && P::prefetch_weight_bytes == 0 && stage % all_down == down && weight_load < work.end_load) {
       const Slice slice = slice_of(work, weight_load);
       weights.prefetch({slice.tap + stage % kStepsPerLoad, slice.channel});
     }

@@ -5,27 +5,26 @@
 #include "hopper/tiling.cuh"
 
 // A unit is what one cluster works on: two tiles that share an operand, or one tile. Clusters take units in turn.
-inline constexpr u32 kUnitsDown = P::multicast_weights ? (kPixelTiles + 1) / 2 : kPixelTiles;
 inline constexpr u32 kUnitsAcross = ceil_div(kGroupFilters, kBlockFilters) / (P::multicast_pixels ? 2 : 1);
-inline constexpr u32 kUnitsInPhase = kUnitsDown * kUnitsAcross * P::groups;
-inline constexpr u32 kUnits = kUnitsInPhase * kPhases * P::shares;
 
-// Those of them that a call has. A grid never has more clusters than that.
-__device__ __forceinline__ UpTo<kUnitsDown> units_down(PixelCount pixels) {
+// A grid never has more clusters than a call has units.
+__device__ __forceinline__ TileCount units_down(PixelCount pixels) {
   return {P::multicast_weights ? (pixel_tiles_in(pixels) + 1) / 2 : pixel_tiles_in(pixels)};
 }
 
-__device__ __forceinline__ UpTo<kUnitsInPhase> units_in_phase(PixelCount pixels) {
-  return {units_down(pixels).count * (kUnitsInPhase / kUnitsDown)};
+__device__ __forceinline__ TileCount units_in_phase(PixelCount pixels) {
+  return {units_down(pixels).count * kUnitsAcross * P::groups};
 }
 
-__device__ __forceinline__ UpTo<kUnits> units_in(PixelCount pixels) {
-  return {units_down(pixels).count * (kUnits / kUnitsDown)};
+__device__ __forceinline__ TileCount units_in(PixelCount pixels) {
+  return {units_in_phase(pixels).count * kPhases * P::shares};
 }
 
 __device__ __forceinline__ u32 first_unit() { return blockIdx.x / P::cluster; }
 
-__device__ __forceinline__ u32 unit_stride() { return P::one_tile_each ? kUnits : gridDim.x / P::cluster; }
+__device__ __forceinline__ u32 unit_stride() {
+  return P::one_tile_each ? units_in({P::pixels}).count : gridDim.x / P::cluster;
+}
 
 struct PhasedUnit {
   u32 index, phase;
@@ -33,7 +32,7 @@ struct PhasedUnit {
 
 // Phases differ in length, so a cluster takes every phase of its tiles, each cluster starting with another. The tiles
 // that do not fill a round are dealt out phase by phase.
-__device__ __forceinline__ PhasedUnit phased(u32 unit, UpTo<kUnitsInPhase> in_phase) {
+__device__ __forceinline__ PhasedUnit phased(u32 unit, TileCount in_phase) {
   const u32 even = in_phase.count / P::clusters * P::clusters;
   const u32 left = even == in_phase.count ? 1 : in_phase.count - even;  // never a divisor of 0
   if constexpr (kPhases == 1) return {P::shares > 1 ? unit % in_phase.count : unit, 0};
@@ -46,7 +45,7 @@ __device__ __forceinline__ PhasedUnit phased(u32 unit, UpTo<kUnitsInPhase> in_ph
 __device__ __forceinline__ Work work_of(u32 unit, PixelCount pixels) {
   const u32 share = P::shares > 1 ? unit / units_in_phase(pixels).count : P::split_k > 1 ? cluster_rank() : 0;
   const PhasedUnit place = phased(unit, units_in_phase(pixels));
-  GroupTile tile = group_tile<kUnitsAcross, P::raster>(place.index, units_down(pixels));
+  GroupTile tile = group_tile<P::raster>(place.index, units_down(pixels), kUnitsAcross);
   if constexpr (P::multicast_weights) tile.pixel_tile = 2 * tile.pixel_tile + cluster_rank();
   if constexpr (P::multicast_pixels) tile.filter_tile = 2 * tile.filter_tile + cluster_rank();
   const Phase phase(place.phase, pixels);

@@ -11,17 +11,17 @@ class PixelLoader {
 
   __device__ __forceinline__ void aim(const Tensors& tensors, int group, Index first_pixel) {
     first_pixel_ = first_pixel + copy_.column(0);
-    first_ = tensors.input + (group * InputLayout::group + first_pixel_ * kPixelStride);
+    first_ = tensors.input + (group * InputLayout::group() + first_pixel_ * pixel_stride());
   }
 
   template <class DepthAt>
   __device__ __forceinline__ void start(Address tile, DepthAt depth_at, int part = 0, int parts = 1) {
     const auto locate = [&](int pass, int sweep) {
       const Depth depth = depth_at(copy_.row(pass));
-      const Index row = P::wgrad ? InputLayout::pixel(depth.channel) : depth.channel * InputLayout::channel;
+      const Index row = P::wgrad ? pixel_offset<InputLayout>(depth.channel) : depth.channel * InputLayout::channel();
       const int further = sweep * Copy::kLanesPerRow * P::input_vector;
-      const bool exists = kPixels % (Tile::row_bytes / kElementBytes) == 0 || first_pixel_ + further < kPixels;
-      return Source{as_base(first_ + row) + further * kPixelStride, depth.valid && exists};
+      const bool exists = P::pixels % (Tile::row_bytes / kElementBytes) == 0 || first_pixel_ + further < P::pixels;
+      return Source{as_base(first_ + row) + further * pixel_stride(), depth.valid && exists};
     };
     copy_.start(tile, locate, part, parts);
   }
@@ -29,7 +29,9 @@ class PixelLoader {
   __device__ __forceinline__ void finish(Address tile) { copy_.finish(tile); }
 
  private:
-  static constexpr Index kPixelStride = P::wgrad ? InputLayout::channel : InputLayout::row;
+  __device__ __forceinline__ static Index pixel_stride() {
+    return P::wgrad ? InputLayout::channel() : InputLayout::row();
+  }
   using Copy = TileCopy<Tile, kThreads, P::input_vector, kAsync>;
 
   const Element* first_;

@@ -11,7 +11,7 @@ class WeightLoader {
 
   __device__ __forceinline__ void aim(const Tensors& tensors, int group, int first_filter) {
     first_filter_ = first_filter + (kTransposed ? copy_.column(0) : copy_.row(0));
-    first_ = tensors.weights + (group * WeightLayout::group + first_filter_ * WeightLayout::row);
+    first_ = tensors.weights + (group * WeightLayout::group() + first_filter_ * WeightLayout::row());
   }
 
   template <class DepthAt>
@@ -19,9 +19,9 @@ class WeightLoader {
     const auto locate = [&](int pass, int sweep) {
       const Depth depth = depth_at(kTransposed ? copy_.row(pass) : copy_.column(sweep));
       const int further = kTransposed ? sweep * Copy::kLanesPerRow * P::weight_vector : pass * Copy::kRowsPerPass;
-      const bool exists = kGroupFilters % kFilters == 0 || first_filter_ + further < kGroupFilters;
-      const Index offset = int(depth.tap) * WeightLayout::cell + depth.channel * WeightLayout::channel;
-      return Source{as_base(first_ + offset) + further * WeightLayout::row, depth.valid && exists};
+      const bool exists = P::group_filters % kFilters == 0 || first_filter_ + further < P::group_filters;
+      const Index offset = int(depth.tap) * WeightLayout::cell() + depth.channel * WeightLayout::channel();
+      return Source{as_base(first_ + offset) + further * WeightLayout::row(), depth.valid && exists};
     };
     copy_.start(tile, locate, part, parts);
   }

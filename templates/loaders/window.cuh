@@ -8,13 +8,13 @@ template <class Of>
 class Window {
  public:
   // Positions past the end repeat the last one.
-  __device__ __forceinline__ void aim(Index position, int group, UpTo<P::wgrad ? kDepth : kPixels> positions) {
+  __device__ __forceinline__ void aim(Index position, int group, PixelCount positions) {
     position = position < positions.count ? position : positions.count - 1;
     corner_ = window_corner(position_place(position));
-    offset_ = (P::pointwise ? Of::pixel(position) : cell_offset<Of>(corner_)) + group * Of::group;
+    offset_ = (P::pointwise ? pixel_offset<Of>(position) : cell_offset<Of>(corner_)) + group * Of::group();
     if constexpr (kMasked) {
-      inside_ = mask<AlongY>(corner_.y) | mask<AlongX>(corner_.x) << kFirstXBit;
-      if constexpr (kHasFrames) inside_ |= mask<AlongZ>(corner_.z) << kFirstZBit;
+      inside_ = mask<AlongY>(corner_.y, P::height) | mask<AlongX>(corner_.x, P::width) << kFirstXBit;
+      if constexpr (kHasFrames) inside_ |= mask<AlongZ>(corner_.z, P::frames) << kFirstZBit;
     }
   }
 
@@ -28,7 +28,7 @@ class Window {
       valid = valid && within(corner_.y + cell.y, P::height) && within(corner_.x + cell.x, P::width) &&
               (!kHasFrames || within(corner_.z + cell.z, P::frames));
     }
-    return {as_base(tensor + (cell_offset<Of>(cell) + depth.channel * Of::channel)) + offset_, valid};
+    return {as_base(tensor + (cell_offset<Of>(cell) + depth.channel * Of::channel())) + offset_, valid};
   }
 
  private:
@@ -39,10 +39,10 @@ class Window {
   static constexpr bool kMasked = P::padded && !P::wgrad && kFirstZBit + (kHasFrames ? P::filter_frames : 0) < 32;
 
   template <class Along>
-  __device__ __forceinline__ static u32 mask(int corner) {
+  __device__ __forceinline__ static u32 mask(int corner, int size) {
     u32 bits = 0;
 #pragma unroll
-    for (int tap = 0; tap < Along::filter; ++tap) bits |= u32(within(corner + Along::cell_of(tap), Along::size)) << tap;
+    for (int tap = 0; tap < Along::filter; ++tap) bits |= u32(within(corner + Along::cell_of(tap), size)) << tap;
     return bits;
   }
 

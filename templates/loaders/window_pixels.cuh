@@ -27,7 +27,7 @@ class PixelLoader {
   __device__ __forceinline__ void finish(Address tile) { copy_.finish(tile); }
 
  private:
-  using Copy = TileCopy<Tile, kThreads, P::input_vector, kAsync, InputLayout::channel != 1>;
+  using Copy = TileCopy<Tile, kThreads, P::input_vector, kAsync, !P::input_channels_adjoin>;
 
   const Element* input_;
   Copy copy_;

@@ -14,7 +14,8 @@ class WeightLoader {
 #pragma unroll
     for (int sweep = 0; sweep < Copy::kSweeps; ++sweep) {
       const u32 value = first_filter + copy_.column(sweep);
-      values_[sweep] = {value / kWindowChannels, int(value % kWindowChannels), value < kGroupFilters};
+      values_[sweep] = {value / u32(P::window_channels), int(value % u32(P::window_channels)),
+                        value < P::group_filters};
     }
   }
 
@@ -23,7 +24,7 @@ class WeightLoader {
     const auto locate = [&](int pass, int sweep) {
       const Depth position = depth_at(copy_.row(pass));
       Window<WeightLayout> window;
-      window.aim(position.channel, group_, {kDepth});
+      window.aim(position.channel, group_, {Index(P::group_channels)});
       const Source source = window.at(x_, values_[sweep]);
       return Source{source.from, source.valid && position.valid};
     };

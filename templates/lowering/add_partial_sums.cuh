@@ -23,7 +23,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   StoredTerms stored[P::vector];
 #pragma unroll
   for (int i = 0; i < P::vector; ++i)
-    stored[i] = load_terms(tensors, column / kGroupFilters, column % kGroupFilters + i);
+    stored[i] = load_terms(tensors, column / P::group_filters, column % P::group_filters + i);
   SumVector total = {};
 #pragma unroll 16
   for (int round = 0; round < ceil_div(P::shares, P::adders); ++round) {

@@ -35,8 +35,8 @@ __device__ __forceinline__ float sum_of_window(const Element* input, const Eleme
     const Index cell = inside ? cell_offset({output.image, z.cell, y.cell, x.cell}) : 0;
 #pragma unroll 1
     for (int channel = 0; channel < kGroupChannels && sum == sum; ++channel) {
-      const float value = inside ? operand(input[cell + channel * InputLayout::channel]) : 0;
-      sum += value * operand(weights[index * WeightLayout::cell + channel * WeightLayout::channel]);
+      const float value = inside ? operand(input[cell + channel * InputLayout::channel()]) : 0;
+      sum += value * operand(weights[index * WeightLayout::cell() + channel * WeightLayout::channel()]);
     }
   }
   return sum;
@@ -45,12 +45,13 @@ __device__ __forceinline__ float sum_of_window(const Element* input, const Eleme
 // The bits of the output at an offset. It is out of line, since it hardly ever runs.
 __device__ __noinline__ u32 computed_again(const Element* input, const Element* weights, const Bias* bias,
                                            const Out* residual, Index offset) {
-  const int group = offset / OutputLayout::group % P::groups, filter = offset / OutputLayout::channel % kGroupFilters;
-  const Index cell = offset / OutputLayout::cell % P::output_cells, row = cell / P::out_width;
-  const Place place = {int(offset / OutputLayout::row), int(row / P::out_height), int(row % P::out_height),
+  const int group = offset / OutputLayout::group() % P::groups,
+            filter = offset / OutputLayout::channel() % kGroupFilters;
+  const Index cell = offset / OutputLayout::cell() % P::output_cells, row = cell / P::out_width;
+  const Place place = {int(offset / OutputLayout::row()), int(row / P::out_height), int(row % P::out_height),
                        int(cell % P::out_width)};
-  const float sum = sum_of_window(input + group * InputLayout::group,
-                                  weights + (group * WeightLayout::group + filter * WeightLayout::row), place);
+  const float sum = sum_of_window(input + group * InputLayout::group(),
+                                  weights + (group * WeightLayout::group() + filter * WeightLayout::row()), place);
   Tensors terms = {};
   terms.bias = bias;
   const Outs<1> added = P::has_residual ? load_global<kOutBytes>(residual + offset) : Outs<1>{};

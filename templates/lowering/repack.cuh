@@ -8,7 +8,7 @@
 template <int kCopy>
 __device__ __forceinline__ void repack(const char* from, const Destination& to, u32& block, int images,
                                        Address shared) {
-  const u32 blocks = Side<kCopy, 1>::blocks_in(images).count;
+  const u32 blocks = Side<kCopy, 1>::blocks_in(images);
   if (block < blocks) {
     if constexpr (P::plans.at[kCopy].tiled) {
       const TurnedTile<kCopy> tile(block, images, shared);

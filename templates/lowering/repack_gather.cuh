@@ -15,7 +15,7 @@ __device__ __forceinline__ void gather_vectors(const char* from, const Destinati
 #pragma unroll
   for (int round = 0; round < To::rounds; ++round) {
     const Count first = ((Count(block) * To::rounds + round) * P::threads + threadIdx.x) * To::vector;
-    exists[round] = first < To::elements_in(images).count;
+    exists[round] = first < To::elements_in(images);
     points[round] = To::template moved<To::rank>({}, first);
     values[round] = joined<To::vector_bytes, From::vector_bytes>([&](int piece) {
       const auto point = To::template moved<To::vector_axes>(points[round], Count(piece * From::vector));

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/batch.cuh"
+#include "common/types.cuh"
 #include "ptx/memory.cuh"
 
 // An Index that is not negative, and so divides faster.
@@ -23,17 +23,19 @@ struct Side {
   using Point = Several<Index, rank>;
 
   // Those of the plan's elements, and of its blocks, that a call has.
-  __device__ __forceinline__ static UpTo<Count(plan.elements), batched> elements_in(int images) {
+  __device__ __forceinline__ static Count elements_in(int images) {
     constexpr Count kEach = plan.elements / plan.sizes[rank - 1];
-    return {images * kEach};
+    constexpr Count kAll = plan.elements;
+    return batched ? images * kEach : kAll;
   }
 
-  __device__ __forceinline__ static UpTo<u32(plan.blocks), batched> blocks_in(int images) {
+  __device__ __forceinline__ static u32 blocks_in(int images) {
     constexpr bool kTiled = plan.tiled;
     constexpr u32 kTileImages = plan.tile[rank - 1];
     constexpr u32 kEach = plan.blocks / ((plan.sizes[rank - 1] - 1) / kTileImages + 1);
-    return {kTiled ? ((images - 1) / kTileImages + 1) * kEach
-                   : u32((elements_in(images).count - 1) / block_elements + 1)};
+    constexpr u32 kAll = plan.blocks;
+    if constexpr (!batched) return kAll;
+    return kTiled ? ((images - 1) / kTileImages + 1) * kEach : u32((elements_in(images) - 1) / block_elements + 1);
   }
 
   // `point` moved on by some elements. The step is carried through the walk's first `kAxes` axes.

@@ -26,7 +26,7 @@ class Pipeline {
   __device__ __forceinline__ Pipeline(Loader& loader, Address shared) : loader_(loader), shared_(shared) {}
 
   __device__ __forceinline__ void reduce(u32 first, u32 end, WarpSums& sums) {
-    // The host sees to it that every share has at least kAhead steps. A short phase is filled up with zeros.
+    // A share has at least kAhead steps, unless it is of a short phase or a depth that varies. Zeros then fill it up.
 #pragma unroll
     for (int i = 0; i < kAhead; ++i) {
       loader_.start(shared_ + i * kStageBytes, first + i);
@@ -81,10 +81,10 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   prefetch_inputs(tensors);
   static_assert(P::stages * kStageBytes <= P::shared_bytes);
   const Tile tile = block_tile(pixels_of(tensors));
-  const u64 steps = (tile.phase.taps() * u32(kGroupChannels) + kStageDepth - 1) / kStageDepth;
+  const u64 steps = (tile.phase.taps() * u32(P::group_channels) + kStageDepth - 1) / kStageDepth;
   const u32 share = P::split_k == 1 ? 0 : blockIdx.y;
   const u32 first = steps * share / P::split_k, end = steps * (share + 1) / P::split_k;
-  Loader loader(tensors, tile, threadIdx.x + 32 * warp_index());
+  Loader loader(tensors, tile, end, threadIdx.x + 32 * warp_index());
   WarpSums sums = {};
   wait_for_inputs();
   if constexpr (P::stages == 1) {

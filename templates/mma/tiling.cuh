@@ -53,8 +53,8 @@ struct Tile {
 };
 
 __device__ __forceinline__ Tile block_tile(PixelCount pixels) {
-  constexpr u32 kPerGroup = ceil_div(kGroupFilters, kBlockFilters);
-  const GroupTile tile = group_tile<kPerGroup, P::raster>(blockIdx.x / kPhases, tiles_of<kBlockPixels>(pixels));
+  const GroupTile tile = group_tile<P::raster>(blockIdx.x / kPhases, tiles_of<kBlockPixels>(pixels),
+                                               ceil_div(P::group_filters, kBlockFilters));
   return {Phase(blockIdx.x % kPhases, pixels), Index(tile.pixel_tile) * kBlockPixels, int(tile.group),
           int(tile.filter_tile) * kBlockFilters};
 }

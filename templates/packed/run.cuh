@@ -53,7 +53,7 @@ class InputRun {
     for (int i = 0; i < 4; ++i) {
       vectors_[i] = {};
       if (exists && (!P::ragged_depth || depth < kDepth))
-        vectors_[i] = load_global<16>(input + InputLayout::pixel(row) + depth + 8 * i);
+        vectors_[i] = load_global<16>(input + pixel_offset<InputLayout>(row) + depth + 8 * i);
     }
   }
 

@@ -44,14 +44,14 @@ __device__ __forceinline__ void stage_row(Address panel, const float (&sums)[P::
 // the tiles and RowWriter.
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   prefetch_inputs(tensors);
-  const UpTo<P::batch * kImageTiles> tiles{tensors.batch * kImageTiles};
+  const u32 tiles = images_of(tensors) * u32(P::image_tiles);
   constexpr int kPanelBytes = P::n * 128;
   static_assert(2 * kPanelBytes + P::patch_height * kPatchRowBytes <= P::zeros_offset &&
                 128 * kDepth <= P::zeros_offset);
   const Address patch = shared + 2 * kPanelBytes, zeros = shared + P::zeros_offset, raw = zeros + 16 * P::n;
   const int first_filter = 64 * blockIdx.y;
   const u32 filter = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
-  const auto origin_of = [&](u32 tile) { return origin_of_tile(in_walking_order(tile, tiles.count)); };
+  const auto origin_of = [&](u32 tile) { return origin_of_tile(in_walking_order(tile, tiles)); };
 
   for (u32 i = threadIdx.x; i < P::n; i += 128) store_shared<16>(zeros + 16 * i, {});
   Weights weights;
@@ -63,7 +63,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
     weights.pick(shared, filter);
     wait_for_inputs();
   }
-  request_rows(raw, tensors.input, {tensors.batch}, window_corner(origin_of(blockIdx.x)));
+  request_rows(raw, tensors.input, images_of(tensors), window_corner(origin_of(blockIdx.x)));
   const Terms terms[2] = {load_terms(tensors, 0, first_filter + filter).widened(),
                           load_terms(tensors, 0, first_filter + filter + 8).widened()};
   if constexpr (!P::constant_weights) {
@@ -75,16 +75,16 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   u32 rows_done = 0;
 
 #pragma unroll 1
-  for (u32 tile = blockIdx.x; tile < tiles.count; tile += gridDim.x) {
+  for (u32 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
     const Place origin = origin_of(tile);
-    writer.begin(in_walking_order(tile, tiles.count));
+    writer.begin(in_walking_order(tile, tiles));
     wait_for_copies<0>();
     __syncthreads();
     repack_rows(patch, raw, window_corner(origin));
     fence_async_proxy();
     __syncthreads();
-    if (tile + gridDim.x < tiles.count)
-      request_rows(raw, tensors.input, {tensors.batch}, window_corner(origin_of(tile + gridDim.x)));
+    if (tile + gridDim.x < tiles)
+      request_rows(raw, tensors.input, images_of(tensors), window_corner(origin_of(tile + gridDim.x)));
 
 #pragma unroll 1
     for (int row = 0; row < P::tile_rows && origin.y + row < P::out_height; ++row) {

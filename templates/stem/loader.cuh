@@ -3,22 +3,23 @@
 #include "common/column_walk.cuh"
 #include "stem/weights.cuh"
 
-inline constexpr int kRowValues = P::width * P::channels;
+__device__ __forceinline__ int row_values() { return P::width * P::channels; }
 
 // How far into its 16-byte vector the row that is `row` below `corner` starts.
 __device__ __forceinline__ u32 misalignment(Place corner, u32 row) {
-  return (u32(cell_offset(corner)) + row * (kRowValues % 8)) % 8;
+  return (u32(cell_offset(corner)) + row * (row_values() % 8)) % 8;
 }
 
 // Input rows arrive as they lie in memory, in aligned vectors: raw is [patch_height][raw_vectors][8].
-__device__ __forceinline__ void request_rows(Address raw, const Element* input, ImageCount images, Place corner) {
+__device__ __forceinline__ void request_rows(Address raw, const Element* input, int images, Place corner) {
   walk_columns<P::patch_height, P::raw_vectors, 128>(threadIdx.x, [&](u32 vector, u32 first_row) {
-    const Index first = cell_offset(corner) + Index(first_row) * kRowValues + Index(8 * vector);
+    const Index first = cell_offset(corner) + Index(first_row) * row_values() + Index(8 * vector);
     return [=](int step) {
       const u32 row = first_row + step;
-      const Index offset = first + Index(step) * kRowValues - Index(misalignment(corner, row));
-      copy_clipped<Index(P::height) * kRowValues>(raw + 16 * (row * P::raw_vectors + vector), input, offset,
-                                                  within(corner.y + row, P::height) && offset >= 0, images);
+      const Index offset = first + Index(step) * row_values() - Index(misalignment(corner, row));
+      copy_clipped<P::ends_in_whole_vector>(raw + 16 * (row * P::raw_vectors + vector), input, offset,
+                                            within(corner.y + row, P::height) && offset >= 0,
+                                            Index(images) * P::height * row_values());
     };
   });
   commit_copies();
@@ -29,7 +30,7 @@ __device__ __forceinline__ Packed<16> mask_of(int first, int count) {
   Packed<16> mask = {};
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
-    if (i < count && (!P::padded || within(first + i, kRowValues))) mask.words[i / 2] |= 0xFFFFu << i % 2 * 16;
+    if (i < count && (!P::padded || within(first + i, row_values()))) mask.words[i / 2] |= 0xFFFFu << i % 2 * 16;
   }
   return mask;
 }

@@ -11,7 +11,7 @@ inline constexpr int kSourceBytes = P::source_format == Format::f32 ? 4 : 2;
 inline constexpr int kVectorValues = 16 / kSourceBytes;
 inline constexpr int kRawRowBytes = 16 * P::raw_vectors;
 
-__device__ __forceinline__ void request_rows(Address raw, const Element* input, ImageCount, Place corner) {
+__device__ __forceinline__ void request_rows(Address raw, const Element* input, int, Place corner) {
   walk_columns<P::patch_height, P::channels * P::raw_vectors, 128>(threadIdx.x, [&](u32 place, u32 first_row) {
     const int channel = place / P::raw_vectors,
               x = (corner.x & -kVectorValues) + place % P::raw_vectors * kVectorValues;

@@ -6,13 +6,10 @@
 #include "ptx/memory.cuh"
 
 // A tile is `pooled_rows` by `pooled_columns` windows of a max pool, and computes every output that they cover.
-inline constexpr u32 kTilesAcross = ceil_div(P::pooled_width, P::pooled_columns);
-inline constexpr u32 kTilesDown = ceil_div(P::pooled_height, P::pooled_rows);
-inline constexpr u32 kImageTiles = kTilesDown * kTilesAcross;
-
 __device__ __forceinline__ Place first_window_of(u32 tile) {
-  return {int(tile / kImageTiles), 0, int(tile / kTilesAcross % kTilesDown * P::pooled_rows),
-          int(tile % kTilesAcross * P::pooled_columns)};
+  const u32 across = ceil_div(P::pooled_width, P::pooled_columns), down = ceil_div(P::pooled_height, P::pooled_rows);
+  return {int(tile / u32(P::image_tiles)), 0, int(tile / across % down * P::pooled_rows),
+          int(tile % across * P::pooled_columns)};
 }
 
 __device__ __forceinline__ Place origin_of_tile(u32 tile) {

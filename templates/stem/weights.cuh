@@ -4,19 +4,17 @@
 #include "stem/slices.cuh"
 
 // Starts copying the 16-byte vector at `offset` of a tensor of `parts` times `kPart` values, with zeros past its end.
-template <Index kPart, int kParts, bool kVaries>
-__device__ __forceinline__ void copy_clipped(Address to, const Element* tensor, Index offset, bool wanted,
-                                             UpTo<kParts, kVaries> parts) {
-  constexpr int kMostLeft = kVaries && kPart % 8 != 0 ? 7 : kPart * kParts % 8;
-  const Index size = kPart * parts.count, whole = size & ~Index(7);
-  if (kMostLeft == 0 || !wanted || offset != whole) {
+template <bool kEndsInWholeVector>
+__device__ __forceinline__ void copy_clipped(Address to, const Element* tensor, Index offset, bool wanted, Index size) {
+  const Index whole = size & ~Index(7);
+  if (kEndsInWholeVector || !wanted || offset != whole) {
     copy_or_zero<16>(to, tensor + offset, wanted && offset < whole);
     return;
   }
   Packed<16> last = {};
 #pragma unroll
-  for (int i = 0; i < kMostLeft; ++i) {
-    if (!kVaries || whole + i < size) last.words[i / 2] |= u32(tensor[whole + i]) << i % 2 * 16;
+  for (int i = 0; i < 7; ++i) {
+    if (whole + i < size) last.words[i / 2] |= u32(tensor[whole + i]) << i % 2 * 16;
   }
   store_shared<16>(to, last);
 }
@@ -28,8 +26,8 @@ struct Weights {
   // The filters lie together in memory, so they come in wide copies and are picked apart in shared memory.
   __device__ __forceinline__ static void request(Address scratch, const Element* weights, int first_filter) {
     for (u32 vector = threadIdx.x; vector < 8 * kDepth; vector += 128) {
-      copy_clipped<kGroupFilters * kDepth>(scratch + 16 * vector, weights, first_filter * kDepth + 8 * vector, true,
-                                           UpTo<1, false>{1});
+      copy_clipped<kGroupFilters * kDepth % 8 == 0>(scratch + 16 * vector, weights, first_filter * kDepth + 8 * vector,
+                                                    true, kGroupFilters * kDepth);
     }
   }
 

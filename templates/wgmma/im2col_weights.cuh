@@ -24,8 +24,8 @@ class WeightFeed {
       // Panels past the end repeat the last one. Their outputs are not stored.
       const u32 value = min(first_value_ + column, kGroupFilters - P::weight_panel);
       load_im2col<P::multicast_weights>(stage + column * kRowBytes + half * P::weight_panel * kElementBytes, map_, full,
-                                        group_ * kWindowChannels + value % kWindowChannels, corner,
-                                        tap_cell(tap_place(value / kWindowChannels)));
+                                        group_ * u32(P::window_channels) + value % u32(P::window_channels), corner,
+                                        tap_cell(tap_place(value / u32(P::window_channels))));
     }
   }
 

@@ -5,7 +5,6 @@
 
 // A tile is a run of consecutive positions of the window, and each load brings one tap of them: a block of the im2col
 // matrix.
-inline constexpr u32 kPixelTiles = (kPixels + kBlockPixels - 1) / kBlockPixels;
 inline constexpr int kTapsPerLoad = 1;
 inline constexpr int kPixelGroupBytes = 8 * kRowBytes;
 inline constexpr int kSecondConsumerBytes = kConsumerPixels * kRowBytes;

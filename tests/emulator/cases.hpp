@@ -18,7 +18,7 @@ struct Case {
   decltype(&outputs_by_definition) definition = outputs_by_definition;
 
   // As the launch plan counts it.
-  i64 batch() const { return program.plan.takes_batch() ? problem.batch : program.plan.batch; }
+  i64 batch() const { return program.plan.takes_batch() ? i64{problem.batch} : program.plan.batch; }
 };
 
 // What runs both in the emulator and on the GPU. It leaves out what the device cannot run.

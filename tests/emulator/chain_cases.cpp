@@ -32,8 +32,8 @@ ChainProblem chain_of(Shape input, const std::vector<LayerRow>& rows, DataType d
                          .epilogue = row.epilogue,
                          .batch = input[0],
                          .channels = input[3],
-                         .filters = row.filters > 0 ? row.filters : input[3],
-                         .groups = row.filters > 0 ? 1 : input[3]};
+                         .filters = row.filters > 0 ? row.filters : i64{input[3]},
+                         .groups = row.filters > 0 ? 1 : i64{input[3]}};
     for (const size_t i : {0, 1}) {
       layer.axes[i] = {.size = input[1 + i],
                        .filter = row.taps,

@@ -34,7 +34,7 @@ std::vector<std::string> random_tensors(const ChainProblem& chain) {
   for (const ChainTensor& tensor : chain.tensors()) {
     const bool is_weight =
         tensor.role == ChainTensor::Role::weights || tensor.role == ChainTensor::Role::shortcut_weights;
-    const i64 depth = is_weight ? tensor.type.elements() / tensor.type.shape[0] : 1;
+    const i64 depth = is_weight ? i64{tensor.type.elements() / tensor.type.shape[0]} : 1;
     std::vector<double> values(tensor.type.elements());
     std::ranges::generate(values, [&] { return normal(engine) / std::sqrt(depth); });
     tensors.push_back(

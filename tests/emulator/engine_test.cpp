@@ -2,82 +2,27 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include <deque>
-#include <map>
-
 #include "compile/assembly.hpp"
 #include "compile/untuned.hpp"
 #include "compile/variants.hpp"
-#include "emulator/host_run.hpp"
+#include "emulator/emulated_engine.hpp"
 #include "passes/agreement.hpp"
 #include "passes/quantised_model.hpp"
-#include "profiler/tensors.hpp"
 #include "reference/interpreter.hpp"
-#include "support/error.hpp"
 
 namespace convtune::emulator {
 namespace {
-
-class EmulatedEngine {
- public:
-  explicit EmulatedEngine(const ModelPlan& plan) {
-    for (const ModelPlan::Kernel& kernel : plan.kernels) {
-      std::set<Buffer> constants;
-      for (const auto& [buffer, binding] :
-           std::ranges::find(plan.steps, programs_.size(), &ModelPlan::Step::kernel)->buffers) {
-        if (binding.area == Binding::Area::weight) constants.insert(buffer);
-      }
-      programs_.emplace_back(Program{kernel.source, kernel.plan, plan.arch}, constants);
-    }
-  }
-
-  // `plan` has the kernels that it was made with. The workspace and the outputs start as NaN.
-  std::vector<HostTensor> run(ModelPlan plan, std::vector<HostTensor> inputs) const {
-    const auto poisoned = [](i64 bytes) { return std::string(bytes, static_cast<char>(kPoison)); };
-    std::string workspace = poisoned(plan.workspace_bytes);
-    std::vector<HostTensor> outputs;
-    outputs.reserve(plan.outputs.size());
-    for (const auto& [name, type] : plan.outputs) outputs.push_back({type.shape, type.dtype, poisoned(type.bytes())});
-    const auto area_of = [&](const Binding& binding) -> std::string& {
-      if (binding.area == Binding::Area::input) return inputs.at(binding.index).bytes;
-      if (binding.area == Binding::Area::output) return outputs.at(binding.index).bytes;
-      return binding.area == Binding::Area::weight ? plan.weights.at(binding.index).tensor.bytes : workspace;
-    };
-
-    // The machine keeps each buffer apart. So each gets a copy of its area's rest, and what changed is copied back.
-    for (const ModelPlan::Step& step : plan.steps) {
-      std::map<Buffer, std::string> before;
-      for (const auto& [buffer, binding] : step.buffers) {
-        if (buffer != Buffer::workspace) before[buffer] = area_of(binding).substr(binding.offset);
-      }
-      std::map<Buffer, std::string> after = before;
-      const std::string report = programs_.at(step.kernel).run(after, /*backwards=*/false);
-      if (!report.empty()) throw Error(fmt::format("step {}: {}", step.name, report));
-      for (const auto& [buffer, bytes] : after) {
-        const Binding& binding = step.buffers.at(buffer);
-        const std::string& old_bytes = before.at(buffer);
-        for (size_t i = 0; i < bytes.size(); ++i) {
-          if (bytes[i] != old_bytes[i]) area_of(binding)[binding.offset + i] = bytes[i];
-        }
-      }
-    }
-    return outputs;
-  }
-
- private:
-  std::deque<HostProgram> programs_;
-};
 
 // It must agree with the interpreter, and stop doing so when its last step reads from the wrong place.
 ModelPlan expect_right_engine(const ModelBuilder& model) {
   ModelPlan plan = compile_untuned(model, DataType::f16, /*offline=*/true);
   const std::vector<HostTensor> wanted = interpret(model.graph, model.inputs);
-  const EmulatedEngine engine(plan);
+  EmulatedEngine engine;
   EXPECT_EQ(disagreement(engine.run(plan, model.inputs), wanted, DataType::f16), "");
 
   plan.workspace_bytes += 16;
   for (auto& [buffer, binding] : plan.steps.back().buffers) {
-    if (binding.area == Binding::Area::workspace) binding.offset += 16;
+    if (binding.area == Binding::Area::workspace) binding.offset = binding.offset + 16;
   }
   EXPECT_NE(disagreement(engine.run(plan, model.inputs), wanted, DataType::f16), "");
   return plan;
@@ -122,9 +67,8 @@ TEST(EmulatedEngines, RunOnWeightsThatWerePackedForTheirKernel) {
   const ModelPlan plan = assemble(lowered, kernels.kernels, kernels.of_step, pack_weights(lowered), device).plan;
   ASSERT_THAT(plan.kernels, has_kernel_with("prepacked=1"));
   EXPECT_EQ(plan.kernels[0].plan.launches.size() + 1, render_program(problem, device, merged).plan.launches.size());
-  EXPECT_EQ(
-      disagreement(EmulatedEngine(plan).run(plan, model.inputs), interpret(model.graph, model.inputs), DataType::f16),
-      "");
+  EXPECT_EQ(disagreement(EmulatedEngine().run(plan, model.inputs), interpret(model.graph, model.inputs), DataType::f16),
+            "");
 }
 
 // Every level must be the interpreter's.
@@ -139,9 +83,8 @@ void expect_right_levels(DataType levels, i64 zero_point) {
   const std::string fused = fmt::format("--dtype {0}.*--epilogue scale,bias,residual", to_string(levels));
   EXPECT_THAT(plan.kernels,
               testing::Contains(testing::Field(&ModelPlan::Kernel::problem, testing::ContainsRegex(fused))));
-  EXPECT_EQ(
-      disagreement(EmulatedEngine(plan).run(plan, model.inputs), interpret(model.graph, model.inputs), DataType::f32),
-      "");
+  EXPECT_EQ(disagreement(EmulatedEngine().run(plan, model.inputs), interpret(model.graph, model.inputs), DataType::f32),
+            "");
 }
 
 TEST(EmulatedEngines, RunAResidualBlockInS8WithZeroPoints) { expect_right_levels(DataType::s8, -17); }

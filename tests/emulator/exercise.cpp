@@ -74,7 +74,7 @@ HostInputs random_inputs(const ProductProblem& problem, TestData data) {
   } else {
     fill(inputs.b, problem.dtype, spread.operands, 0);
   }
-  fill(inputs.bias, problem.bias_dtype(), spread.biases, problem.epilogue.scale ? problem.out_channels() : 0);
+  fill(inputs.bias, problem.bias_dtype(), spread.biases, problem.epilogue.scale ? i64{problem.out_channels()} : 0);
   fill(inputs.residual, problem.out_dtype, spread.residual, 0);
   const auto poison_gaps = [](std::string& bytes, const TensorType& type, i64 pitch) {
     bytes = with_gaps(without_gaps(bytes, type, pitch), type, pitch);

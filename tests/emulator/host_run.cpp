@@ -67,6 +67,11 @@ HostProgram::HostProgram(const Program& program, const std::set<Buffer>& constan
   for (const Buffer buffer : constants) std::ofstream(folder_ / fmt::format("{}.constant", name_of(buffer))).close();
 }
 
+void HostProgram::use_plan(const LaunchPlan& plan) {
+  std::ofstream(folder_ / "plan.json") << Json(plan);
+  batch_ = plan.batch;
+}
+
 std::string HostProgram::run(std::map<Buffer, std::string>& tensors, bool backwards) const {
   const auto file_of = [&](Buffer buffer) { return folder_ / std::string(name_of(buffer)); };
   for (const auto& [buffer, bytes] : tensors) std::ofstream(file_of(buffer)) << bytes;

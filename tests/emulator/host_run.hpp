@@ -21,6 +21,9 @@ class HostProgram {
   // It may read `constants` before it waits for the previous kernel.
   explicit HostProgram(const Program& program, const std::set<Buffer>& constants = {});
 
+  // For the same kernels at other sizes.
+  void use_plan(const LaunchPlan& plan);
+
   // Runs it on the tensors' bytes. Gives the report of the machine or of a sanitizer, or nothing.
   std::string run(std::map<Buffer, std::string>& tensors, bool backwards) const;
   // For a program whose tensors are numbered.

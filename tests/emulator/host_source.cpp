@@ -68,6 +68,13 @@ std::string with_asm_as_calls(std::string_view source) {
   std::size_t done = 0;
   for (const AsmStatement& statement : asm_statements(source)) {
     const auto lines = std::count(source.begin() + statement.begin, source.begin() + statement.end, '\n');
+    if (statement.text.starts_with("ld.param")) {
+      result += fmt::format("{}value = *static_cast<int*>(kernel_parameters[{}])",
+                            source.substr(done, statement.begin - done),
+                            std::stoi(statement.text.substr(statement.text.rfind('_') + 1)));
+      done = statement.end;
+      continue;
+    }
     result += fmt::format("{}EXECUTE(\"{}\"{}){}", source.substr(done, statement.begin - done), statement.text,
                           replace_all(statement.operands, "\n", " "), std::string(lines, '\n'));
     done = statement.end;
@@ -80,10 +87,12 @@ std::string with_asm_as_calls(std::string_view source) {
 std::string host_source(const Program& program) {
   // Dynamic shared memory has nothing to link to.
   std::string source = replace_all(with_asm_as_calls(program.source), "extern __shared__", "__shared__");
-  source = replace_all(source, "_shared[];", "_shared[1];");
+  source = "static void** kernel_parameters;" + replace_all(source, "_shared[];", "_shared[1];");
   for (const Launch& launch : program.plan.launches) {
-    source += fmt::format("extern \"C\" void start_{0}{1}(void** parameters) {{ start_kernel({0}{1}, parameters); }}\n",
-                          kProgramName, launch.suffix);
+    source += fmt::format(
+        "extern \"C\" void start_{0}{1}(void** parameters) {{ kernel_parameters = parameters; start_kernel({0}{1}, "
+        "parameters); }}\n",
+        kProgramName, launch.suffix);
   }
   return source;
 }

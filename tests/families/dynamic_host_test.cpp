@@ -16,7 +16,8 @@ void expect_maps_within(const Launch& launch, ProductProblem problem, i64 batch)
     const auto* map = std::get_if<TensorMap>(&argument.value);
     if (map == nullptr || (map->base.buffer != Buffer::a && map->base.buffer != Buffer::out)) continue;
     i64 end = map->dims.front().at(batch) * map->element_bytes;
-    for (std::size_t i = 1; i < map->dims.size(); ++i) end += (map->dims[i].at(batch) - 1) * map->byte_strides[i - 1];
+    for (std::size_t i = 1; i < map->dims.size(); ++i)
+      end += (map->dims[i].at(batch) - 1) * map->byte_strides[i - 1].at(batch);
     const i64 elements = map->base.buffer == Buffer::a ? problem.a_span() : problem.out_span();
     EXPECT_EQ(end, elements * map->element_bytes) << argument.name << " at a batch of " << batch;
   }

@@ -22,7 +22,7 @@ bool can_be_lowered(const Specimen& specimen) {
 Specimens made_dynamic(const Specimens& specimens) {
   Specimens dynamic;
   for (Specimen specimen : specimens) {
-    if (i64& batch = specimen.problem.product().batch; batch < 3) batch += 4;
+    if (Size& batch = specimen.problem.product().batch; batch < 3) batch += 4;
     specimen.candidate.config.set(kDynamicParameter, 1);
     specimen.candidate.plain = false;
     if (can_be_lowered(specimen)) dynamic.push_back(specimen);

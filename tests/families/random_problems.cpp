@@ -70,7 +70,7 @@ Axis draw_axis(Dice& dice, bool transposed, i64 largest) {
   axis.size = dice.between(1, largest);
   if (transposed) axis.output_pad = dice.between(0, std::max(axis.stride, axis.dilation) - 1);
   while (transposed ? axis.transposed_output() < 1 : axis.size + axis.pad_begin + axis.pad_end < axis.reach()) {
-    ++axis.size;
+    axis.size += 1;
   }
   return axis;
 }

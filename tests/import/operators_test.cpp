@@ -84,7 +84,7 @@ TEST(OnnxOperators, OneMatrixOfWeightsFoldsTheStackIntoRows) {
 
 TEST(OnnxOperators, ScatterAssignsSlicesAndSinglePlaces) {
   for (const auto& [places, expected] :
-       std::map<Shape, Numbers>{{{1, 3, 5}, {0, 7, 0, 8, 0, 9}}, {{-1, 0, 3}, {8, 0, 0, 9, 0, 7}}}) {
+       std::map<std::vector<i64>, Numbers>{{{1, 3, 5}, {0, 7, 0, 8, 0, 9}}, {{-1, 0, 3}, {8, 0, 0, 9, 0, 7}}}) {
     OnnxModel m;
     m.op("ScatterND", {m.input("x", "6"), m.integers({3, 1}, places), m.reals({7, 8, 9})});
     EXPECT_EQ(m.run(Numbers(6)), expected);

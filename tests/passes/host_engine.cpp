@@ -64,11 +64,11 @@ class HostEngine {
     const Binding& binding = plan_.steps[step_].buffers.at(buffer);
     std::string& area = area_of(binding);
     const bool is_fixed = binding.area == Binding::Area::input || binding.area == Binding::Area::weight;
-    if (binding.offset < 0 || binding.offset % 16 != 0 || binding.offset + bytes > std::ssize(area) ||
-        (is_written && is_fixed)) {
+    const i64 offset = binding.offset.as_number().value();
+    if (offset < 0 || offset % 16 != 0 || offset + bytes > std::ssize(area) || (is_written && is_fixed)) {
       throw Error(fmt::format("step {} cannot have {} where it is", step_, name_of(buffer)));
     }
-    return {area.data() + binding.offset, static_cast<size_t>(bytes)};
+    return {area.data() + offset, static_cast<size_t>(bytes)};
   }
 
   std::string input(Buffer buffer, DataType dtype, i64 elements) {

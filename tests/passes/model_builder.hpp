@@ -33,7 +33,25 @@ class ModelBuilder {
   size_t rank(ValueId x) const { return graph.shape(x).size(); }
   void output(ValueId x) { graph.add_output(fmt::format("y{}", graph.outputs().size()), x); }
 
-  ValueId input(const Shape& sizes) { return add_input(random_reals(sizes, 1)); }
+  // A size that varies, for an input. It is a multiple of `step`.
+  Size ranged(i64 least, i64 typical, i64 most, i64 step = 1) {
+    std::vector<SizeRange> ranges = graph.ranges();
+    SizeRange& range = ranges.emplace_back(SizeRange{fmt::format("s{}", ranges.size()), least, most, typical});
+    if (step > 1) range.conditions.push_back(size_in(range) % step);
+    graph.set_ranges(ranges);
+    return size_in(range);
+  }
+  // New data for inputs of reals, at other sizes.
+  std::vector<HostTensor> inputs_at(const SizeValues& values) {
+    std::vector<HostTensor> tensors;
+    for (const ValueId x : graph.inputs()) tensors.push_back(random_reals(substitute(shape(x), values), 1));
+    return tensors;
+  }
+
+  ValueId input(const Shape& sizes) {
+    inputs.push_back(random_reals(typical(sizes), 1));
+    return graph.add_input(fmt::format("x{}", inputs.size() - 1), {dtype, sizes});
+  }
   ValueId integer_input(const Shape& sizes, DataType type, i64 least, i64 most) {
     std::vector<i64> values(elements_of(sizes));
     for (i64& value : values) value = dice.between(least, most);
@@ -77,14 +95,14 @@ class ModelBuilder {
   }
 
   // Along one axis, element i is element `place(i)` of x, or zero if there is none.
-  ValueId pick(ValueId x, size_t which, i64 size, const std::function<Expr(const Expr&)>& place) {
+  ValueId pick(ValueId x, size_t which, Size size, const std::function<Expr(const Expr&)>& place) {
     Shape sizes = shape(x);
     sizes[which] = size;
     Exprs index = axes_of(sizes);
     index[which] = place(index[which]);
     return graph.add_compute({graph.dtype(x), sizes}, graph.at(x, index));
   }
-  ValueId slice(ValueId x, size_t which, i64 first, i64 size, i64 step = 1) {
+  ValueId slice(ValueId x, size_t which, Size first, Size size, i64 step = 1) {
     return pick(x, which, size, [&](const Expr& i) { return i * step + first; });
   }
   ValueId pad(ValueId x, size_t which, i64 before, i64 after) {
@@ -123,13 +141,14 @@ class ModelBuilder {
     for (const size_t which : axes) reduced.push_back(std::exchange(sizes[which], 1));
     Exprs index = axes_of(sizes);
     for (size_t i = 0; i < axes.size(); ++i) index[axes[i]] = axis(sizes.size() + i, reduced[i]);
-    const double share = op == Op::sum && !total ? 1 / static_cast<double>(elements_of(reduced)) : 1;
+    const Size count = op == Op::sum && !total ? elements_of(reduced) : Size(1);
+    const Expr share = count.varies() ? Expr(1.0) / to_real(count) : Expr(1 / real(count));
     return graph.add_compute({DataType::f32, sizes}, apply(op, {graph.at(x, index)}) * share, reduced);
   }
   ValueId pool(Op op, ValueId x, i64 taps, i64 stride, i64 padding) {
     Shape sizes = shape(x);
     const Shape window(sizes.size() - 2, taps);
-    for (size_t i = 2; i < sizes.size(); ++i) sizes[i] = std::max<i64>(0, sizes[i] + 2 * padding - taps) / stride + 1;
+    for (size_t i = 2; i < sizes.size(); ++i) sizes[i] = max(0, sizes[i] + 2 * padding - taps) / stride + 1;
     Exprs index = axes_of(sizes);
     for (size_t i = 2; i < sizes.size(); ++i) index[i] = index[i] * stride + axis(sizes.size() + i - 2, taps) - padding;
     const Expr inside = in_range(index, shape(x)), value = graph.at(x, index);
@@ -176,7 +195,7 @@ class ModelBuilder {
 
   // The operands and the result are [B][tokens][heads * size]. `mask` changes the scores, [B][heads][queries][keys].
   ValueId attention(ValueId q, ValueId k, ValueId v, i64 heads, const std::function<ValueId(ValueId)>& mask = {}) {
-    const i64 batch = shape(q)[0], queries = shape(q)[1], keys = shape(k)[1];
+    const Size batch = shape(q)[0], queries = shape(q)[1], keys = shape(k)[1];
     const auto stacked = [&](ValueId x, const Axes& order) {
       const ValueId apart = transposed(reshaped(x, {batch, shape(x)[1], heads, shape(x)[2] / heads}), order);
       return reshaped(apart, {batch * heads, shape(apart)[2], shape(apart)[3]});

@@ -108,7 +108,7 @@ class RandomModel : public ModelBuilder {
         x = dice.one_in(4) ? binary(Op::sub, other, x) : add(x, other);
       } else if (kind < 6) {
         Shape sizes = shape(x);
-        for (i64& size : sizes) size = dice.one_in(3) ? 1 : size;
+        for (Size& size : sizes) size = dice.one_in(3) ? Size(1) : size;
         x = mul(x, unary(Op::sigmoid, any_tensor(sizes)));
       } else {
         x = activation(x);
@@ -138,7 +138,7 @@ class RandomModel : public ModelBuilder {
                 .dilation = dice.pick({1, 1, 2})};
       axis.pad_begin = dice.between(0, axis.reach() / 2);
       axis.pad_end = is_transposed ? dice.between(0, (axis.reach() - 1) / 2)
-                                   : std::max(dice.between(0, 1), axis.reach() - axis.size - axis.pad_begin);
+                                   : std::max<i64>(dice.between(0, 1), axis.reach() - axis.size - axis.pad_begin);
       if (is_transposed) axis.output_pad = dice.between(0, axis.stride - 1);
       convolution.axes.push_back(axis);
       sizes.push_back(axis.filter);
@@ -310,7 +310,7 @@ class RandomModel : public ModelBuilder {
     if (dice.one_in(4)) qkv[0] = with_number(Op::mul, qkv[0], 0.5);
     const ValueId mixed = attention(qkv[0], qkv[1], qkv[2], heads, [&](ValueId scores) {
       Shape sizes = shape(scores);
-      for (size_t i = 0; i < 3; ++i) sizes[i] = dice.one_in(2) ? 1 : sizes[i];
+      for (size_t i = 0; i < 3; ++i) sizes[i] = dice.one_in(2) ? Size(1) : sizes[i];
       const i64 kind = dice.between(0, 5);
       if (kind < 2) scores = causally_masked(scores);
       if (kind == 1) return add(scores, constant(sizes));

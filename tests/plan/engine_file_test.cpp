@@ -24,6 +24,7 @@ void expect_same(const ModelPlan& got, const ModelPlan& want) {
   EXPECT_EQ(got.outputs, want.outputs);
   EXPECT_EQ(got.kernels, want.kernels);
   EXPECT_EQ(got.steps, want.steps);
+  EXPECT_EQ(got.varying, want.varying);
   const auto facts = [](const ModelPlan& plan) {
     return std::tie(plan.workspace_bytes, plan.dtype, plan.gpu, plan.arch, plan.hardware_arch, plan.multiprocessors,
                     plan.verified, plan.command);
@@ -96,6 +97,15 @@ TEST(EngineFile, OpensVersion1) {
   expect_same(read, want);
 }
 
+TEST(EngineFile, OpensVersion3) {
+  expect_same(read_engine_file(CONVTUNE_SOURCE_DIR "/tests/plan/version3.engine"), tiny_ranged_model());
+}
+
+TEST(EngineFile, HasTheOldestVersionThatCanHoldIt) {
+  EXPECT_EQ(Forgery(engine_file_bytes(tiny_model())).header["__metadata__"]["convtune_engine"], "2");
+  EXPECT_EQ(Forgery(engine_file_bytes(tiny_ranged_model())).header["__metadata__"]["convtune_engine"], "3");
+}
+
 TEST(EngineFile, IsLaidOutAsSafetensors) {
   const std::string file = engine_file_bytes(tiny_model());
   const Forgery parts(file);
@@ -124,7 +134,7 @@ TEST(EngineFile, NamesANewerVersionWhateverElseChanged) {
   Forgery newer(engine_file_bytes(tiny_model()));
   newer.header["__metadata__"]["convtune_engine"] = "7";
   newer.header["weights/1/ramp"]["dtype"] = "F4";
-  EXPECT_THAT(refusal_of(newer.file()), testing::ContainsRegex("version 7.*up to version 2. Update convtune"));
+  EXPECT_THAT(refusal_of(newer.file()), testing::ContainsRegex("version 7.*up to version 3. Update convtune"));
 }
 
 TEST(EngineFile, TellsOtherFilesFromDamagedOnes) {
@@ -185,6 +195,12 @@ TEST(ModelCheck, NamesWhatIsOutOfRange) {
   }
 }
 
+TEST(ModelCheck, TriesEveryProfileAtBothEnds) {
+  ModelPlan plan = tiny_ranged_model();
+  plan.varying.profiles[0].steps[1].buffers[tensor_buffer(2)].offset = Dim::named("s0") * Dim::named("s0") * 16;
+  EXPECT_THAT(error_of([&] { check_model(plan); }), HasSubstr("profile 0: step 1: the offset of `t2` is 1024"));
+}
+
 // Replaces, removes or repeats one value somewhere in the tree.
 void mutate(nlohmann::json& json, std::mt19937& random) {
   static const nlohmann::json kValues = nlohmann::json::parse(
@@ -211,6 +227,7 @@ void mutate(nlohmann::json& json, std::mt19937& random) {
 TEST(EngineFile, SurvivesSeededMutations) {
   const Forgery original(engine_file_bytes(tiny_model()));
   const nlohmann::json plan = nlohmann::json::parse(plan_text(tiny_model()));
+  const nlohmann::json ranged = nlohmann::json::parse(plan_text(tiny_ranged_model()));
   int accepted = 0;
   constexpr int kSeeds = 600;
   for (int seed = 0; seed < kSeeds; ++seed) {
@@ -219,9 +236,10 @@ TEST(EngineFile, SurvivesSeededMutations) {
     if (seed % 5 == 0) {
       mutate(*std::next(forged.header.begin(), 1 + random() % (forged.header.size() - 1)), random);
     } else {
-      nlohmann::json changed = plan;
+      const bool varies = seed % 4 == 1;
+      nlohmann::json changed = varies ? ranged : plan;
       for (int count = 0; count <= seed % 2; ++count) {
-        mutate(changed[seed % 3 == 0 ? "steps" : "kernels"], random);
+        mutate(changed[varies ? "varying" : seed % 3 == 0 ? "steps" : "kernels"], random);
         if (seed % 7 == 0) mutate(changed, random);
         if (!changed.is_object()) break;
       }

@@ -66,4 +66,32 @@ inline ModelPlan tiny_model() {
           .command = "convtune compile tiny.onnx -o tiny.engine"};
 }
 
+// What version3.engine holds, which may never change either. It takes even numbers of rows, from 2 to 8.
+//   both = concat(x + y, x + y)
+inline ModelPlan tiny_ranged_model() {
+  using enum Binding::Area;
+  const Dim rows = Dim::named("s0");
+  ModelPlan plan = tiny_model();
+  plan.outputs = {{"both", {DataType::f32, {4, 8}}}};
+  plan.kernels = {tiny_adder(false), tiny_adder(false)};
+  for (ModelPlan::Kernel& kernel : plan.kernels) kernel.plan.launches[0].arguments[3].value = Scalar{rows * 8};
+  const auto steps = [&](size_t kernel) {
+    std::vector<ModelPlan::Step> halves;
+    for (const Dim& offset : {Dim(0), rows * 32}) {
+      halves.push_back(
+          {halves.empty() ? "first" : "second",
+           {"/Add"},
+           kernel,
+           {{tensor_buffer(0), {input, 0}}, {tensor_buffer(1), {input, 1}}, {tensor_buffer(2), {output, 0, offset}}}});
+    }
+    return halves;
+  };
+  plan.steps = steps(0);
+  plan.varying = {.ranges = {{"s0", 2, 2, 8, {ceil_div(rows, 2) * 2 + rows * -1}}},
+                  .input_shapes = {{rows, 8}, {rows, 8}},
+                  .output_shapes = {{rows * 2, 8}},
+                  .profiles = {{{8}, steps(1)}}};
+  return plan;
+}
+
 }  // namespace convtune

@@ -36,7 +36,7 @@ inline Axis any_axis(Operation operation, i64 most_bits) {
   };
   Axis axis{any_size(most_bits), usual_or_any(1, 3), usual_or_any(1, 2),
             usual_or_any(1, 1),  usual_or_any(0, 1), usual_or_any(0, 1)};
-  axis.size = std::max(axis.size, axis.reach());
+  axis.size = std::max<i64>(axis.size, axis.reach());
   if (operation == Operation::transposed) axis.output_pad = any_between(0, axis.stride - 1);
   return axis;
 }
@@ -54,7 +54,7 @@ inline ProductProblem any_problem(i64 most_bits) {
   problem.groups = problem.is_gemm() || any_flag() ? 1 : any_size(most_bits / 2);
   problem.batch = any_size(most_bits);
   problem.channels = problem.groups * any_size(most_bits);
-  problem.filters = any_flag() ? problem.groups * any_size(most_bits) : problem.channels;
+  problem.filters = any_flag() ? problem.groups * any_size(most_bits) : i64{problem.channels};
   problem.axes.resize(problem.is_gemm() ? 0 : any_between(1, 3));
   for (Axis& axis : problem.axes) axis = any_axis(problem.operation, most_bits);
   if (problem.is_gemm()) {

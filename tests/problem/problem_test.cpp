@@ -187,12 +187,12 @@ TEST(ProblemText, KeyIsFixedAndTellsEveryFieldApart) {
   EXPECT_EQ(canonical_key(base), "fprop f16>f16 nhwc n2 c4 f8 g1 i16x16 k3 s1 d1 p1,1,1,1 bias,relu");
 
   std::vector<ProductProblem> problems = {base};
-  for (i64 ProductProblem::*field :
-       {&ProductProblem::batch, &ProductProblem::channels, &ProductProblem::filters, &ProductProblem::groups}) {
+  problems.emplace_back(base).groups *= 2;
+  for (const size_t axis : {0, 1}) problems.emplace_back(base).axes[axis].size *= 2;
+  for (Size ProductProblem::*field : {&ProductProblem::batch, &ProductProblem::channels, &ProductProblem::filters}) {
     problems.emplace_back(base).*field *= 2;
   }
-  for (i64 Axis::*field :
-       {&Axis::size, &Axis::filter, &Axis::stride, &Axis::dilation, &Axis::pad_begin, &Axis::pad_end}) {
+  for (i64 Axis::*field : {&Axis::filter, &Axis::stride, &Axis::dilation, &Axis::pad_begin, &Axis::pad_end}) {
     for (const size_t axis : {0, 1}) problems.emplace_back(base).axes[axis].*field *= 2;
   }
   problems.emplace_back(base).epilogue.bias = false;

@@ -43,10 +43,10 @@ std::vector<Link> links_of(const ProductProblem& problem) {
   for (const Axis& axis : problem.axes) {
     const i64 y_size = problem.y_size(axis);
     std::vector<Link> longer;
-    for (i64 window = 0; window < (transposed ? axis.size : y_size); ++window) {
+    for (i64 window = 0; window < (transposed ? i64{axis.size} : y_size); ++window) {
       for (i64 tap = 0; tap < axis.filter; ++tap) {
         const i64 cell = window * axis.stride + tap * axis.dilation - axis.pad_begin;
-        if (cell < 0 || cell >= (transposed ? y_size : axis.size)) continue;
+        if (cell < 0 || cell >= (transposed ? y_size : i64{axis.size})) continue;
         for (const Link& link : links) {
           longer.push_back({link.x * axis.size + (transposed ? window : cell), link.w * axis.filter + tap,
                             link.y * y_size + (transposed ? cell : window)});

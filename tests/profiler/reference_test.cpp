@@ -82,8 +82,8 @@ class HostKernels {
     bytes = with_gaps(bytes, {problem_.out_dtype, problem_.out_shape()}, problem_.pitch.out);
     if (written_byte) bytes.at(*written_byte) = 0;
     Tally tally;
-    launch("compare", 2, bytes.data(), wanted.data(), i64{0}, problem_.out_elements(), tolerance_of(problem_, data),
-           int{kPoison}, &tally);
+    launch("compare", 2, bytes.data(), wanted.data(), i64{0}, i64{problem_.out_elements()},
+           tolerance_of(problem_, data), int{kPoison}, &tally);
     return tally;
   }
 
@@ -196,7 +196,7 @@ TEST(ReferenceOnTheHost, FollowsPitchesAndFormulas) {
     EXPECT_THAT(values_of(problem.dtype, inputs.a).at(problem.channels), testing::IsNan());
     const std::vector<float> values = kernels.reference(inputs, 0, problem.out_elements());
     const std::vector<double> outputs = outputs_by_definition(problem, inputs);
-    for (const i64 gap : {problem.filters, problem.out_span() - problem.filters - 1}) {
+    for (const i64 gap : {problem.filters, i64{problem.out_span()} - problem.filters - 1}) {
       EXPECT_EQ(kernels.compare(outputs, values, TestData::normal, gap * size_of(problem.out_dtype)).faults, 1) << gap;
     }
   }

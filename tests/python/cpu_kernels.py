@@ -113,11 +113,11 @@ def guess(call, _store, _index):
 def form_of(port):
     stated = port["type"]["tensorType"]
     dtype = next(dtype for dtype, number in ONNX_TYPES.items() if number == stated["elemType"])
-    return tuple(size["dimValue"] for size in stated["shape"]["dim"]), dtype
+    return tuple(size.get("dimValue") for size in stated["shape"]["dim"]), dtype
 
 
-def port_at(address, port):
-    shape, dtype = form_of(port)
+def port_at(address, port, shape=None):
+    shape, dtype = form_of(port)[0] if shape is None else shape, form_of(port)[1]
     return tensor_at(address, shape, dtype) if math.prod(shape) else torch.empty(shape, dtype=dtype)
 
 
@@ -134,7 +134,7 @@ class CpuEngine:
 
     @staticmethod
     def compiled(model, sample, flags, device):
-        CpuEngine.compiles.append(flags)
+        CpuEngine.compiles.append([*flags, *model.range_flags])
         engine = CpuEngine(model.text.encode(), device)
         with tempfile.TemporaryDirectory() as folder:
             model.write(Path(folder))
@@ -142,7 +142,9 @@ class CpuEngine:
         starts = [int(each["externalData"][1]["value"]) for each in engine.graph["initializer"]]
         for each, start, end in zip(engine.graph["initializer"], starts, [*starts[1:], len(data)], strict=False):
             engine.weights[each["name"]] = data[start:end]
-        engine.interpret([on_host(*pair) for pair in zip(sample, model.input_orders.values(), strict=True)])
+        results = engine.interpret([on_host(*pair) for pair in zip(sample, model.input_orders.values(), strict=True)])
+        if model.range_flags:
+            engine.outputs = [SimpleNamespace(shape=tuple(each.shape)) for each in results]
         nodes = [node["name"] for node in engine.graph["node"]]
         return engine, [{"nodes": nodes, "latency": None, "family": "made-up", "problem": "", "params": ""}]
 
@@ -153,7 +155,7 @@ class CpuEngine:
 
     def interpret(self, inputs):
         data = b"".join(self.weights[each["name"]] for each in self.graph["initializer"])
-        call = (data, [bytes(bytes_of(each)) for each in inputs])
+        call = (data, [(each.shape, bytes(bytes_of(each))) for each in inputs])
         if self.last_call and self.last_call[0] == call:
             return self.last_call[1]
         with tempfile.TemporaryDirectory() as name:
@@ -169,10 +171,16 @@ class CpuEngine:
             self.last_call = call, [torch.from_numpy(np.load(folder / f"y{i}.npy")) for i in range(len(self.outputs))]
         return self.last_call[1]
 
-    def launch(self, inputs, outputs):
-        results = self.interpret(list(map(port_at, inputs, self.graph["input"])))
+    def at_shapes(self, shapes):
+        zeros = [
+            torch.zeros(shape, dtype=form_of(port)[1]) for shape, port in zip(shapes, self.graph["input"], strict=True)
+        ]
+        return shapes, [tuple(each.shape) for each in self.interpret(zeros)]
+
+    def launch(self, inputs, outputs, shapes=None):
+        results = self.interpret(list(map(port_at, inputs, self.graph["input"], shapes or [None] * len(inputs))))
         for address, port, result in zip(outputs, self.graph["output"], results, strict=True):
-            port_at(address, port).copy_(result)
+            port_at(address, port, result.shape).copy_(result)
 
 
 @contextlib.contextmanager

@@ -1,8 +1,16 @@
-// A CUDA runtime whose memory is the host's, and the kernels of tests/plan/version1.engine, exported as `net`.
+// A CUDA runtime whose memory is the host's, and the kernels of tests/plan/version1.engine, exported as `net`. With
+// RANGED defined, they are those of version3.engine.
 #include <cuda_runtime_api.h>
 
+#include <cstdint>
 #include <cstdlib>
 #include <cstring>
+
+#ifdef RANGED
+constexpr bool kIsRanged = true;
+#else
+constexpr bool kIsRanged = false;
+#endif
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): CUDA's names are not in our style
 extern "C" {
@@ -22,11 +30,13 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int) {
   return *value = which == cudaDevAttrComputeCapabilityMajor ? major : 0, cudaSuccess;
 }
 
-int net_launch_kernel0(float* const* buffers, void*) {
-  for (int i = 0; i < 16; ++i) buffers[2][i] = buffers[0][i] + buffers[1][i];
+int net_launch_kernel0(const int64_t* sizes, float* const* buffers, void*) {
+  for (int i = 0; i < (kIsRanged ? sizes[0] * 8 : 16); ++i) buffers[2][i] = buffers[0][i] + buffers[1][i];
   return 0;
 }
 
-int net_launch_kernel1(float* const* buffers, void* stream) { return net_launch_kernel0(buffers, stream); }
+int net_launch_kernel1(const int64_t* sizes, float* const* buffers, void* stream) {
+  return net_launch_kernel0(sizes, buffers, stream);
+}
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -57,6 +57,9 @@ def write_model(folder):
     shutil.copy(folder / "model.onnx", folder / "other.onnx")
     for name in ("model_input", "image"):
         np.save(folder / name, net.feeds[image])
+    net = Net(folder)
+    image = net.input(1, 3, 8, 8, declared=["batch", 3, "height", "width"])
+    net.save(net.op("Relu", image)).rename(folder / "open.onnx")
 
 
 def write_nni_experiment(reader, name):
@@ -170,8 +173,12 @@ def check_csv(reader, block):
 
 def check_c(reader, block):
     if "NAME" in block.text:
-        reader.run("convtune search --gemm 8,64,64 --batches 8 --family mma --topk 1 --db dynamic.sqlite")
-        reader.run("convtune export --db dynamic.sqlite --format cuda --name NAME")
+        flags = "--gemm 8,64,64 --db dynamic.sqlite " + (
+            "--min-shapes 4x64" if "ranged" in block.text else "--batches 8"
+        )
+        reader.run(
+            f"convtune search {flags} --family mma --topk 1 && convtune export {flags} --format cuda --name NAME"
+        )
         for declaration in block.text.split(";")[:-1]:
             assert " ".join(declaration.split()) in " ".join(reader.read("NAME.h").split())
         return

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from fake_gpu import build_driver
 from test_library import has_driver, output_of
-from tiny_engine import ENGINE, X, Y, expected
+from tiny_engine import ENGINE, RANGED_ENGINE, X, Y, expected
 
 import convtune
 from convtune import dlpack, engine_library, frameworks, locations
@@ -141,6 +141,21 @@ def test_takes_inputs_in_order_or_by_name(driver, engine):
     for result in results:
         np.testing.assert_array_equal(result, expected(X, Y))
     assert (count(driver, "allocations"), count(driver, "waits")) == (before[0], before[1] + 4)
+
+
+def test_a_range_of_sizes_allocates_nothing(driver):
+    engine = convtune.Engine(RANGED_ENGINE)
+    assert engine.outputs == (convtune.TensorSpec("both", "f32", (4, 8), (4, 8), (16, 8)),)
+    allocations = count(driver, "allocations")
+    for rows in 8, 2, 0, 6, 8, 2:
+        x = np.arange(rows * 8, dtype=np.float32).reshape(rows, 8)
+        np.testing.assert_array_equal(
+            engine(on_gpu(x), on_gpu(np.asfortranarray(x * 2))), np.concatenate([x * 3] * 2), strict=True
+        )
+    assert count(driver, "allocations") == allocations
+    with pytest.raises(convtune.BadInput, match="axis 1 of input 'y' is 4, and this engine takes only 8"):
+        engine(on_gpu(X), on_gpu(X[:, :4]))
+    engine.release()
 
 
 def test_copies_inputs_that_are_strided_or_misaligned(engine):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from fake_gpu import build_driver
-from tiny_engine import ENGINE, X, Y, expected
+from tiny_engine import ENGINE, RANGED_ENGINE, X, Y, expected
 
 from convtune import locations
 
@@ -28,6 +28,7 @@ def adder(tmp_path_factory):
 def convtune(adder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(ENGINE, "tiny.engine")
+    shutil.copy(RANGED_ENGINE, "ranged.engine")
     np.save("x", X)
     np.save("y", Y)
 
@@ -113,18 +114,22 @@ def test_export_replaces_only_what_it_wrote(convtune):
     assert Path("net/example.cpp").read_text().endswith("my work\n")
 
 
-def test_the_exported_host_code_and_example(convtune):
-    convtune(*EXPORT)
+def build_example(*flags):
     include = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parents[1] / "include"
-    compiler = ["c++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-isystem", include]
+    compiler = ["c++", "-std=c++17", "-Wall", "-Wextra", "-Werror", "-isystem", include, *flags]
     subprocess.run(
         [*compiler, "-shared", "-fPIC", "net/src/model.cpp", HERE / "fake_runtime.cpp", "-o", "libnet.so"], check=True
     )
     subprocess.run([*compiler, "net/example.cpp", "./libnet.so", "-o", "example"], check=True)
 
-    def example(*arguments, **environment):
-        return subprocess.run(["./example", *arguments], env=environment, capture_output=True, text=True).stderr
 
+def example(*arguments, **environment):
+    return subprocess.run(["./example", *arguments], env=environment, capture_output=True, text=True).stderr
+
+
+def test_the_exported_host_code_and_example(convtune):
+    convtune(*EXPORT)
+    build_example()
     Y.tofile("y.bin")
     assert example("net/net.weights", "x.npy", "y.bin", "sum.bin", "more.npy") == ""
     results = [np.fromfile("sum.bin", np.float32).reshape(2, 8), np.load("more.npy")]
@@ -145,8 +150,51 @@ def test_the_exported_host_code_and_example(convtune):
     for outputs, shapes, message in [
         (pair(0x3000, 0x4008), None, b"'more' must be 64 bytes"),
         (pair(0x2030, 0x4000), None, b"'sum' overlaps 'y'"),
-        (pair(0x3000, 0x4000), pair(None, ctypes.addressof(shape)), b"'y' has another shape"),
+        (pair(0x3000, 0x4000), pair(None, ctypes.addressof(shape)), b"axis 1 of 'y' is 9"),
     ]:
         assert net.net_run(model, pair(0x1000, 0x2000), shapes, outputs, ctypes.c_void_p(0x5000), None) == 1
         assert message in net.net_last_error()
     net.net_release(model)
+
+
+def save_rows(x_rows, y_rows=None):
+    """Returns what the ranged engine gives for them."""
+    x, y = (np.arange(rows * 8, dtype=np.float32).reshape(rows, 8) for rows in (x_rows, y_rows or x_rows))
+    np.save("x", x), np.save("y", y * 3)
+    return np.concatenate([x * 4, x * 4])
+
+
+def test_inspect_and_bench_take_a_size_of_the_range(convtune):
+    (both,) = json.loads(convtune("inspect", "ranged.engine", "--json"))["outputs"]
+    assert (both["min_shape"], both["shape"], both["max_shape"]) == ([4, 8], [4, 8], [16, 8])
+    assert "Input y: f32 2x8, from 2x8 to 8x8" in convtune("inspect", "ranged.engine")
+    assert "Output both: f32 12x8\n" in convtune("inspect", "ranged.engine", "--shapes", "x=6x8,y=6x8")
+    assert len(json.loads(convtune("bench", "ranged.engine", "--shapes", "x=6x8,y=6x8", "--json"))["kernels"]) == 2
+    assert "as in x=2x8,y=2x8" in convtune("bench", "ranged.engine", "--shapes", "6x8", code=2)
+
+
+def test_run_takes_its_sizes_from_the_files(convtune):
+    for rows in 0, 2, 6, 8:
+        both = save_rows(rows)
+        convtune("run", "ranged.engine", *INPUTS, "-o", "both.npy")
+        np.testing.assert_array_equal(np.load("both.npy"), both, strict=True)
+    for rows, message in [
+        ((10,), "axis 0 of input 'x' is 10, and this engine takes 2 to 8"),
+        ((5,), "The nearest are 4 and 6"),
+        ((4, 6), "axis 0 of input 'y' is 6, and must equal axis 0 of input 'x'"),
+    ]:
+        save_rows(*rows)
+        assert message in convtune("run", "ranged.engine", *INPUTS, "-o", "both.npy", code=2, gpu=False)
+
+
+def test_the_exported_example_takes_the_range(convtune):
+    convtune("export", "ranged.engine", *EXPORT[2:])
+    build_example("-DRANGED")
+    files = "net/net.weights", "x.npy", "y.npy", "both.npy"
+    for rows in 0, 2, 6, 8:
+        both = save_rows(rows)
+        assert example(*files) == ""
+        np.testing.assert_array_equal(np.load("both.npy"), both, strict=True)
+    for rows, message in ((10,), "axis 0 of 'x' is 10"), ((5,), "only some sizes from 2 to 8"), ((4, 6), "must equal"):
+        save_rows(*rows)
+        assert message in example(*files)

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 ENGINE = Path(__file__).parents[1] / "plan/version1.engine"
+RANGED_ENGINE = ENGINE.with_name("version3.engine")
 X = np.arange(16, dtype=np.float32).reshape(2, 8) * 100
 Y = np.arange(16, dtype=np.float32).reshape(2, 8) / 4
 

@@ -115,7 +115,7 @@ HostNest::Verdict HostNest::verdict_on(const std::vector<HostTensor>& outputs) c
   Tally wrong;
   Tally stray;
   for (size_t i = 0; i < outputs.size(); ++i) {
-    launch("compare_nest_output", array_of(outputs[i]), allowed_[i].bytes.data(), i64{0}, outputs[i].shape[0],
+    launch("compare_nest_output", array_of(outputs[i]), allowed_[i].bytes.data(), i64{0}, i64{outputs[i].shape[0]},
            int{kPoison}, &wrong, &stray);
   }
   return {wrong.faults, stray.faults};

@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "compile/assembly.hpp"
+#include "compile/profile_joiner.hpp"
 #include "passes/random_model.hpp"
 #include "plan/engine_file.hpp"
 #include "plan/tiny_model.hpp"
@@ -18,9 +19,11 @@ using testing::ThrowsMessage;
 
 ModelPlan weights_of(const Graph& graph, DataType inner) {
   const LoweredModel model = lower_model(graph, {.inner = inner}, {[](const ChainProblem& /*chain*/) { return true; }});
-  ModelPlan plan;
-  plan.weights = pack_weights(model);
-  plan.recipe = recipe_of(graph, model);
+  CompiledModel compiled;
+  compiled.plan.weights = pack_weights(model);
+  ProfileJoiner joiner(graph);
+  joiner.add(model, std::move(compiled));
+  ModelPlan plan = joiner.finish().plan;
   plan.verified = true;
   return plan;
 }

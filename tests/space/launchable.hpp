@@ -17,7 +17,8 @@ inline bool driver_encodes(const TensorMap& map, i64 batch) {
   for (const Dim& dim : map.dims) {
     if (dim.at(batch) < 1 || dim.at(batch) > i64{1} << 32) return false;
   }
-  for (const i64 stride : map.byte_strides) {
+  for (const Dim& size : map.byte_strides) {
+    const i64 stride = size.as_number().value();
     if (stride % 16 != 0 || stride >= i64{1} << 40) return false;
   }
   const i64 rank = std::ssize(map.dims);

@@ -220,7 +220,7 @@ TEST(Space, MmaTakesEveryProblemOnEveryTarget) {
   std::vector<ProductProblem> problems;
   for (ProductProblem huge : random_problems(15, 2)) {
     const i64 factor = ceil_div(i64{3} << 30, std::max(huge.a_elements(), huge.out_elements()));
-    huge.batch = std::min(huge.batch * factor, kMostBlocks);
+    huge.batch = std::min<i64>(huge.batch * factor, kMostBlocks);
     check(huge);
     problems.push_back(huge);
   }

@@ -181,7 +181,7 @@ class Interpreter {
     Shape place(box.size());
     do {
       const i64 index = in_output(place[0], place[1], place[2], place[3]);
-      const i64 term = (product.is_stacked() ? 0 : place[0] * tensor.channels) + place[3];
+      const i64 term = (product.is_stacked() ? Size(0) : place[0] * tensor.channels) + place[3];
       double value = epilogue.alpha * sums[index] * (epilogue.scale ? terms[term] : 1);
       if (epilogue.bias) value += terms[(epilogue.scale ? product.terms() : 0) + term];
       output[index] = value + (epilogue.residual ? epilogue.beta * residual[index] : 0);

@@ -48,7 +48,7 @@ void BatchChange::follow(const Graph& graph, const std::string& origin, std::str
       const Place& from = places_.at(*source);
       outer = op == "Reshape" || op == "Flatten"
                   ? outer_elements(graph, *source) / elements_of(part_of(shape, 0, *changed))
-                  : others / from.inner;
+                  : Size(others / from.inner);
     }
     if (outer > 0 && others % outer == 0) places_.emplace(outputs[i], Place{*changed, outer, others / outer});
   }

@@ -21,8 +21,8 @@ ValueId stacked_product(Graph& graph, ValueId a, ValueId b) {
 
 }  // namespace
 
-i64 size_product(i64 a, i64 b) {
-  if (a < 0 || b < 0 || (b != 0 && a > Graph::kMostElements / b)) {
+Size size_product(Size a, Size b) {
+  if (a.least() < 0 || b.least() < 0 || (b != 0 && a.most() > Graph::kMostElements / b.most())) {
     throw BadInput(fmt::format("a size of {} times {} is out of range", a, b));
   }
   return a * b;
@@ -104,8 +104,8 @@ ValueId reduce(Graph& graph, DataType dtype, const Shape& shape, const Axes& axe
   return graph.add_compute({dtype, kept}, reduction(index), reduced);
 }
 
-i64 elements_along(const Shape& shape, const Axes& axes) {
-  i64 count = 1;
+Size elements_along(const Shape& shape, const Axes& axes) {
+  Size count = 1;
   for (const size_t axis : axes) count *= shape[axis];
   return count;
 }
@@ -126,20 +126,20 @@ ValueId softmax(Graph& graph, ValueId value, const Axes& axes) {
 ValueId matmul(Graph& graph, ValueId a, ValueId b) {
   const Shape left = graph.shape(a);
   const Shape right = graph.shape(b);
-  if (left.empty() || right.empty() || left.back() != right[std::max<size_t>(right.size(), 2) - 2]) {
-    throw BadInput(fmt::format("{} cannot be multiplied by {}", left, right));
-  }
+  const auto misfit = [&] { return fmt::format("{} cannot be multiplied by {}", left, right); };
+  if (left.empty() || right.empty()) throw BadInput(misfit());
+  const Size k = right[std::max<size_t>(right.size(), 2) - 2];
+  if (left.back() != k) refuse_unequal({left.back()}, {k}, misfit());
   const auto stack_of = [](const Shape& shape) { return part_of(shape, 0, std::max<size_t>(shape.size(), 2) - 2); };
   const Shape stack = broadcast_shape(stack_of(left), stack_of(right));
-  const i64 m = left.size() > 1 ? left[left.size() - 2] : 1;
-  const i64 k = left.back();
-  const i64 n = right.size() > 1 ? right.back() : 1;
+  const Size m = left.size() > 1 ? left[left.size() - 2] : Size(1);
+  const Size n = right.size() > 1 ? right.back() : Size(1);
   Shape shape = stack;
   if (left.size() > 1) shape.push_back(m);
   if (right.size() > 1) shape.push_back(n);
   check_shape(shape);
 
-  const i64 count = elements_of(stack);
+  const Size count = elements_of(stack);
   const bool shares_b = elements_of(stack_of(right)) == 1;
   a = shares_b ? reshape(graph, a, {1, count * m, k})
                : reshape(graph, broadcast_to(graph, a, joined(stack, {m, k})), {count, m, k});

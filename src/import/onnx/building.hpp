@@ -29,7 +29,7 @@ std::vector<T> joined(std::vector<T> front, const std::vector<T>& back) {
 }
 
 // Of two sizes from a model, which may be anything.
-i64 size_product(i64 a, i64 b);
+Size size_product(Size a, Size b);
 // Negative axes count from the end.
 size_t checked_axis(i64 axis, size_t rank);
 Axes checked_axes(const std::vector<i64>& axes, size_t rank);  // none may repeat
@@ -48,7 +48,7 @@ ValueId along_axis(Graph& graph, ValueId vector, const Shape& shape, size_t axis
 // `reduction` gets an index into the shape that runs over the axes. With `keeps_axes` they stay, with size 1.
 ValueId reduce(Graph& graph, DataType dtype, const Shape& shape, const Axes& axes, bool keeps_axes,
                const Formula& reduction);
-i64 elements_along(const Shape& shape, const Axes& axes);
+Size elements_along(const Shape& shape, const Axes& axes);
 // An f32 node that broadcasts against the value.
 ValueId statistic(Graph& graph, ValueId value, const Axes& axes, const std::function<Expr(const Expr&)>& reduction);
 ValueId softmax(Graph& graph, ValueId value, const Axes& axes);

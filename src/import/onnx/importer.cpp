@@ -7,6 +7,7 @@
 #include <set>
 
 #include "import/onnx/operators.hpp"
+#include "import/onnx/size_values.hpp"
 #include "import/onnx/tensors.hpp"
 #include "ir/values.hpp"
 #include "support/error.hpp"
@@ -68,6 +69,7 @@ Importer::Importer(const ModelFile& model, const InputSizes& sizes, bool lenient
     : sizes_(sizes), context_{model, graph_, ConstantFolder(graph_), std::move(batch_change), lenient} {
   for (const onnx::ValueInfoProto& info : model.graph().value_info()) stated_[info.name()] = &info;
   for (const onnx::ValueInfoProto& info : model.graph().output()) stated_.emplace(info.name(), &info);
+  graph_.set_ranges(sizes.ranges);
   Scope scope{.opset = model.opset()};
   scope.define_initializers(model.graph());
   add_inputs(scope);
@@ -257,6 +259,9 @@ Importer::Bindings Importer::translate(const onnx::NodeProto& node, const std::s
   try {
     const Values outputs = apply_operator(node, origin, scope, inputs);
     return {outputs.begin(), outputs.end()};
+  } catch (const SizesDiffer& error) {
+    differences_.insert(differences_.end(), error.differences.begin(), error.differences.end());
+    return fail(node, origin, scope, error.what());
   } catch (const BadInput& error) {
     return fail(node, origin, scope, error.what());
   }
@@ -300,14 +305,17 @@ Values Importer::apply_operator(const onnx::NodeProto& node, const std::string& 
 
 // Arithmetic on shapes is done at once, so that its results are numbers in the formulas that use them.
 ValueId Importer::folded_if_sizes(ValueId value, const Values& inputs) {
-  constexpr i64 kMostElements = 4 * Graph::kMostRank;
-  const auto is_short = [&](ValueId id) { return graph_[id].type.elements() <= kMostElements; };
+  if (!graph_[value].is_constant) {
+    const std::optional<Exprs> elements = elements_by_sizes(graph_, context_.folder, value);
+    return elements ? add_elements(graph_, TensorType(graph_[value].type), *elements) : value;
+  }
+  const auto is_short = [&](ValueId id) { return graph_[id].type.elements().most() <= kLongestSizeList; };
   const Node& made = graph_[value];
   const auto* compute = made.as<node::Compute>();
   const bool is_number = made.as<node::Constant>() != nullptr || (compute != nullptr && compute->value.as_integer());
   const bool holds_sizes = made.type.dtype >= DataType::s32 && is_short(value) && std::ranges::all_of(inputs, is_short);
-  const bool is_fixed = made.is_constant && !made.follows_parameter;
-  return is_fixed && holds_sizes && !is_number ? graph_.add_constant(*context_.folder.value(value)) : value;
+  return !made.follows_parameter && holds_sizes && !is_number ? graph_.add_constant(*context_.folder.value(value))
+                                                              : value;
 }
 
 Importer::Bindings Importer::fail(const onnx::NodeProto& node, const std::string& origin, Scope& scope,

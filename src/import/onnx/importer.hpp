@@ -29,6 +29,8 @@ class Importer {
   Graph& graph() { return graph_; }
   const std::vector<Failure>& failures() const { return failures_; }
   std::vector<ImportedNode>& nodes() { return nodes_; }
+  // Each must be 0 for some node that failed to take its inputs.
+  const std::vector<Size>& differences() const { return differences_; }
   ShapesByNode& shapes() { return shapes_; }
 
  private:
@@ -63,6 +65,7 @@ class Importer {
   std::vector<Failure> failures_;
   std::vector<ImportedNode> nodes_;
   ShapesByNode shapes_;
+  std::vector<Size> differences_;
   std::unordered_map<std::string, i64> name_counts_;
   std::unordered_map<std::string_view, const onnx::ValueInfoProto*> stated_;  // the main graph's values
   std::vector<Graph::Output> read_by_failures_;

@@ -19,14 +19,6 @@ const auto& dimensions_of(const onnx::ValueInfoProto& info) { return info.type()
 bool is_open(const Dimension& dimension) { return dimension.dim_value() < 1; }
 bool has_name(const Dimension& dimension) { return !dimension.dim_param().empty() && dimension.dim_param() != "?"; }
 
-std::string stated_text(const onnx::ValueInfoProto& info) {
-  std::vector<std::string> sizes;
-  for (const Dimension& size : dimensions_of(info)) {
-    sizes.push_back(!is_open(size) ? std::to_string(size.dim_value()) : has_name(size) ? size.dim_param() : "?");
-  }
-  return fmt::format("[{}]", fmt::join(sizes, ", "));
-}
-
 // The first, unless an axis's name says otherwise, as in a sequence-first model.
 int batch_axis(const onnx::ValueInfoProto& info) {
   const auto& dimensions = dimensions_of(info);
@@ -131,6 +123,20 @@ Shape shape_from_model(const onnx::ValueInfoProto& info, i64 batch, const InputS
 }
 
 }  // namespace
+
+std::string stated_text(const onnx::ValueInfoProto& info) {
+  std::vector<std::string> sizes;
+  for (const Dimension& size : dimensions_of(info)) {
+    sizes.push_back(!is_open(size) ? std::to_string(size.dim_value()) : has_name(size) ? size.dim_param() : "?");
+  }
+  return fmt::format("[{}]", fmt::join(sizes, ", "));
+}
+
+std::string axis_identity(const onnx::ValueInfoProto& info, size_t axis) {
+  const auto place = static_cast<int>(axis);
+  const bool is_named = place < dimensions_of(info).size() && has_name(dimensions_of(info)[place]);
+  return is_named ? "name " + dimensions_of(info)[place].dim_param() : fmt::format("axis {} of {}", axis, info.name());
+}
 
 std::optional<Shape> InputSizes::stated_shape(const onnx::ValueInfoProto& info) const {
   if (!info.type().tensor_type().has_shape()) return std::nullopt;

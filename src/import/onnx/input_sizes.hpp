@@ -21,12 +21,17 @@ struct ModelInput {
 struct InputSizes {
   std::vector<ModelInput> inputs;    // without those that have an initializer, which are weights
   std::map<std::string, i64> named;  // the sizes that the model leaves open under a name
+  std::vector<SizeRange> ranges;     // of the sizes in `inputs` that vary
   std::optional<i64> replaced_batch;
   std::vector<std::string> notices;
 
   // Nothing if the value has no shape, or one with a size that the inputs do not decide.
   std::optional<Shape> stated_shape(const onnx::ValueInfoProto& info) const;
 };
+
+std::string stated_text(const onnx::ValueInfoProto& info);  // "[batch, 3, ?, ?]"
+// The same for all the axes that move together, and different for any other.
+std::string axis_identity(const onnx::ValueInfoProto& info, size_t axis);
 
 // Throws BadInput if a size stays open, or the options contradict the model.
 InputSizes input_sizes(const onnx::GraphProto& graph, const ImportOptions& options);

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include "import/onnx/model_file.hpp"
+#include "import/onnx/size_values.hpp"
 #include "import/onnx/tensors.hpp"
 #include "ir/values.hpp"
 #include "support/error.hpp"
@@ -52,8 +53,10 @@ void OnnxNode::require_rank(size_t least, size_t most) const {
 
 std::shared_ptr<const HostTensor> OnnxNode::constant(size_t index) const {
   if (!is_constant(index)) {
-    throw BadInput(fmt::format("its input '{}' must be constant, but depends on the values of the model's inputs",
-                               proto_.input(index)));
+    throw BadInput(fmt::format("its input '{}' must be constant, but depends on {}", proto_.input(index),
+                               graph()[input(index)].follows_input || graph()[input(index)].follows_parameter
+                                   ? "the values of the model's inputs"
+                                   : "a size that varies"));
   }
   constexpr i64 kMostElements = i64{1} << 28;
   if (elements_of(shape(index)) > kMostElements) {
@@ -80,8 +83,22 @@ std::vector<double> OnnxNode::constant_reals(size_t index) const {
 
 Integers OnnxNode::constant_list(size_t index) const {
   constexpr i64 kLongest = i64{1} << 20;
-  if (elements_of(shape(index)) <= kLongest) return constant_integers(index);
+  if (elements_of(shape(index)).most() <= kLongest) return constant_integers(index);
   throw BadInput(fmt::format("its input '{}' must be a short list, not {}", proto_.input(index), shape(index)));
+}
+
+Shape OnnxNode::size_list(size_t index) const {
+  const bool is_plain = is_constant(index) && !is_real(dtype(index));
+  const std::optional<Exprs> elements =
+      is_plain ? std::nullopt : elements_by_sizes(graph(), context_.folder, input(index));
+  if (!elements || is_real(dtype(index))) return shape_from(constant_list(index));
+  Shape sizes;
+  for (const Expr& element : *elements) {
+    if (!element.as_size())
+      throw BadInput(fmt::format("its input '{}' is no plain formula of sizes", proto_.input(index)));
+    sizes.push_back(element.size());
+  }
+  return sizes;
 }
 
 void OnnxNode::require_one_element(size_t index) const {
@@ -91,7 +108,10 @@ void OnnxNode::require_one_element(size_t index) const {
 
 Expr OnnxNode::scalar(size_t index) const {
   require_one_element(index);
-  if (!is_constant(index)) return graph().at(input(index), Exprs(rank(index)));
+  if (!is_constant(index)) {
+    const std::optional<Exprs> of_sizes = elements_by_sizes(graph(), context_.folder, input(index));
+    return of_sizes ? of_sizes->front() : graph().at(input(index), Exprs(rank(index)));
+  }
   return is_real(dtype(index)) ? Expr(constant_reals(index)[0]) : Expr(constant_integers(index)[0]);
 }
 

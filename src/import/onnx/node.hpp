@@ -64,6 +64,8 @@ class OnnxNode {
   Integers constant_integers(size_t index) const;
   std::vector<double> constant_reals(size_t index) const;
   Integers constant_list(size_t index) const;  // of sizes, axes or the like, and so short
+  // The same for a list that may follow from the sizes of the model's inputs.
+  Shape size_list(size_t index) const;
   // An input with one element. It is a number if the input is constant.
   Expr scalar(size_t index) const;
   i64 constant_integer(size_t index) const;

@@ -109,12 +109,6 @@ std::optional<Operation> take_pass(ProblemFlags& overrides) {
   return pass;
 }
 
-std::string along_axes(const std::vector<Axis>& axes, i64 Axis::*field) {
-  std::string text;
-  for (const Axis& axis : axes) text += (text.empty() ? "" : "x") + std::to_string(axis.*field);
-  return text;
-}
-
 ShapeText shape_text_of(i64 batch, i64 channels, const std::vector<Axis>& axes, i64 filters) {
   return {std::to_string(batch),
           std::to_string(channels),

@@ -57,7 +57,12 @@ void set_shape(const ShapeText& shape, ProblemFlags& flags);
 ShapeText shape_text_of(i64 batch, i64 channels, const std::vector<Axis>& axes, i64 filters);
 
 // One field of every axis, as flags take it: "1x7".
-std::string along_axes(const std::vector<Axis>& axes, i64 Axis::*field);
+template <class Number>
+std::string along_axes(const std::vector<Axis>& axes, Number Axis::*field) {
+  std::string text;
+  for (const Axis& axis : axes) text += (text.empty() ? "" : "x") + std::to_string(i64{axis.*field});
+  return text;
+}
 
 // Restates a product of column-major matrices as the row-major one on the same memory: C' = B' A'.
 void set_column_major_gemm(std::string_view m, std::string_view n, std::string_view k, bool trans_a, bool trans_b,

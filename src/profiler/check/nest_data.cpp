@@ -112,7 +112,7 @@ void choose_integers(const LoopNest& nest, const Exprs& nodes, i64 which, TestIn
   Range range = size_of(dtype) == 1 ? range_of(dtype) : Range{-kSmall, kSmall};
   if (const Exprs reads = reads_indexed_by(nodes, which); !reads.empty() && dtype != DataType::boolean) {
     i64 table = 0;
-    for (const Expr& node : reads) table = std::max(table, nest.inputs[node.number()].elements);
+    for (const Expr& node : reads) table = std::max<i64>(table, nest.inputs[node.number()].elements);
     range = {furthest_index(reads, which, std::max(-table, range_of(dtype).least)),
              furthest_index(reads, which, std::min(table, range_of(dtype).most))};
     input.is_index = 1;

@@ -68,7 +68,7 @@ std::string tile_constants(const Tiling& tiling) {
 std::string tensor_constants(const ProductProblem& problem) {
   const auto slice = [](std::string_view name, const Shape& shape, i64 pitch) {
     return fmt::format("__device__ constexpr Slice {} = {{{}, {}}};\n", name, shape.back(),
-                       std::max(pitch, shape.back()));
+                       std::max<i64>(pitch, shape.back()));
   };
   return in_namespace(
       "tensors",
@@ -76,7 +76,7 @@ std::string tensor_constants(const ProductProblem& problem) {
        choice("Type", "out_type", problem.out_dtype), slice("a_slice", problem.a_shape(), problem.pitch.a),
        slice("residual_slice", problem.out_shape(), problem.pitch.residual),
        slice("out_slice", problem.out_shape(), problem.pitch.out), constant("a_elements", problem.a_span()),
-       constant("b_elements", problem.packed ? problem.b_bytes() : problem.b_elements()),
+       constant("b_elements", problem.packed ? i64{problem.b_bytes()} : i64{problem.b_elements()}),
        constant("bias_elements", problem.bias_elements()), constant("residual_elements", problem.residual_span()),
        constant("out_elements", problem.out_elements())});
 }
@@ -132,7 +132,7 @@ ProductProblem auxiliary_layer(Definition definition, ProductProblem problem) {
   problem.epilogue = kNoEpilogue;
   if (definition == Definition::max_pool) return problem;
   for (Axis& axis : problem.axes) {
-    axis = {.size = axis.size, .filter = definition == Definition::average_pool ? axis.size : 1};
+    axis = {.size = axis.size, .filter = definition == Definition::average_pool ? i64{axis.size} : 1};
   }
   problem.epilogue.alpha = 1 / static_cast<float>(problem.taps());
   return problem;

@@ -123,8 +123,8 @@ NonFiniteValues non_finite_values(const ProductProblem& problem, std::uint64_t s
   NonFiniteValues values;
   for (size_t i = 0; i < NonFiniteValues::kCount; ++i) {
     // The last element lies at every edge that a tile can overhang.
-    values.index.at(i) = i == 0         ? problem.a_elements() - 1
-                         : i < distinct ? static_cast<i64>(random() % problem.a_elements())
+    values.index.at(i) = i == 0         ? i64{problem.a_elements()} - 1
+                         : i < distinct ? static_cast<i64>(random() % i64{problem.a_elements()})
                                         : values.index.at(i % distinct);
     values.bits.at(i) = non_finite_bits(problem.dtype).at(i % distinct % 3);
   }

@@ -39,7 +39,7 @@ const Roles& roles_of(Operation operation) {
 }
 
 i64 bias_offset(const ProductProblem& problem) {
-  return problem.epilogue.scale ? problem.out_channels() * size_of(problem.bias_dtype()) : 0;
+  return problem.epilogue.scale ? i64{problem.out_channels()} * size_of(problem.bias_dtype()) : 0;
 }
 
 class GraphBuilder {

@@ -28,8 +28,9 @@ cudnnDataType_t data_type_of(DataType type) {
 }  // namespace
 
 // cuDNN always lists channels second; the strides give the layout, and must be the dense ones even for a size of 1.
-Descriptor dense_tensor(const std::shared_ptr<const Library>& library, i64 id, DataType type, Shape shape,
+Descriptor dense_tensor(const std::shared_ptr<const Library>& library, i64 id, DataType type, const Shape& sizes,
                         Layout layout) {
+  std::vector<i64> shape = numbers_of(sizes);
   const bool channels_last = layout == Layout::nhwc;
   if (shape.size() == 3) shape.insert(shape.begin() + (channels_last ? 1 : 2), 1);
   std::vector<i64> strides(shape.size(), 1);

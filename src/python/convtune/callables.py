@@ -98,6 +98,10 @@ class Signature:
             name: value for name, value in known.items() if not self._is_default(name, value)
         } | named
 
+    def by_name(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments that have a name."""
+        return dict(zip(self._places, args, strict=False)) | dict(kwargs)
+
     def _is_default(self, name: str, value: object) -> bool:
         return name in self._defaults and type(value) is type(self._defaults[name]) and value == self._defaults[name]
 

@@ -14,7 +14,7 @@ from torch.fx import Graph, GraphModule, Node
 from torch.fx.node import map_arg
 
 from . import aliasing
-from .graphs import aten, constant, example, has_fixed_shapes, is_random, operation
+from .graphs import aten, constant, example, has_fixed_shapes, is_random, is_size, operation, varies
 from .host_tensors import digest_of
 from .parking import values_of
 
@@ -23,14 +23,16 @@ _TAKING_ONLY_A_SHAPE |= {"new_zeros", "new_ones", "new_full", "new_empty"}
 
 
 def _read_by(node: Node) -> list[Node]:
-    return [each for each in node.all_input_nodes if operation(node) not in _TAKING_ONLY_A_SHAPE]
+    return [each for each in node.all_input_nodes if operation(node) not in _TAKING_ONLY_A_SHAPE or is_size(each)]
 
 
 def _independent_of_inputs(graph: Graph, excluded: Container[Node]) -> dict[Node, None]:
     found: dict[Node, None] = {}
     for node in graph.nodes:
         is_pure = (operation(node) and not is_random(node)) or node.target is operator.getitem
-        is_computable = is_pure and has_fixed_shapes(node) and all(each in found for each in _read_by(node))
+        is_computable = (
+            is_pure and has_fixed_shapes(node) and not varies(node) and all(each in found for each in _read_by(node))
+        )
         if constant(node) is not None or (is_computable and node not in excluded):
             found[node] = None
     return found

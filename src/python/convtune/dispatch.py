@@ -15,7 +15,7 @@ from .errors import Error
 from .problems import describe, tf32_switches
 from .rehearsal import has_global_hooks
 from .sizes import NO_ROOM
-from .variants import Key, Spec, Variant, Variants, label_of, names_sizes_of
+from .variants import Key, Spec, Variant, Variants, label_of, names_sizes_of, shapes_of
 
 _MOST_REPORTED_INPUTS, _MOST_REPORTED_FOR_ONE_REASON = 16, 3
 _MOST_VARIANTS = 8  # each may have engines of its own, and so another copy of the weights
@@ -81,6 +81,7 @@ class Dispatcher:
         self.variants = variants
         self._target = variants.entry.bound_to(variants.model)
         self._signature = Signature(self._target)
+        self._ranges = variants.all[0].ranges
         self._runs_before_checking = True
         self._number = next(_numbers)
         _dispatchers[self._number] = self
@@ -95,6 +96,8 @@ class Dispatcher:
                 args, kwargs, key_of(arguments, tensors, self.variants.device), tensors
             )
         key = key_of(arguments, tensors, self.variants.device)
+        if self._ranges and self._ranges.has_ranks_of(shapes := shapes_of(key)) and not _is_intercepted():
+            self._ranges.check(shapes)
         found = self._obstacle(tensors) or self._known(key, tensors)
         if isinstance(found, Variant) and found.plan and found.plan.is_pure and self._runs_before_checking:
             # Looking for changes takes about as long as a small network does, so it is done while the GPU works.
@@ -169,7 +172,9 @@ class Dispatcher:
 
     def _known(self, key: Key, tensors: Sequence[torch.Tensor]) -> Variant | str | None:
         for variant in self.variants.all:
-            if self._fits(variant, key, tensors) and self.suits_switches(variant):
+            if (self._fits(variant, key, tensors) or variant.takes_sizes_of(key, tensors)) and self.suits_switches(
+                variant
+            ):
                 return _OTHER_OFFSETS if variant.needs_offsets and _has_offsets(tensors) else variant
         for label, variant in self.variants.sizes.kept.items():
             if self._fits(variant, key, tensors) and self.suits_switches(variant):
@@ -205,7 +210,7 @@ class Dispatcher:
             return "unlike the example"
         if nesting.numbers(key.structure) != nesting.numbers(example.key.structure):
             return "numbers unlike the example's; pass one that varies as a tensor"
-        if key.specs == example.key.specs:
+        if key.specs == example.key.specs or self._is_new_kind_in_ranges(key, tensors):
             return self._new_kind(key, tensors)
         if example.plan is None:  # untuned engines would do no better than the example's did
             return example
@@ -217,6 +222,15 @@ class Dispatcher:
             if not variants.sizes.obstacle(variant.label, resized) and not self._known(key, tensors):
                 variants.add_size(variant, tensors)
             return self._known(key, tensors) or NO_ROOM
+
+    def _is_new_kind_in_ranges(self, key: Key, tensors: Sequence[torch.Tensor]) -> bool:
+        if (
+            not self._ranges
+            or not self._ranges.has_ranks_of(shapes_of(key))
+            or any(0 in each.shape for each in tensors)
+        ):
+            return False
+        return not any(each.is_kind_of(key, tensors) and self.suits_switches(each) for each in self.variants.all)
 
     def _new_kind(self, key: Key, tensors: Sequence[torch.Tensor]) -> Variant | str:
         variants = self.variants

@@ -4,9 +4,10 @@ import os
 import warnings
 import weakref
 from collections.abc import Mapping, Sequence
+from ctypes import POINTER, byref, c_int64, c_void_p
 from ctypes import Array as CArray
-from ctypes import byref, c_void_p
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from .dlpack import View
 from .engine_library import RawTensor, check, library
@@ -18,15 +19,19 @@ _ALIGNMENT = 16
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """An input or an output of an engine."""
+    """An input or an output of an engine. If its sizes vary, `shape` is that of --shapes, and it has both ends."""
 
     name: str
     dtype: str
     shape: tuple[int, ...]
+    min_shape: tuple[int, ...] | None = None
+    max_shape: tuple[int, ...] | None = None
 
 
 def _spec_from(raw: RawTensor) -> TensorSpec:
-    return TensorSpec(raw.name.decode(errors="replace"), raw.dtype.decode(), tuple(raw.shape[: raw.rank]))
+    shape, least, most = (tuple(sizes[: raw.rank]) for sizes in (raw.shape, raw.min_shape, raw.max_shape))
+    spec = TensorSpec(raw.name.decode(errors="replace"), raw.dtype.decode(), shape)
+    return spec if least == most else replace(spec, min_shape=least, max_shape=most)
 
 
 def _described(tensor: TensorSpec | View) -> str:
@@ -35,6 +40,12 @@ def _described(tensor: TensorSpec | View) -> str:
 
 def _addresses(views: Sequence[View]) -> CArray[c_void_p]:
     return (c_void_p * len(views))(*[view.address for view in views])
+
+
+def shape_list(shapes: Sequence[Sequence[int]]) -> CArray[Any]:
+    """It keeps the arrays that it points to."""
+    arrays: list[Any] = [(c_int64 * len(shape))(*shape) for shape in shapes]
+    return (POINTER(c_int64) * len(shapes))(*arrays)
 
 
 class Engine:
@@ -55,6 +66,7 @@ class Engine:
         self.outputs = tuple(_spec_from(native.convtune_engine_output(handle, i).contents) for i in range(outputs))
         self.workspace_size: int = native.convtune_engine_workspace_size(handle)
         self.device: int = native.convtune_engine_device(handle)
+        self._varies = any(spec.min_shape is not None for spec in self.inputs)
         self._workspace = TensorSpec("workspace", "u8", (self.workspace_size,))
         if warning := native.convtune_engine_warning(handle):
             warnings.warn(warning.decode(errors="replace"), RuntimeWarning, stacklevel=2)
@@ -66,13 +78,15 @@ class Engine:
         framework, like = (framework_of(self.inputs[0].name, arrays[0]), arrays[0]) if arrays else (pytorch(), None)
         with framework.on_gpu(self.device):
             inputs = [self._input(framework, spec, array) for spec, array in zip(self.inputs, arrays, strict=True)]
+            shapes = shape_list([view.shape for view in inputs]) if self._varies else None
+            specs = self.outputs if shapes is None else self._outputs_for(shapes)
             # The framework's allocator keeps each call's workspace apart from those of other streams and graphs.
-            made = [self._allocate(framework, spec, like) for spec in (*self.outputs, self._workspace)]
+            made = [self._allocate(framework, spec, like) for spec in (*specs, self._workspace)]
             *outputs, workspace = [view for _, view in made]
             stream = framework.stream(self.device)
             if framework.is_capturing():
                 self._release.detach()  # the graph will use its weights, and may outlive this object
-            check(self._run(self._handle, _addresses(inputs), None, _addresses(outputs), workspace.address, stream))
+            check(self._run(self._handle, _addresses(inputs), shapes, _addresses(outputs), workspace.address, stream))
             if stream is None:  # the framework cannot know when the results are ready
                 check(library().convtune_engine_wait(self._handle, None))
         results = tuple(array for array, _ in made[:-1])
@@ -88,6 +102,12 @@ class Engine:
         if isinstance(source, bytes):
             return int(library().convtune_engine_load_bytes(source, len(source), device, byref(handle)))
         return int(library().convtune_engine_load(os.fsencode(source), device, byref(handle)))
+
+    def _outputs_for(self, input_shapes: CArray[Any]) -> tuple[TensorSpec, ...]:
+        shapes = shape_list([spec.shape for spec in self.outputs])
+        check(library().convtune_engine_output_shapes(self._handle, input_shapes, shapes))
+        pairs = zip(self.outputs, shapes, strict=True)
+        return tuple(TensorSpec(spec.name, spec.dtype, tuple(shape[: len(spec.shape)])) for spec, shape in pairs)
 
     def _ordered(self, in_order: Sequence[Array], by_name: Mapping[str, Array]) -> Sequence[Array]:
         if len(in_order) == len(self.inputs) and not by_name:
@@ -111,9 +131,12 @@ class Engine:
             place = "not on a GPU" if gpu is None else f"on GPU {gpu}"
             raise BadInput(f"input {spec.name!r} is {place}, and the engine is on GPU {self.device}; move it there")
         view = framework.view(array)
-        if (view.dtype, view.shape) != (spec.dtype, spec.shape):
+        fits = len(view.shape) == len(spec.shape) if self._varies else view.shape == spec.shape
+        if view.dtype != spec.dtype or not fits:
             raise BadInput(f"input {spec.name!r} is {_described(view)}, and this engine takes {_described(spec)}")
-        return view if view.dense and view.address % _ALIGNMENT == 0 else framework.view(framework.dense_copy(array))
+        if view.dense and view.address % _ALIGNMENT == 0:
+            return view
+        return framework.view(framework.dense_copy(array))._replace(shape=view.shape)  # the copy may be flat
 
     def _allocate(self, framework: Framework, spec: TensorSpec, like: Array) -> tuple[Array, View]:
         array = framework.empty(spec.shape, spec.dtype, self.device, like)

@@ -16,6 +16,8 @@ class RawTensor(ctypes.Structure):
         ("rank", c_int),
         ("shape", POINTER(c_int64)),
         ("bytes", c_size_t),
+        ("min_shape", POINTER(c_int64)),
+        ("max_shape", POINTER(c_int64)),
     )
 
 
@@ -32,6 +34,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "output_count": (c_int, c_void_p),
     "input": (POINTER(RawTensor), c_void_p, c_int),
     "output": (POINTER(RawTensor), c_void_p, c_int),
+    "output_shapes": (c_int, c_void_p, c_void_p, c_void_p),
     "workspace_size": (c_size_t, c_void_p),
     "run": (c_int, *[c_void_p] * 6),
     "replay": (c_int, *[c_void_p] * 6),

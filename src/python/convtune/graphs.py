@@ -45,6 +45,24 @@ def example(node: Node) -> torch.Tensor:
     return value
 
 
+def symbolic(node: Node) -> Any:  # noqa: ANN401
+    """What the node gives, with formulas for the sizes that vary."""
+    return node.meta.get("symbolic", node.meta.get("val"))
+
+
+def is_size(node: Node) -> bool:
+    """Whether it computes a number from the sizes of the inputs alone."""
+    return "is_size" in node.meta
+
+
+def varies(node: Node) -> bool:
+    """Whether it gives a tensor with a size that varies."""
+    tensors = [each for each in tree_leaves(symbolic(node)) if isinstance(each, torch.Tensor)]
+    return any(
+        isinstance(size, torch.SymInt) and not size.node.expr.is_number for each in tensors for size in each.shape
+    )
+
+
 def is_tensor(value: object) -> bool:
     """Whether it is a node that gives a tensor of a fixed shape."""
     traced = value.meta.get("val") if isinstance(value, Node) else None

@@ -35,6 +35,15 @@ def dense_strides(shape: Sequence[int], stride: Sequence[int]) -> tuple[int, ...
     return tuple(dense)
 
 
+def strides_in_order(shape: Sequence[int], order: Sequence[int]) -> tuple[int, ...]:
+    """Of a dense tensor whose axes lie in that order."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis] = step
+        step *= shape[axis]
+    return tuple(strides)
+
+
 def is_dense(shape: Sequence[int], stride: Sequence[int]) -> bool:
     return dense_strides(shape, stride) == tuple(stride)
 

@@ -9,10 +9,11 @@ from typing import Any
 import torch
 from torch.fx import Node
 
-from .graphs import example
+from .graphs import example, symbolic
 from .host_tensors import bytes_of, digest_of, on_host, order_of
 from .partition import Part
-from .translation import ONNX_TYPES, Builder, Fragment
+from .symbolic import Symbols, formula_of
+from .translation import ONNX_TYPES, Builder, Fragment, Unsupported, define_sizes
 
 _OPSET = 24
 _DATA_FILE = "weights.bin"
@@ -23,7 +24,8 @@ Stored = tuple[torch.Tensor, list[int]]
 
 
 def _port(name: str, node: Node, order: Sequence[int]) -> dict[str, Any]:
-    sizes = [{"dimValue": example(node).shape[axis]} for axis in order]
+    formulas = [formula_of(symbolic(node).shape[axis]) for axis in order]
+    sizes = [{"dimValue": int(each)} if each.is_number else {"dimParam": str(each)} for each in formulas]
     return {
         "name": name,
         "type": {"tensorType": {"elemType": ONNX_TYPES[example(node).dtype], "shape": {"dim": sizes}}},
@@ -40,10 +42,18 @@ class OnnxModel:
     """
 
     def __init__(
-        self, part: Part, fragments: Sequence[Fragment], names: Mapping[Node, str], values: Mapping[Node, torch.Tensor]
+        self,
+        part: Part,
+        fragments: Sequence[Fragment],
+        names: Mapping[Node, str],
+        values: Mapping[Node, torch.Tensor],
+        symbols: Symbols | None = None,
     ) -> None:
+        """Raises Unsupported if it cannot state the sizes that vary."""
         before, after = Builder("input", "input"), Builder("output", "output")
         self.input_orders = {f"input:{node.name}": _order(node) for node in part.inputs}
+        self.output_orders = [_order(node) for node in part.outputs]
+        self.range_flags = self._state_ranges(part, fragments, symbols, before) if symbols else []
         self.weight_orders: dict[str, list[int]] = {}
         self.literals: dict[str, torch.Tensor] = {}
         self._weights: dict[str, torch.Tensor] = {}
@@ -83,9 +93,25 @@ class OnnxModel:
         model = {"irVersion": 10, "producerName": "pytorch", "opsetImport": [{"version": _OPSET}], "graph": graph}
         self.text = json.dumps(model)
 
+    def _state_ranges(self, part: Part, fragments: Sequence[Fragment], symbols: Symbols, before: Builder) -> list[str]:
+        """Defines the sizes that the fragments use, and returns the flags for `compile`."""
+        axes: dict[Any, tuple[str, int]] = {}
+        least, most = list[str](), list[str]()
+        for node, (name, order) in zip(part.inputs, self.input_orders.items(), strict=True):
+            formulas = [formula_of(symbolic(node).shape[axis]) for axis in order]
+            if varying := {each: (name, axis) for axis, each in enumerate(formulas) if not each.is_number}:
+                axes |= varying
+                ends = [symbols.ends_of(each) for each in formulas]
+                if None in ends:
+                    raise Unsupported("a size of its part's inputs does not grow steadily with the model's")
+                for listed, shape in zip((least, most), zip(*filter(None, ends), strict=True), strict=True):
+                    listed.append(f"{name}={'x'.join(map(str, shape))}")
+        define_sizes(before, {name: size for each in fragments for name, size in each.sizes.items()}, axes)
+        return [f"--min-shapes={','.join(least)}", f"--max-shapes={','.join(most)}"] if axes else []
+
     def digest(self, flags: Sequence[str]) -> str:
         """It is equal for models that differ only in the values of their weights."""
-        return hashlib.sha256(repr((self.text, *flags)).encode()).hexdigest()[:32]
+        return hashlib.sha256(repr((self.text, *flags, *self.range_flags)).encode()).hexdigest()[:32]
 
     def write(self, folder: Path) -> Path:
         with (folder / _DATA_FILE).open("wb") as file:

@@ -1,6 +1,7 @@
 """convtune.optimize."""
 
 import sys
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from .engine_pool import EnginePool
 from .errors import BadInput
 from .native import AnyPath, Store
 from .plans import outside_of_modes
+from .ranges import ranges_from
 from .rehearsal import copies_of, own_random_numbers
 from .report import Report
 from .saving import LoadHook, migrated, restored_variants, saved_variants, with_model_keys
@@ -134,6 +136,17 @@ def _give_up_if_slower(module: OptimizedModule, example: Sequence[torch.Tensor])
             variants.give_up(*times)
 
 
+def _warn_of_guards(variant: Variant) -> None:
+    if symbols := variant.symbols:
+        for option, shapes in (("min_shapes", symbols.ranges.least), ("max_shapes", symbols.ranges.most)):
+            if guard := symbols.failing_guard(shapes):
+                warnings.warn(
+                    f"convtune: the model's trace is right only where {guard}, and so not at {option}. "
+                    "Such sizes get engines of their own as they come.",
+                    stacklevel=3,
+                )
+
+
 def optimize(
     model: Callable[..., Any],
     example: object = (),
@@ -141,6 +154,8 @@ def optimize(
     tune: bool = True,
     *,
     example_kwargs: Mapping[str, Any] | None = None,
+    min_shapes: object = None,
+    max_shapes: object = None,
     search_flags: Sequence[str] = (),
     max_sizes: int | None = None,
     verbose: bool = True,
@@ -151,7 +166,9 @@ def optimize(
     An `example` that is no tuple or list is the one argument.
     With `tune`, kernels that `db` lacks are tuned. Without it nothing is written, and those kernels are guesses.
     `search_flags` go to `convtune compile`, as in ["--time-limit", "20"]. `verbose` prints the summary of the `report`.
-    Inputs of other sizes get untuned engines as they come. At most `max_sizes` such sizes are kept, by default up to 8.
+    With `min_shapes` and `max_shapes`, the engines take every size between them. Each is a shape, a list with a shape
+    or None for each of the example's tensors, or a dict of shapes by the arguments' names. Without them, other sizes
+    get untuned engines as they come. At most `max_sizes` such sizes are kept, by default up to 8.
     """
     max_sizes = checked_max_sizes(max_sizes)
     path = calls.database_path(db, tune)
@@ -165,16 +182,18 @@ def optimize(
         raise BadInput(f"the example holds a {unknown[0]}; give tensors, numbers, texts, None and containers of these")
     if not tensors:
         raise BadInput("the example holds no tensor")
+    ranges = ranges_from(min_shapes, max_shapes, tensors, Signature(model).by_name(*arguments))
     device = device_of([(each.shape, each.dtype, each.device) for each in tensors])
     gpu.index_of(device)  # before the slow part
 
-    first = Variant.of(key_of(arguments, [], device), tensors, device, EnginePool(path))
+    first = Variant.of(key_of(arguments, [], device), tensors, device, EnginePool(path), ranges)
     with outside_of_modes(device):
         inputs = copies_of(tensors)
         variants = Variants(copy_of(source).eval(), entry, [first], max_sizes)
         module = OptimizedModule(variants)
         variants.start(inputs, search_flags if tune else None)
     _give_up_if_slower(module, inputs)
+    _warn_of_guards(first)
     variants.park(parking.tensors_of(variants.model))
     if verbose:
         print(module.report.summary(), file=sys.stderr)

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from . import engine_library, gpu, library, tuning
-from .engine import Engine
+from .engine import Engine, shape_list
 from .host_tensors import on_host, write_npy
 from .onnx_models import OnnxModel
 
@@ -73,7 +73,13 @@ class PartEngine(Engine):
         """With the kernels, as `inspect --json` lists them. Without --db, `flags` get a database that is empty."""
         with tempfile.TemporaryDirectory(prefix="convtune-") as name:
             folder = Path(name)
-            command = ["compile", str(model.write(folder)), f"--output={folder / 'part.engine'}", "--json"]
+            command = [
+                "compile",
+                str(model.write(folder)),
+                f"--output={folder / 'part.engine'}",
+                "--json",
+                *model.range_flags,
+            ]
             for place, (port, order) in enumerate(model.input_orders.items()):
                 write_npy(folder / f"{place}.npy", on_host(sample[place], order))
                 command.append(f"--input={port}={folder / f'{place}.npy'}")
@@ -86,13 +92,18 @@ class PartEngine(Engine):
     def _load(self, source: Any, device: int, handle: c_void_p) -> int:  # noqa: ANN401
         return int(engine_library.library().convtune_engine_load_bare(source, len(source), device, byref(handle)))
 
-    def launch(self, inputs: Sequence[int], outputs: Sequence[int]) -> None:
-        """On the current stream. The arguments are addresses."""
+    def at_shapes(self, shapes: Sequence[Sequence[int]]) -> tuple[object, list[tuple[int, ...]]]:
+        """The inputs' shapes as `launch` takes them, and the outputs' shapes."""
+        listed = shape_list(shapes)
+        return listed, [spec.shape for spec in self._outputs_for(listed)]
+
+    def launch(self, inputs: Sequence[int], outputs: Sequence[int], shapes: object = None) -> None:
+        """On the current stream. It takes the tensors' addresses."""
         # PyTorch's allocator keeps each call's workspace apart from those of other streams and graphs.
         workspace = torch.empty(self.workspace_size, dtype=torch.uint8, device=self._torch_device)
         if gpu.is_capturing(self._torch_device):
             self._release.detach()  # the graph will use its weights, and may outlive this object
-        lists = self._input_list(*inputs), None, self._output_list(*outputs)
+        lists = self._input_list(*inputs), shapes, self._output_list(*outputs)
         engine_library.check(self._run(self._handle, *lists, workspace.data_ptr(), gpu.stream(self.device)))
 
     def refit(self, changed: Container[str] | None, fetch: Fetch) -> None:

@@ -1,18 +1,19 @@
 """Divides a graph into as few engines as its dependencies allow, and the nodes that PyTorch runs between them.
 
 A view belongs to neither. Each reader applies it to the tensor behind it, so an engine gives only whole new tensors,
-and results share their memory just as the model's do.
+and results share their memory just as the model's do. Nor does a size node, which each reader also computes.
 """
 
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from torch.fx import Graph, GraphModule, Node
 
 from . import aliasing
-from .graphs import has_fixed_shapes, is_random, operation
+from .graphs import has_fixed_shapes, is_random, is_size, operation
 
 
 @dataclass(eq=False)
@@ -67,9 +68,10 @@ class Partition:
         }
         self._origins: dict[Node, dict[Node, None]] = {}  # what each node reads, behind any views
         for node in nodes:
-            behind = (self._origins[each] if each in self.views else [each] for each in node.all_input_nodes)
+            read = [each for each in node.all_input_nodes if not is_size(each)]
+            behind = (self._origins[each] if each in self.views else [each] for each in read)
             self._origins[node] = dict.fromkeys(origin for each in behind for origin in each)
-        work = [node for node in nodes if node.op == "call_function" and node not in self.views]
+        work = [node for node in nodes if node.op == "call_function" and node not in self.views and not is_size(node)]
         self.steps = self._in_stages(work, lambda node: node in translated and not node.meta["is_view"])
         self.parts = [step for step in self.steps if isinstance(step, Part)]
         self._connect([*work, module.graph.output_node()])
@@ -126,12 +128,19 @@ class Partition:
         """A module that runs the steps, and the constants that it takes after the inputs.
 
         `engines` adds the node that calls a part and gives a list of its outputs. PyTorch runs the other parts.
+        Unless `inputs` are the graph's own, the module is only for the example's sizes.
         """
         graph, held = Graph(), list[Node]()
         copies = {node: graph.placeholder(node.name) for node in inputs}
         first_step = graph.placeholder("end_of_arguments")
 
-        def copy_of(node: Node) -> Node:
+        has_sizes = all(
+            node in copies for node in self._module.graph.find_nodes(op="placeholder") if node not in self._constants
+        )
+
+        def copy_of(node: Node) -> Any:  # noqa: ANN401
+            if is_size(node) and not has_sizes:
+                return node.meta["val"]
             if node not in copies and node in self._constants:
                 held.append(node)
                 with graph.inserting_before(first_step):

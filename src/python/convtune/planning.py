@@ -16,11 +16,11 @@ from torch.utils._pytree import tree_map_only
 from . import aliasing, gpu
 from .constants import fold, known_values
 from .engine_pool import EnginePool, Outcome
-from .graphs import example, layer_name, operation
+from .graphs import example, is_size, layer_name, operation
 from .host_tensors import dense_strides, is_dense
 from .onnx_models import OnnxModel
 from .partition import Part, Partition
-from .plans import EngineCall, Plan, run_engine
+from .plans import EngineCall, Plan, RangedEngineCall, run_engine
 from .problems import Form
 from .rehearsal import copies_of, own_random_numbers
 from .report import LayerReport, OperatorReport, PartReport, Report
@@ -78,13 +78,19 @@ class _Planner:
         self._translate()
 
     def _translate(self) -> None:
+        symbols = self.traced.symbols
         for node in self.traced.module.graph.nodes:
-            if node.op != "call_function":
+            if node.op != "call_function" or is_size(node):
                 continue
             if node.target is operator.getitem and node.args[0] not in self.fragments:
                 continue
             try:
-                self.fragments[node] = translate(node, self.settings.device, self.values)
+                with (
+                    symbols.refusing_guards(Unsupported("it needs fixed sizes"))
+                    if symbols
+                    else contextlib.nullcontext()
+                ):
+                    self.fragments[node] = translate(node, self.settings.device, self.values)
             except Unsupported as reason:
                 self.reasons[node] = str(reason)
 
@@ -162,7 +168,11 @@ class _Planner:
         kinds = set[str]().union(*(self.fragments[node].f32_products for node in nodes))
         exact = [kind for kind, is_allowed in settings.tf32.items() if not (is_allowed and kind in kinds)]
         flags = [f"--no-tf32={','.join(exact)}"] if kinds and exact else []
-        model = self._model_of(part, nodes, flags)
+        try:
+            model = self._model_of(part, nodes, flags)
+        except Unsupported as reason:
+            culprits = [node for node in nodes if self.fragments[node].sizes] or nodes
+            raise _Refused({node.name: str(reason) for node in culprits}) from None
         self.digests.add(digest := model.digest(flags))
         self.f32_products |= kinds
 
@@ -177,7 +187,9 @@ class _Planner:
         if engine:
             forms = [_form_of(node) for node in part.inputs], [_form_of(node) for node in part.outputs]
             checked = [place for place, node in enumerate(part.inputs) if not self._has_its_form(node)]
-            call = EngineCall(engine, model, forms, checked, settings.device)
+            call = (RangedEngineCall if model.range_flags else EngineCall)(
+                engine, model, forms, checked, settings.device
+            )
             if is_new:
                 times_guesses = settings.times_guesses or settings.search_flags is not None
                 outputs = self.pool.judge(digest, lambda: call(inputs), theirs, times_guesses)
@@ -190,7 +202,9 @@ class _Planner:
 
     def _model_of(self, part: Part, nodes: Sequence[Node], flags: Sequence[str]) -> OnnxModel:
         """Copying an input to another layout costs less than a second engine with its own weights."""
-        written = functools.partial(OnnxModel, part, [self.fragments[node] for node in nodes], self.names, self.values)
+        written = functools.partial(
+            OnnxModel, part, [self.fragments[node] for node in nodes], self.names, self.values, self.traced.symbols
+        )
         model, other = written(), dict(zip(self.inputs, self.settings.other_strides, strict=False))
         if not other or model.digest(flags) in self.pool.outcomes:
             return model

@@ -14,7 +14,7 @@ from torch.fx import GraphModule
 
 from .constants import Constants
 from .errors import Error
-from .host_tensors import on_host
+from .host_tensors import on_host, strides_in_order
 from .nesting import Structure, rebuild
 from .onnx_models import OnnxModel
 from .part_engines import PartEngine
@@ -22,6 +22,7 @@ from .problems import Form, describe
 from .rehearsal import memory_of
 
 _ALIGNMENT = 16
+_MOST_REMEMBERED_SHAPES = 1024
 _numbers = itertools.count()
 _calls: "weakref.WeakValueDictionary[str, EngineCall]" = weakref.WeakValueDictionary()
 
@@ -76,6 +77,45 @@ class EngineCall:
         if (tensor.shape, tensor.dtype, tensor.device) != (form.shape, form.dtype, self.device):
             raise Error(f"an operator gave {describe(tensor)}, and {list(form.shape)} {form.dtype} when it was traced")
         return form.arranged(tensor.resolve_neg())
+
+
+class RangedEngineCall(EngineCall):
+    """For an engine that takes a range of sizes. At each size, the axes lie in memory in the same order."""
+
+    def __init__(self, engine: PartEngine, model: OnnxModel, *others: Any) -> None:  # noqa: ANN401
+        super().__init__(engine, model, *others)
+        input_orders, output_orders, forms = (
+            list(model.input_orders.values()),
+            model.output_orders,
+            (self.inputs, self.outputs),
+        )
+
+        @functools.lru_cache(_MOST_REMEMBERED_SHAPES)
+        def forms_for(*shapes: torch.Size) -> tuple[list[Form], list[Form], object]:
+            listed, stored = engine.at_shapes(
+                [[shape[axis] for axis in order] for shape, order in zip(shapes, input_orders, strict=True)]
+            )
+            results = [
+                [shape[order.index(axis)] for axis in range(len(order))]
+                for shape, order in zip(stored, output_orders, strict=True)
+            ]
+            return _resized(forms[0], shapes, input_orders), _resized(forms[1], results, output_orders), listed
+
+        self._forms_for = forms_for
+
+    def __call__(self, given: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        input_forms, output_forms, shapes = self._forms_for(*[tensor.shape for tensor in given])
+        inputs = list(map(self._arranged, given, input_forms))
+        outputs = [form.empty(self.device) for form in output_forms]
+        self.engine.launch(list(map(torch.Tensor.data_ptr, inputs)), list(map(torch.Tensor.data_ptr, outputs)), shapes)
+        return outputs
+
+
+def _resized(forms: Sequence[Form], shapes: Sequence[Sequence[int]], orders: Sequence[Sequence[int]]) -> list[Form]:
+    return [
+        form if tuple(shape) == form.shape else Form(tuple(shape), strides_in_order(shape, order), form.dtype)
+        for form, shape, order in zip(forms, shapes, orders, strict=True)
+    ]
 
 
 def _run_compiled(inputs: Sequence[torch.Tensor], name: str, is_first: bool, has_gradients: bool) -> list[torch.Tensor]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 
 from . import gpu
+from .host_tensors import strides_in_order
 
 TYPE_NAMES = {torch.float16: "f16", torch.bfloat16: "bf16", torch.float32: "f32"}
 
@@ -41,12 +42,7 @@ def describe(tensor: torch.Tensor) -> str:
 
 def dense(shape: Sequence[int], dtype: torch.dtype, channels_last: bool = False) -> Form:
     order = [0, *range(2, len(shape)), 1] if channels_last else range(len(shape))
-    stride = [0] * len(shape)
-    step = 1
-    for axis in reversed(order):
-        stride[axis] = step
-        step *= shape[axis]
-    return Form(tuple(shape), tuple(stride), dtype)
+    return Form(tuple(shape), strides_in_order(shape, order), dtype)
 
 
 def per_axis(values: int | Sequence[int], rank: int) -> list[int]:

@@ -11,7 +11,7 @@ from .callables import Entry
 from .engine_pool import EnginePool
 from .nesting import flatten
 from .problems import dense, tf32_switches
-from .variants import Key, Variant, Variants
+from .variants import Variant, Variants
 
 
 class LoadHook:
@@ -67,10 +67,10 @@ def saved_variants(variants: Variants) -> dict[str, Any]:
 
 def restored_variants(saved: dict[str, Any]) -> Variants:
     pool = EnginePool(saved["db"], saved["engines"])
-    kinds = [Variant(pool, Key(*key), *others) for key, *others in saved["variants"]]
+    kinds = [Variant.restored(pool, *each) for each in saved["variants"]]
     variants = Variants(saved["model"], Entry(**saved["entry"]), kinds, saved.get("max_sizes"))
-    for (key, *others), engines in saved.get("sizes", ()):
-        variants.restore_size(Variant(EnginePool(saved["db"], engines), Key(*key), *others))
+    for each, engines in saved.get("sizes", ()):
+        variants.restore_size(Variant.restored(EnginePool(saved["db"], engines), *each))
     return variants
 
 

@@ -13,7 +13,7 @@ from torch.export.graph_signature import OutputKind
 from torch.fx import Graph, GraphModule
 from torch.overrides import TorchFunctionMode
 
-from . import aliasing, strides
+from . import aliasing, strides, symbolic
 from .callables import Call
 from .constants import compute_the_same
 from .errors import BadInput, Error
@@ -29,6 +29,7 @@ from .graphs import (
     remove_dead_nodes,
 )
 from .nesting import Structure, flatten
+from .ranges import Ranges
 from .rehearsal import CURE, KeepsState, copies_of, own_random_numbers, rehearse, without_hooks
 
 tracing_lock = threading.RLock()  # torch.export changes global state
@@ -47,6 +48,7 @@ class Trace:
     needs_strides: bool  # whether inputs must have the example's strides
     needs_offsets: bool  # whether they must start where their storage does
     derived: set[str]  # the paths of attributes that the model computes for itself
+    symbols: symbolic.Symbols | None = None  # if sizes vary
 
 
 class _RecordContiguous(TorchFunctionMode):
@@ -132,22 +134,28 @@ class _Exported(torch.nn.Module):
         return self.run(self.model, tensors)
 
 
-def _export(model: torch.nn.Module, call: Call, inputs: Sequence[torch.Tensor]) -> tuple[ExportedProgram, Structure]:
+def _export(
+    model: torch.nn.Module, call: Call, inputs: Sequence[torch.Tensor], ranges: Ranges | None, grows: bool = True
+) -> tuple[ExportedProgram, Structure]:
     structures = []
+    tensors, dims = symbolic.export_arguments(copies_of(inputs), ranges, grows) if ranges else (copies_of(inputs), None)
+    modes = symbolic.exporting if ranges else contextlib.nullcontext
 
     def run(model: torch.nn.Module, tensors: Sequence[torch.Tensor]) -> tuple[object, ...]:
+        if ranges:
+            symbolic.state_ranges(tensors, ranges)
         leaves: list[object] = []
         structures.append(flatten(call(model, tensors), leaves))
         return tuple(leaves)
 
     try:
-        with warnings.catch_warnings(), _RecordContiguous(), _tf32_switches_in_agreement():
+        with warnings.catch_warnings(), _RecordContiguous(), _tf32_switches_in_agreement(), modes():
             warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")  # `trace` checks them
-            program = torch.export.export(_Exported(model, run), copies_of(inputs), strict=False)
+            program = torch.export.export(_Exported(model, run), tensors, dynamic_shapes=dims, strict=False)
         if any(
             node.target is torch.ops.higher_order.wrap_with_autocast and node.args[2] for node in program.graph.nodes
         ):
-            with _tf32_switches_in_agreement():
+            with _tf32_switches_in_agreement(), modes():
                 with_casts = program.run_decompositions({})  # in place of the block, so that its layers can be found
             if all(spec.kind == OutputKind.USER_OUTPUT for spec in with_casts.graph_signature.output_specs):
                 program = with_casts
@@ -195,10 +203,18 @@ def _copy_returned_constants(graph: Graph) -> None:
 
 
 def graph_of(
-    model: torch.nn.Module, call: Call, inputs: Sequence[torch.Tensor], queries: Collection[str] = ()
+    model: torch.nn.Module,
+    call: Call,
+    inputs: Sequence[torch.Tensor],
+    queries: Collection[str] = (),
+    ranges: Ranges | None = None,
 ) -> Trace:
     """Without looking for state. `queries` are the model's questions about layouts."""
-    program, results = _export(model, call, inputs)
+    program, results = _export(model, call, inputs, ranges)
+    symbols = symbolic.Symbols(program, ranges) if ranges else None
+    if ranges and symbols and symbols.failing_guard(tuple(tuple(each.shape) for each in inputs)):
+        program, results = _export(model, call, inputs, ranges, grows=False)  # the model tells 1 from other sizes
+        symbols = symbolic.Symbols(program, ranges)
     # A copy, since PyTorch keeps its latest graph alive, and would keep the weights with it.
     graph = Graph()
     graph.output(graph.graph_copy(program.graph, {}))
@@ -207,6 +223,8 @@ def graph_of(
     _remove_idle_nodes(graph)
     _bind_constants(program, graph)
     _refuse_hidden_state(graph)
+    if symbols:
+        symbols.prepare(module, copies_of(inputs))
     with own_random_numbers(call.device):
         strides.record(module, copies_of(inputs))
     is_strided = any(operation(node).startswith("as_strided") for node in graph.nodes)
@@ -218,13 +236,17 @@ def graph_of(
     for node in graph.nodes:
         node.target = _RESHAPES.get(node.target, node.target)  # which other strides cannot make fail
     remove_dead_nodes(graph)
-    return Trace(module, results, needs_strides, "storage_offset" in queries, set())
+    return Trace(module, results, needs_strides, "storage_offset" in queries, set(), symbols)
 
 
-def trace(model: torch.nn.Module, call: Call, inputs: Sequence[torch.Tensor]) -> Trace:
-    """For inputs of these shapes. The model is not changed. Its parameters and buffers become nodes' meta["own"]."""
+def trace(model: torch.nn.Module, call: Call, inputs: Sequence[torch.Tensor], ranges: Ranges | None = None) -> Trace:
+    """For inputs of these shapes, or any in the ranges.
+
+    The model is not changed. Its parameters and buffers become nodes' meta["own"].
+    """
     rehearsal = rehearse(model, call, inputs)
-    traced = graph_of(rehearsal.model, call, inputs, rehearsal.layout_queries)
+    ranges = ranges if ranges and ranges.varying_axes() else None
+    traced = graph_of(rehearsal.model, call, inputs, rehearsal.layout_queries, ranges)
     traced.derived = rehearsal.caches | rehearsal.computed_weights
     if rehearsal.caches:
         # A cache, such as a grid that is built once, is harmless if the first call computes what later ones do.

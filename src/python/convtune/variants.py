@@ -16,14 +16,17 @@ from . import gpu, parking
 from .callables import Call, Entry
 from .engine_pool import EnginePool
 from .errors import Interrupted
+from .host_tensors import is_dense, order_of, strides_in_order
 from .nesting import Structure
 from .planning import Settings, make_plan
 from .plans import Plan, outside_of_modes
-from .problems import tf32_switches
+from .problems import Form, tf32_switches
+from .ranges import Ranges, Shapes
 from .rehearsal import KeepsState, span
 from .report import Report, SizeReport
 from .sizes import Sizes, cause_of
 from .state import Watch
+from .symbolic import Symbols
 from .tracing import trace, tracing_lock
 
 Spec = tuple[tuple[int, ...], torch.dtype, torch.device]
@@ -43,7 +46,9 @@ class Variant:
     strides: Strides
     tf32: dict[str, bool]
     is_slower: bool = False  # than the model, as a whole
+    ranges: Ranges | None = None  # of the sizes that it takes besides those of its key
     # The rest is not saved.
+    symbols: Symbols | None = None  # of its trace, if it has ranges
     plan: Plan | None = None  # without one, the model itself runs
     failure: str | None = None  # why it could not be traced
     needs_strides: bool = True
@@ -55,11 +60,46 @@ class Variant:
     report: SizeReport | None = None
 
     @staticmethod
-    def of(key: Key, tensors: Sequence[torch.Tensor], device: torch.device, pool: EnginePool) -> "Variant":
-        return Variant(pool, key, tuple(tensor.stride() for tensor in tensors), tf32_switches(device))
+    def of(
+        key: Key, tensors: Sequence[torch.Tensor], device: torch.device, pool: EnginePool, ranges: Ranges | None = None
+    ) -> "Variant":
+        return Variant(pool, key, tuple(tensor.stride() for tensor in tensors), tf32_switches(device), ranges=ranges)
 
     def saved(self) -> tuple[Any, ...]:
-        return tuple(self.key), self.strides, self.tf32, self.is_slower
+        return tuple(self.key), self.strides, self.tf32, self.is_slower, self.ranges and tuple(self.ranges)
+
+    @staticmethod
+    def restored(pool: EnginePool, key: tuple[Any, ...], *others: Any) -> "Variant":  # noqa: ANN401
+        """From what `saved` gave."""
+        variant = Variant(pool, Key(*key), *others)
+        variant.ranges = variant.ranges and Ranges(*variant.ranges)
+        return variant
+
+    def is_kind_of(self, key: Key, tensors: Sequence[torch.Tensor]) -> bool:
+        """Whether the call differs from its own in nothing but sizes."""
+        if (self.key.autocast, self.key.structure) != (key.autocast, key.structure):
+            return False
+        if [(len(spec[0]), *spec[1:]) for spec in self.key.specs] != [(len(spec[0]), *spec[1:]) for spec in key.specs]:
+            return False
+        return not self.needs_strides or all(map(_has_layout, tensors, self.key.specs, self.strides))
+
+    def takes_sizes_of(self, key: Key, tensors: Sequence[torch.Tensor]) -> bool:
+        """For sizes other than its own. They must be within the ranges."""
+        if self.symbols is None or not self.is_kind_of(key, tensors) or 0 in _sizes_of(key):
+            return False
+        return self.symbols.failing_guard(shapes_of(key)) is None
+
+
+def _has_layout(tensor: torch.Tensor, spec: Spec, strides: tuple[int, ...]) -> bool:
+    """Whether it is like the tensor of that spec and those strides. At another shape, both must be dense."""
+    if tensor.shape == spec[0] and tensor.stride() == strides:
+        return True
+    wanted = strides_in_order(tensor.shape, order_of(spec[0], strides))
+    return is_dense(spec[0], strides) and Form(tuple(tensor.shape), wanted, spec[1]).holds(tensor)
+
+
+def shapes_of(key: Key) -> Shapes:
+    return tuple([shape for shape, _, _ in key.specs])
 
 
 def _sizes_of(key: Key) -> list[int]:
@@ -95,7 +135,7 @@ def device_of(specs: Sequence[Spec]) -> torch.device:
 
 
 class Variants:
-    """`all` have the example's sizes, and are never dropped. The first is the example's, which the report is about."""
+    """`all` have the example's sizes or ranges, and are never dropped. The report is about the first, the example's."""
 
     def __init__(self, model: nn.Module, entry: Entry, variants: list[Variant], max_sizes: int | None) -> None:
         self.model, self.entry, self.pool, self.all = model, entry, variants[0].pool, variants
@@ -124,8 +164,8 @@ class Variants:
         return [*self.all, *self.sizes.kept.values()]
 
     def add(self, key: Key, tensors: Sequence[torch.Tensor]) -> None:
-        """Another kind of call with the example's sizes."""
-        variant = Variant.of(key, tensors, self.device, self.pool)
+        """Another kind of call with the example's sizes, or within its ranges."""
+        variant = Variant.of(key, tensors, self.device, self.pool, self.all[0].ranges)
         with self._adding():
             self._try_to_plan(variant, tensors)
             self.all.append(variant)
@@ -268,10 +308,16 @@ class Variants:
     def _plan(self, variant: Variant, inputs: Sequence[torch.Tensor], search_flags: Sequence[str] | None) -> None:
         gpu.index_of(self.device)
         start = time.perf_counter()
-        traced = trace(self.model, Call(self.entry, variant.key.structure, self.device, variant.key.autocast), inputs)
+        traced = trace(
+            self.model,
+            Call(self.entry, variant.key.structure, self.device, variant.key.autocast),
+            inputs,
+            variant.ranges,
+        )
         self._derived |= traced.derived
         plan, report, variant.digests = make_plan(traced, inputs, variant.pool, self._settings(variant, search_flags))
         variant.needs_strides, variant.needs_offsets = traced.needs_strides, traced.needs_offsets
+        variant.symbols = traced.symbols
         for call in plan.calls if plan else ():
             call.guard = functools.partial(self.guard, variant.key.specs)
         variant.plan, variant.failure = None if variant.is_slower else plan, None

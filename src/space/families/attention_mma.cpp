@@ -85,11 +85,11 @@ class MmaAttention final : public AttentionFamily {
     const Footprint footprint = block.footprint();
     if (footprint.shared_bytes > device.shared_per_block) return {.refusal = kTooMuchShared};
     if (footprint.registers > register_limit(footprint.threads, 1)) return {.refusal = kTooManyRegisters};
-    if (block.tiling.output_tiles > kMostBlocks) return {.refusal = kTooManyBlocks};
-    const bool too_large = (block.warps > 2 && problem.queries <= block.tiling.query_tile / 2) ||
+    if (block.tiling.all_output_tiles.most() > kMostBlocks) return {.refusal = kTooManyBlocks};
+    const bool too_large = (block.warps > 2 && problem.queries.typical() <= block.tiling.query_tile / 2) ||
                            (block.most_keys > 64 && block.tiling.key_tile <= 64);
     const bool too_small = block.warps == 2 && block.tiling.output_tiles > i64{4} * device.multiprocessors &&
-                           problem.queries > block.tiling.query_tile &&
+                           problem.queries.typical() > block.tiling.query_tile &&
                            footprint.shared_bytes + block.tiling.query_bytes() <= device.shared_per_block;
     return {.waste = too_large   ? kTileTooLarge
                      : too_small ? "reads the keys for few queries, though larger blocks would fill the GPU"
@@ -107,7 +107,7 @@ class MmaAttention final : public AttentionFamily {
         {{"warps", block.warps}, {"warp_row_tiles", block.row_tiles}, {"stages", block.stages}, {"key_split", i64{1}}});
     for (const char* name : {"query", "key", "value"})
       kernel.add_argument(name, "const Element", pointer_to(problem, name));
-    kernel.launch.grid[0] = {block.tiling.output_tiles};
+    kernel.launch.grid[0] = block.tiling.all_output_tiles;
     kernel.launch.block[0] = footprint.threads;
     kernel.launch.shared_bytes = footprint.shared_bytes;
     kernel.resident_blocks = predict(block, problem, device).resident_blocks;

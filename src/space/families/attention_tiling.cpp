@@ -17,8 +17,8 @@ constexpr i64 kWidestValueTile = 256;
 constexpr double kCyclesPerScore = 9;
 constexpr double kCyclesPerMaskElement = 8;
 
-i64 visible_keys(const AttentionProblem& problem) {
-  return problem.mask == AttentionMask::causal ? std::min(problem.keys, problem.queries) : problem.keys;
+Size visible_keys(const AttentionProblem& problem) {
+  return problem.mask == AttentionMask::causal ? min(problem.keys, problem.queries) : problem.keys;
 }
 
 }  // namespace
@@ -28,10 +28,11 @@ Tiling::Tiling(const AttentionProblem& problem, i64 tile_queries, i64 most_keys,
       query_tile(tile_queries),
       key_tile(round_up(even_tile(visible_keys(problem), most_keys), kStepDepth)),
       value_tile(round_up(even_tile(problem.value_size, kWidestValueTile), value_step)),
-      key_tiles(ceil_div(visible_keys(problem), key_tile)),
+      key_tiles(ceil_div(visible_keys(problem).typical(), key_tile)),
+      most_key_tiles(ceil_div(visible_keys(problem).most(), key_tile)),
       mean_key_tiles(real(key_tiles)),
-      output_tiles(problem.batch * problem.heads * ceil_div(problem.queries, query_tile) *
-                   ceil_div(problem.value_size, value_tile)) {
+      all_output_tiles(problem.batch * problem.heads * ceil_div(problem.queries, query_tile) *
+                       ceil_div(problem.value_size, value_tile)) {
   if (problem.mask != AttentionMask::causal) return;
   const double skipped = real(key_tiles - std::min(key_tiles, ceil_div(query_tile, key_tile))) / 2;
   mean_key_tiles -= skipped * real(visible_keys(problem)) / real(problem.queries);
@@ -71,6 +72,9 @@ Kernel kernel_for(const AttentionProblem& problem, const Tiling& tiling) {
                         {"scale", problem.scale},
                         {"causal", problem.mask == AttentionMask::causal},
                         {"additive_mask", problem.mask == AttentionMask::additive},
+                        {"output_tiles", tiling.all_output_tiles},
+                        {"whole_key_tiles", problem.keys % tiling.key_tile == 0},
+                        {"whole_query_tiles", problem.queries % tiling.query_tile == 0},
                         {"query_tile", tiling.query_tile},
                         {"key_tile", tiling.key_tile},
                         {"value_tile", tiling.value_tile}});
@@ -80,7 +84,13 @@ Kernel kernel_for(const AttentionProblem& problem, const Tiling& tiling) {
                           {fmt::format("{}_row_stride", name), strides.row}});
   };
   add_strides("mask", {});
-  for (const AttentionTensor& tensor : problem.tensors()) add_strides(tensor.name, tensor.strides);
+  kernel.add_constants({{"mask_in_pairs", false}});
+  for (const AttentionTensor& tensor : problem.tensors()) {
+    add_strides(tensor.name, tensor.strides);
+    if (tensor.name != "mask") continue;
+    const Shape steps = {tensor.strides.batch, tensor.strides.head, tensor.strides.row, problem.keys};
+    kernel.add_constants({{"mask_in_pairs", std::ranges::all_of(steps, [](Size step) { return step % 2 == 0; })}});
+  }
   return kernel;
 }
 

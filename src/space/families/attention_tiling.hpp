@@ -22,9 +22,10 @@ struct Tiling {
   i64 panel_bytes() const { return key_tile * kPanelRowBytes; }
 
   i64 head_size, query_tile, key_tile, value_tile;
-  i64 key_tiles;          // that the last queries visit
-  double mean_key_tiles;  // that a tile of the output visits
-  i64 output_tiles;
+  i64 key_tiles, most_key_tiles;  // that the last queries visit, at the typical sizes and at the largest
+  double mean_key_tiles;          // that a tile of the output visits
+  Size all_output_tiles;
+  i64 output_tiles = all_output_tiles.typical();
 };
 
 // Cycles of a scheduler for the masks and the softmax of 16 queries by one tile of keys.

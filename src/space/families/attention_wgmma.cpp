@@ -47,7 +47,8 @@ struct Block : Parameters {
         // Under a causal mask tiles differ in length, and the GPU balances them better than a fixed order does.
         persistent(key_split == 1 && problem.mask != AttentionMask::causal &&
                    tiling.output_tiles > resident * device.multiprocessors),
-        blocks(persistent ? resident * device.multiprocessors : tiling.output_tiles * key_split),
+        blocks(persistent ? min(tiling.all_output_tiles, resident * device.multiprocessors)
+                          : tiling.all_output_tiles * key_split),
         room(std::min(device.shared_per_block, device.shared_per_multiprocessor / resident - kReservedBytes) -
              kBarrierBytes),
         query_stages(persistent && 2 * tiling.query_bytes() <= room / 2 ? 2 : 1),
@@ -70,7 +71,7 @@ struct Block : Parameters {
 
   i64 panels() const { return tiling.head_panels() + tiling.value_panels(); }  // of one tile of keys
   i64 useful_stages() const {
-    return persistent ? kMostStages : std::min(kMostStages, ceil_div(tiling.key_tiles, key_split) * panels());
+    return persistent ? kMostStages : std::min(kMostStages, ceil_div(tiling.most_key_tiles, key_split) * panels());
   }
   i64 inbox_bytes() const { return (key_split - 1) * kWarpgroup * consumers * (16 + 2 * tiling.value_tile); }
   i64 barrier_offset() const {
@@ -84,7 +85,8 @@ struct Block : Parameters {
   Tiling tiling;
   i64 resident;
   bool persistent;
-  i64 blocks, room, query_stages, stages;
+  Size blocks;
+  i64 room, query_stages, stages;
 };
 
 // As many blocks share a multiprocessor as there is work for, while each keeps its registers and a deep enough ring.
@@ -146,7 +148,7 @@ Reason waste_of(const Block& block, const AttentionProblem& problem, const Devic
 
 bool repeats_a_row(const AttentionProblem& problem) {
   return std::ranges::any_of(problem.tensors(), [](const AttentionTensor& tensor) {
-    return tensor.name != "mask" && tensor.rows > 1 && tensor.strides.row == 0;
+    return tensor.name != "mask" && tensor.rows != 1 && tensor.strides.row == 0;
   });
 }
 
@@ -160,8 +162,8 @@ TensorMap panel_map(const AttentionProblem& problem, const AttentionTensor& tens
   for (const auto& [size, stride] : {std::pair{tensor.rows, tensor.strides.row},
                                      {tensor.heads, tensor.strides.head},
                                      {tensor.batch, tensor.strides.batch}}) {
-    map.dims.push_back({stride == 0 ? 1 : size});
-    map.byte_strides.push_back(map.element_bytes * (stride == 0 ? tensor.extent() : stride));
+    map.dims.emplace_back(stride == 0 ? Size(1) : size);
+    map.byte_strides.emplace_back(map.element_bytes * (stride == 0 ? tensor.extent() : stride));
   }
   return map;
 }
@@ -181,7 +183,7 @@ class WgmmaAttention final : public AttentionFamily {
     if (!block.has_registers()) return {.refusal = kTooManyRegisters};
     if (!block.has_room(2)) return {.refusal = kTooMuchShared};
     if (block.key_split > block.tiling.key_tiles) return {.refusal = kSplitTooFine};
-    if (block.tiling.output_tiles * block.key_split > kMostBlocks) return {.refusal = kTooManyBlocks};
+    if (block.tiling.all_output_tiles.most() * block.key_split > kMostBlocks) return {.refusal = kTooManyBlocks};
     if (block.key_split > 1 && nvrtc_version() < kCudaForAsyncStores) return {.refusal = kNoAsyncStores};
     return {.waste = waste_of(block, problem, device),
             .prediction = predict(block, problem, device),

@@ -39,6 +39,7 @@ struct Block {
 class ChainGemvFamily final : public DirectFamily {
  public:
   std::string_view name() const override { return "chain_gemv"; }
+  bool takes_ranges() const override { return false; }
 
   bool takes(const Problem& problem) const override {
     const auto* chain = problem.as<ChainProblem>();

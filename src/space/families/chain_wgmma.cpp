@@ -48,11 +48,12 @@ struct Plan {
   Shape extents_of(const Shape& shape) const {
     return in_runs ? Shape{elements_of(shape) / shape.back(), 1, 1} : Shape{shape[2], shape[1], shape[0]};
   }
-  i64 rounds() const {
+  Size all_rounds() const {
     const Shape sizes = extents_of(first.out_shape());
     return ceil_div(ceil_div(sizes[0], tile_width()) * ceil_div(sizes[1], tile_height()) * sizes[2], consumers);
   }
 
+  i64 rounds() const { return all_rounds().typical(); }
   i64 chunk_panels() const { return first.taps() * input_panels + shortcut_panels + second_panels; }
   i64 consumer_bytes() const {
     return input_stages * (input_panels + shortcut_panels) * patch_bytes() + slots * kPanelBytes;
@@ -79,7 +80,7 @@ struct Plan {
   const ProductProblem& first = chain.layers[0];
   const ProductProblem& second = chain.layers[1];
   bool in_runs = is_pointwise(first);
-  i64 shortcut_channels = chain.shortcut ? chain.shortcut->channels : 0;
+  i64 shortcut_channels = chain.shortcut ? i64{chain.shortcut->channels} : 0;
   i64 chunks = ceil_div(first.filters, kPanel);
   i64 input_panels = ceil_div(first.channels, kPanel);
   i64 shortcut_panels = ceil_div(shortcut_channels, kPanel);
@@ -187,7 +188,7 @@ class ChainWgmmaFamily final : public DirectFamily {
                                                     std::ranges::all_of(first.axes, fits_patch));
     return first_fits && is_pointwise(second) && second.filters <= kMostSecondFilters &&
            (first.channels | first.filters | second.filters) % 8 == 0 &&
-           first.out_elements() / first.filters < kMostBlocks / 2 &&
+           first.out_elements().most() / first.filters < kMostBlocks / 2 &&
            (!chain->shortcut || (is_pointwise(*chain->shortcut) && chain->shortcut->channels % 8 == 0));
   }
 
@@ -222,7 +223,7 @@ class ChainWgmmaFamily final : public DirectFamily {
                           {"shortcut_channels", plan.shortcut_channels},
                           {"out_width", sizes[0]},
                           {"out_height", sizes[1]},
-                          {"images", sizes[2]},
+                          {"rounds", plan.all_rounds()},
                           {"tile_width", plan.tile_width()},
                           {"patch_width", plan.patch_width()},
                           {"patch_height", plan.patch_height()},
@@ -239,7 +240,7 @@ class ChainWgmmaFamily final : public DirectFamily {
                           {"clear_sums", nvrtc_version() < kCudaForUnwrittenSums},
                           {"stream_output", false}});
     add_maps(kernel, plan);
-    kernel.launch.grid[0] = std::min<i64>(plan.rounds(), device.multiprocessors);
+    kernel.launch.grid[0] = min(plan.all_rounds(), device.multiprocessors);
     kernel.launch.block[0] = plan.threads();
     kernel.launch.shared_bytes = plan.shared_bytes();
     kernel.wgmma = {kPanel};

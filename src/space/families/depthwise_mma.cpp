@@ -61,8 +61,8 @@ class DepthwiseMmaFamily final : public ProductFamily {
 
   Reason pointless(const Product& product, const Device& /*device*/, const Config::Entry& setting) const override {
     const i64 size = std::get<i64>(setting.second);
-    const bool too_tall = setting.first == "tile_height" && size >= 2 * product.height().positions();
-    const bool too_wide = setting.first == "tile_width" && size >= 2 * product.width().positions();
+    const bool too_tall = setting.first == "tile_height" && size >= 2 * product.height().positions().typical();
+    const bool too_wide = setting.first == "tile_width" && size >= 2 * product.width().positions().typical();
     return (too_tall || too_wide) && size > 8 ? kTileTooLarge : "";
   }
 

@@ -27,8 +27,8 @@ Reason Pieces::refusal() const {
 }
 
 Reason Pieces::waste() const {
-  const bool idle =
-      tile_rows() - rows >= product.height().positions() || tile_columns() - columns >= product.width().positions();
+  const bool idle = tile_rows() - rows >= product.height().positions().typical() ||
+                    tile_columns() - columns >= product.width().positions().typical();
   return idle ? kTileTooLarge : "";
 }
 
@@ -63,7 +63,7 @@ std::vector<Constant> Pieces::constants(i64 filter_rows) const {
 Reason pointless_for_pieces(const Product& product, const Config::Entry& setting) {
   const std::string& name = setting.first;
   const i64 size = std::get<i64>(setting.second);
-  const i64 height = product.height().positions();
+  const i64 height = product.height().positions().typical();
   if (name == "block_channels" && size > 16 &&
       8 * round_up(product.channels(), size) > 9 * round_up(product.channels(), 8)) {
     return "leaves many threads without a channel";

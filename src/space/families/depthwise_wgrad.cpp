@@ -97,6 +97,7 @@ struct Tiling : Pieces {
 class DepthwiseWgradFamily final : public ProductFamily {
  public:
   std::string_view name() const override { return "depthwise_wgrad"; }
+  bool takes_ranges() const override { return false; }
 
   Reason misfit(const Product& product) const override {
     if (!product.wgrad) return "computes only weight gradients";

@@ -116,6 +116,7 @@ class Tiling {
 class GemvFamily final : public ProductFamily {
  public:
   std::string_view name() const override { return "gemv"; }
+  bool takes_ranges() const override { return false; }
 
   Reason misfit(const Product& product) const override {
     if (product.wgrad || !product.is_pointwise()) return "needs a GEMM or a pointwise convolution";

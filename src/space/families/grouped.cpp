@@ -9,8 +9,9 @@ i64 weight_registers(const Product& product) { return product.taps() * 2 * ceil_
 
 struct Tiling {
   Tiling(const Product& product, const Config& config)
-      : block(product, even_tile(product.height().positions(), config.number("tile_height")),
-              even_tile(product.width().positions(), config.number("tile_width")), config.number("block_channels")),
+      : block(product, even_tile(product.height().positions().typical(), config.number("tile_height")),
+              even_tile(product.width().positions().typical(), config.number("tile_width")),
+              config.number("block_channels")),
         pixel_warps(config.number("pixel_warps")),
         footprint{2 * block.channels * pixel_warps,
                   weight_registers(product) + (product.epilogue.residual || product.epilogue.scale ? 68 : 52),
@@ -56,10 +57,10 @@ class GroupedFamily final : public ProductFamily {
 
   Reason pointless(const Product& product, const Device& /*device*/, const Config::Entry& setting) const override {
     const i64 size = std::get<i64>(setting.second);
-    const bool too_tall = setting.first == "tile_height" && size >= 2 * product.height().positions();
-    const bool too_wide = setting.first == "tile_width" && size >= 2 * product.width().positions();
+    const bool too_tall = setting.first == "tile_height" && size >= 2 * product.height().positions().typical();
+    const bool too_wide = setting.first == "tile_width" && size >= 2 * product.width().positions().typical();
     if (too_tall || too_wide) return kTileTooLarge;
-    return setting.first == "tile_width" && size > 64 && product.height().positions() > 1 ? kTileTooFlat : "";
+    return setting.first == "tile_width" && size > 64 && product.height().positions().typical() > 1 ? kTileTooFlat : "";
   }
 
   Assessment assess(const Product& product, const Device& device, const Config& config) const override {

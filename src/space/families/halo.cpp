@@ -14,7 +14,8 @@ using hopper::Tile;
 struct Patch {
   // `widest` is the most output columns in a tile. At 8 the tile is a strip, in which no product is thrown away.
   Patch(i64 consumer_pixels, i64 parts, i64 widest, const Product& product) : strips(widest == 8) {
-    const i64 out_width = product.width().outputs;
+    const Size out_width = product.width().outputs;
+    const i64 out_height = product.height().outputs.typical();
     // A consumer's rectangle is whole windows of a pool.
     const i64 row_step = product.has_pool() ? product.chain->pool[0].stride : 1;
     const i64 column_step = product.has_pool() ? product.chain->pool[1].stride : 1;
@@ -22,10 +23,10 @@ struct Patch {
     width = product.width().extent(columns);
     const i64 most_rows = strips ? consumer_pixels / 8 : (consumer_pixels - columns) / width + 1;
     fits = most_rows >= row_step && columns % column_step == 0 && columns <= consumer_pixels;
-    tiles_down = ceil_div(product.height().outputs, std::max<i64>(1, most_rows / row_step) * row_step * parts);
-    consumer_rows = round_up(ceil_div(product.height().outputs, tiles_down * parts), row_step);
+    const i64 tiles_down = ceil_div(out_height, std::max<i64>(1, most_rows / row_step) * row_step * parts);
+    consumer_rows = round_up(ceil_div(out_height, tiles_down * parts), row_step);
     height = product.height().extent(consumer_rows * parts);
-    image_tiles = tiles_down * ceil_div(out_width, columns);
+    image_tiles = ceil_div(product.height().outputs, consumer_rows * parts) * ceil_div(out_width, columns);
     // Slots that hold no output are still read.
     const i64 last_slot = strips ? (most_rows - 1) * width + 7 : consumer_pixels - 1;
     const i64 last_tap = (product.height().reach() - 1) * width + product.width().reach() - 1;
@@ -36,7 +37,8 @@ struct Patch {
       : Patch(tile.consumer_pixels(), tile.pixel_parts(), config.number("tile_width"), product) {}
 
   bool strips, fits;
-  i64 columns, consumer_rows, width, height, tiles_down, image_tiles, read_pixels;
+  i64 columns, consumer_rows, width, height, read_pixels;
+  Size image_tiles;
 };
 
 PixelSource pixel_source(const Tile& tile, const Patch& patch, const Product& product) {
@@ -48,7 +50,7 @@ PixelSource pixel_source(const Tile& tile, const Patch& patch, const Product& pr
 }
 
 // The rectangles of one image, one for each consumer that has pixels of its own.
-i64 image_parts(const Tile& tile, const Patch& patch, const Product& product) {
+Size image_parts(const Tile& tile, const Patch& patch, const Product& product) {
   return patch.image_tiles * product.frames().outputs * tile.pixel_parts();
 }
 
@@ -75,7 +77,8 @@ class HaloFamily final : public hopper::WarpSpecialisedFamily {
   Reason pointless(const Product& product, const Device& device, const Config::Entry& setting) const override {
     if (setting.first == "tile_width") {
       const i64 widest = std::get<i64>(setting.second);
-      return widest > 32 && widest / 2 >= product.width().outputs ? "a narrower limit gives the same tile" : "";
+      return widest > 32 && widest / 2 >= product.width().outputs.typical() ? "a narrower limit gives the same tile"
+                                                                            : "";
     }
     return WarpSpecialisedFamily::pointless(product, device, setting);
   }
@@ -94,10 +97,10 @@ class HaloFamily final : public hopper::WarpSpecialisedFamily {
     if (product.has_moments())
       assessment.prediction.add_launches(merging_us(*product.chain, device, image_parts(tile, patch, product)));
     const i64 fewer = tile.consumer_pixels() - (tile.pixels_on_m ? 64 : 8);
-    const bool one_suffices = tile.pixel_parts() > 1 && patch.consumer_rows >= product.height().outputs;
-    if (one_suffices ||
-        (fewer > 0 && !product.has_pool() &&
-         Patch(fewer, tile.pixel_parts(), config.number("tile_width"), product).image_tiles == patch.image_tiles)) {
+    const bool one_suffices = tile.pixel_parts() > 1 && patch.consumer_rows >= product.height().outputs.typical();
+    if (one_suffices || (fewer > 0 && !product.has_pool() &&
+                         Patch(fewer, tile.pixel_parts(), config.number("tile_width"), product).image_tiles.typical() ==
+                             patch.image_tiles.typical())) {
       assessment.waste = kTileTooLarge;
     }
     return assessment;
@@ -119,6 +122,7 @@ class HaloFamily final : public hopper::WarpSpecialisedFamily {
                           {"patch_width", patch.width},
                           {"patch_height", patch.height},
                           {"image_parts", image_parts(tile, patch, product)},
+                          {"image_tiles", source.image_parts},
                           {"patch_vector", product.input_vector()}});
     if (!tile.copied) {
       hopper::add_map(kernel, "input_map", hopper::patch_map(product, tile.stage_channels, patch.width, patch.height));

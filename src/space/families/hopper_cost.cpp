@@ -101,7 +101,7 @@ struct Model {
   double share_of_zeros() const {
     double inside = real(product.group_channels()) / real(round_up(product.group_channels(), tile.stage_channels));
     for (const Sweep& axis : product.axes)
-      inside *= std::max(0.0, 1 - real(std::max<i64>(0, axis.lead())) / real(2 * axis.size));
+      inside *= std::max(0.0, 1 - real(std::max<i64>(0, axis.lead())) / (2 * real(axis.size)));
     return 1 - inside;
   }
 
@@ -141,7 +141,8 @@ struct Model {
                          !product.wgrad};
     const Operand weights{
         taps() * real(tile.block_filters()) / real(plan.resident_weights ? plan.tiles_per_block() : 1),
-        std::clamp(at_once / across, 1.0, real(ceil_div(product.batch() * source.image_parts, source.tile_parts))),
+        std::clamp(at_once / across, 1.0,
+                   real(ceil_div(product.batch().typical() * source.image_parts.typical(), source.tile_parts))),
         product.weights_transposed() ? tile.weight_panel(product) : 0,
         product.weight_vector(),
         tile.multicast == Multicast::weights,

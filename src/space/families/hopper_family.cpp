@@ -83,7 +83,7 @@ Reason WarpSpecialisedFamily::misfit(const Product& product) const {
   }
   if (product.phases() > kMostPhases) return kTooManyPhases;
   // TMA's coordinates are signed 32-bit numbers.
-  return std::max({product.pixels(), product.depth(), product.group_filters()}) > kMostBlocks / 2
+  return std::max({product.pixels().most(), product.depth(), product.group_filters()}) > kMostBlocks / 2
              ? "has more than 2^30 pixels, filters or products for each output"
              : "";
 }
@@ -91,7 +91,7 @@ Reason WarpSpecialisedFamily::misfit(const Product& product) const {
 Reason WarpSpecialisedFamily::pointless(const Product& product, const Device& device,
                                         const Config::Entry& setting) const {
   const auto& [name, value] = setting;
-  const bool large = product.output.elements() > i64{128} * 256 * device.multiprocessors / 2;
+  const bool large = product.output.elements().typical() > i64{128} * 256 * device.multiprocessors / 2;
   if (name == "split_k" && std::get<i64>(value) > 1 && large) return kGpuAlreadyFull;
   if (name == "workspace_split" && std::get<i64>(value) > 0 && (large || product.depth() < 4096))
     return "the reduction is short enough for split-K within a cluster";
@@ -163,7 +163,7 @@ Kernel WarpSpecialisedFamily::kernel_of(const Tile& tile, const PixelSource& sou
       {"multicast_weights", tile.multicast == Multicast::weights},
       {"multicast_pixels", tile.multicast == Multicast::pixels},
       {"raster", tile.raster},
-      {"one_tile_each", plan.tiles_per_block() == 1},
+      {"one_tile_each", plan.most_tiles() == 1},
       {"producer_threads", plan.producer_threads},
       {"producer_registers", plan.producer_registers},
       {"consumer_registers", plan.consumer_registers},
@@ -195,7 +195,7 @@ Kernel WarpSpecialisedFamily::kernel_of(const Tile& tile, const PixelSource& sou
   // The rings are planned for so many tiles, which may be fewer than `block_tiles`. No smaller batch may bring more.
   const i64 most_tiles = plan.block_tiles > 0 ? plan.tiles_per_block() : 1;
   const i64 cluster_tiles = (tile.multicast == Multicast::weights ? 2 : 1) * most_tiles;
-  const Dim blocks = ceil_div(source.tiles(), cluster_tiles) * (plan.units / plan.units_down * tile.cluster());
+  const Dim blocks = ceil_div(source.tiles(product), cluster_tiles) * (plan.units / plan.units_down * tile.cluster());
   kernel.launch.grid[0] = plan.block_tiles > 0 ? blocks : min(blocks, plan.clusters * tile.cluster());
   kernel.launch.block[0] = 128 * tile.consumers() + plan.prologue_threads + plan.producer_threads;
   kernel.launch.cluster = tile.cluster();

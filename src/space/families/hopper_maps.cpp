@@ -7,7 +7,7 @@ namespace {
 
 struct MapAxis {
   Dim size;
-  i64 stride = 1;  // in elements
+  Size stride = 1;  // in elements
   i64 box = 1;
 };
 
@@ -15,7 +15,7 @@ struct MapAxis {
 TensorMap map_of(const Tensor& tensor, const std::vector<MapAxis>& axes) {
   TensorMap map{.base = tensor.at, .element_bytes = tensor.element_bytes};
   for (const MapAxis& axis : axes) {
-    if (!map.dims.empty()) map.byte_strides.push_back(axis.stride * tensor.element_bytes);
+    if (!map.dims.empty()) map.byte_strides.emplace_back(axis.stride * tensor.element_bytes);
     map.dims.push_back(axis.size);
     map.element_strides.push_back(1);
     map.box.push_back(axis.box);
@@ -54,7 +54,10 @@ std::vector<Sweep> window_axes(const Product& product) {
 }
 
 i64 lower_corner(const Sweep& axis) { return -axis.lead(); }
-i64 upper_corner(const Sweep& axis) { return (axis.positions() - 1) * axis.step() + 1 - axis.lead() - axis.size; }
+// Where it varies, it does so by less than a step, so the largest gives the same windows.
+i64 upper_corner(const Sweep& axis) {
+  return ((axis.positions() - 1) * axis.step() + 1 - axis.lead() - axis.size).most();
+}
 
 }  // namespace
 
@@ -66,7 +69,7 @@ TensorMap pixel_map(const Tile& tile, const Product& product, i64 box_parts) {
   const Tensor& input = product.input;
   const bool multicast = tile.multicast == Multicast::pixels;
   const i64 depth = share_of(tile.stage_channels, multicast);
-  const Dim pixels = Dim::batch() * product.image_pixels();
+  const Dim pixels = product.plans_batch() * product.image_pixels();
   if (product.wgrad) return gradient_map(input, tile.pixel_panel(), depth);
   if (product.input_transposed())
     return matrix_map(input, {pixels, 1, tile.pixel_panel()}, whole(input, TensorAxis::channel, depth));
@@ -112,33 +115,33 @@ TensorMap im2col_map(const Product& product, i64 channels, i64 positions) {
 TensorMap patch_map(const Product& product, i64 channels, i64 columns, i64 rows) {
   const Tensor& tensor = product.windowed();
   std::vector<MapAxis> axes = {{{product.channels()}, 1, channels}};
-  i64 stride = tensor.stride(TensorAxis::cell);
+  Size stride = tensor.stride(TensorAxis::cell);
   for (const Sweep& axis : window_axes(product)) {
     axes.push_back({{axis.size}, stride});
     stride *= axis.size;
   }
   axes[1].box = columns;
   axes[2].box = rows;
-  axes.push_back({Dim::batch() * (tensor.rows / product.batch()), stride});
+  axes.push_back({product.plans_batch() * (tensor.rows / product.batch()), stride});
   return map_of(tensor, axes);
 }
 
 TensorMap run_map(const Product& product, i64 panel_filters, i64 pixels) {
   const Tensor& output = product.output;
   return matrix_map(output, {{product.group_filters()}, 1, box_filters(product, panel_filters)},
-                    {Dim::batch() * product.image_pixels(),
+                    {product.plans_batch() * product.image_pixels(),
                      output.stride(product.wgrad ? TensorAxis::row : TensorAxis::cell), pixels});
 }
 
 TensorMap rectangle_map(const Product& product, i64 panel_filters, i64 columns, i64 rows) {
   const Tensor& output = product.output;
   const i64 pitch = output.stride(TensorAxis::cell);
-  const i64 width = product.width().outputs;
-  const i64 height = product.height().outputs;
+  const Size width = product.width().outputs;
+  const Size height = product.height().outputs;
   return map_of(output, {{{output.groups * output.channels}, 1, box_filters(product, panel_filters)},
                          {{width}, pitch, columns},
                          {{height}, pitch * width, rows},
-                         {Dim::batch() * product.frames().outputs, pitch * width * height}});
+                         {product.plans_batch() * product.frames().outputs, pitch * width * height}});
 }
 
 }  // namespace convtune::hopper

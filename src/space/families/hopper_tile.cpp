@@ -77,7 +77,7 @@ i64 output_bytes(const Tile& tile, const Plan& plan) {
 
 // Whether a block can multiply by the same weights, a whole load at a time, for all its tiles.
 bool may_keep_weights(const Tile& tile, const Plan& plan, const PixelSource& source, const Product& product) {
-  const bool one_matrix = !product.is_stacked() || product.groups() == 1 || plan.tiles_per_block() == 1;
+  const bool one_matrix = !product.is_stacked() || product.groups() == 1 || plan.most_tiles() == 1;
   const bool run_too_long = is_float8(product.dtype) && source.taps_per_load * tile.stage_channels > 2 * kFloat8Run;
   return tile.multicast != Multicast::weights && tile.raster == 0 && plan.block_loads <= kMostStages &&
          product.phases() == 1 && one_matrix && !run_too_long;
@@ -88,7 +88,7 @@ bool fit_resident(Plan& plan, const Tile& tile, const PixelSource& source, i64 r
   const i64 clusters = plan.clusters / plan.units_across * plan.units_across;  // so that a block's filters never change
   if (clusters == 0 || ceil_div(plan.units, clusters) > plan.tiles_per_block()) return false;
   const i64 stage_bytes = round_up(source.taps_per_load * tile.block_filters() * tile.row_bytes(), kSwizzlePeriod);
-  const i64 all_loads = plan.block_loads * plan.tiles_per_block();
+  const i64 all_loads = plan.block_loads * plan.most_tiles();
   const i64 stages =
       std::min({(room - plan.block_loads * stage_bytes) / plan.pixel_stage_bytes, all_loads, kMostStages});
   const i64 fewest = source.taps_per_load > 1 ? 2 : 3;
@@ -105,7 +105,7 @@ bool fit_resident(Plan& plan, const Tile& tile, const PixelSource& source, i64 r
 
 // Streams weights tap by tap. A ring needs two stages, since each is released a step late.
 bool fit_streamed(Plan& plan, const Tile& tile, const PixelSource& source, i64 room, i64 fewest_stages) {
-  const i64 all_loads = plan.block_loads * plan.tiles_per_block();
+  const i64 all_loads = plan.block_loads * plan.most_tiles();
   const i64 all_steps = all_loads * source.taps_per_load;
   plan.weight_stage_bytes = round_up(tile.block_filters() * tile.row_bytes(), kSwizzlePeriod);
   const i64 whole_loads = room / (plan.pixel_stage_bytes + source.taps_per_load * plan.weight_stage_bytes);
@@ -122,7 +122,7 @@ bool fit_rings(Plan& plan, const Tile& tile, const PixelSource& source, const Pr
   const auto resident = [&](i64 left) { return keeps && fit_resident(plan, tile, source, left); };
   const i64 panels = plan.panel_filters > 0 ? ceil_div(tile.consumer_filters(), plan.panel_filters) : 1;
   const i64 most_buffers = plan.tma_store || product.epilogue.residual ? panels : 1;
-  if (plan.tiles_per_block() == 1 && tile.schedule != Schedule::pingpong) {
+  if (plan.most_tiles() == 1 && tile.schedule != Schedule::pingpong) {
     plan.panel_buffers = most_buffers;
     if (resident(room - output_bytes(tile, plan))) return true;
     plan.output_over_rings = true;
@@ -172,10 +172,12 @@ Reason plan_grid(Plan& plan, const Tile& tile, const PixelSource& source, const 
   const i64 stack = product.is_stacked() ? product.groups() : 1;
   plan.filter_tiles = ceil_div(product.group_filters(), tile.block_filters()) * product.groups() / stack;
   plan.units_across = plan.filter_tiles / (tile.multicast == Multicast::pixels ? 2 : 1);
-  plan.units_down = ceil_div(product.batch() * source.image_parts,
+  plan.units_down = ceil_div(product.batch().typical() * source.image_parts.typical(),
                              source.tile_parts * (tile.multicast == Multicast::weights ? 2 : 1));
   plan.units = plan.units_down * plan.units_across * stack;
-  if (plan.units > kMostBlocks / 8 / product.phases()) return kTooManyBlocks;
+  const i64 most_down = ceil_div(product.batch().most() * source.image_parts.most(), source.tile_parts);
+  if ((product.varies() ? most_down * plan.filter_tiles : plan.units) > kMostBlocks / 8 / product.phases())
+    return kTooManyBlocks;
   plan.units *= product.phases();
 
   const i64 fitting = device.multiprocessors * tile.resident_blocks / tile.cluster();
@@ -190,6 +192,7 @@ Reason plan_grid(Plan& plan, const Tile& tile, const PixelSource& source, const 
   if (tile.split_k * plan.shares > loads) return kSplitTooFine;
   plan.block_loads = ceil_div(loads, tile.split_k * plan.shares);
   plan.block_tiles = tile.split_k > 1 || plan.units <= fitting ? 1 : tile.block_tiles;
+  plan.takes_more_tiles = product.varies() && plan.block_tiles == 0;
   plan.clusters =
       plan.block_tiles == 0 ? fitting : ceil_div(plan.units_down, plan.block_tiles) * (plan.units / plan.units_down);
   return "";
@@ -222,7 +225,7 @@ Tile::Tile(const Config& config, const Product& product)
 i64 Tile::weight_panel(const Product& product) const {
   // An im2col box holds one tap.
   const bool by_taps = product.wgrad && !copied && !product.is_pointwise();
-  return std::gcd(std::gcd<i64>(consumer_filters(), 64), by_taps ? product.weights.channels : 0);
+  return std::gcd(std::gcd<i64>(consumer_filters(), 64), by_taps ? i64{product.weights.channels} : 0);
 }
 
 Reason tile_refusal(const Tile& tile, const Product& product) {

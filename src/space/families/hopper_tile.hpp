@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <numeric>
 
 #include "space/family.hpp"
@@ -49,16 +50,17 @@ struct Tile {
 
 // How a family covers the output with tiles, and what it loads for each.
 struct PixelSource {
-  i64 image_parts = 0, tile_parts = 1;  // an image has so many pixels or rectangles, and a tile takes so many
+  Size image_parts = 0;  // an image has so many pixels or rectangles
+  i64 tile_parts = 1;    // and a tile takes so many
   i64 taps_per_load = 1;
   i64 load_bytes = 0;
   i64 stage_bytes = 0;     // what wgmma may read of a stage, which can be more
   i64 copy_registers = 0;  // what the producer keeps for a tile when it uses cp.async
 
-  Dim tiles() const { return ceil_div(Dim::batch() * image_parts, tile_parts); }
+  Dim tiles(const Product& product) const { return ceil_div(product.plans_batch() * image_parts, tile_parts); }
 };
 
-// Everything that is derived: the grid, the registers and the layout of shared memory.
+// Everything that is derived: the grid, the registers and the layout of shared memory. Counts are at the typical sizes.
 struct Plan {
   Reason refusal{};
 
@@ -70,6 +72,7 @@ struct Plan {
   i64 clusters = 0;     // in the grid
   i64 block_loads = 0;  // for each tile, in the longest phase
   i64 lookahead = 0;
+  bool takes_more_tiles = false;  // its grid is persistent, and larger sizes give each block more
 
   i64 producer_threads = 0;
   i64 producer_registers = 0, consumer_registers = 0;  // 0 unless registers move from producer to consumers
@@ -88,7 +91,9 @@ struct Plan {
   i64 landing_shift = 0;  // from the pixel ring's barriers to those at which a prologue waits for the same stages
 
   i64 tiles_per_block() const { return ceil_div(units, clusters); }
-  bool pixels_refilled() const { return pixel_stages < block_loads * tiles_per_block(); }
+  // For the rings, which must serve every size. Any number that no ring can hold at once will do.
+  i64 most_tiles() const { return takes_more_tiles ? std::max<i64>(tiles_per_block(), 64) : tiles_per_block(); }
+  bool pixels_refilled() const { return pixel_stages < block_loads * most_tiles(); }
 };
 
 inline constexpr Reason kStraddlesGroups = "a tile or a stage would straddle two groups";

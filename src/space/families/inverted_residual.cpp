@@ -73,10 +73,12 @@ struct Block : Layers {
   i64 slots() const { return uses_mma ? 8 * warps / chunk : std::min(64 * warps / chunk, pieces()); }
   i64 columns_read() const { return (thread_columns - 1) * x.stride + x.filter; }
   i64 rows_read() const { return (thread_rows - 1) * y.stride + y.filter; }
-  i64 input_tiles() const { return ceil_div(std::min(patch_height(), y.size) * std::min(patch_width(), x.size), 16); }
-  i64 expand_steps() const { return expand != nullptr ? ceil_div(expand->channels, 16) : 0; }
+  i64 input_tiles() const {
+    return ceil_div(std::min<i64>(patch_height(), y.size) * std::min<i64>(patch_width(), x.size), 16);
+  }
+  i64 expand_steps() const { return expand != nullptr ? ceil_div(i64{expand->channels}, 16) : 0; }
   i64 output_tiles() const { return ceil_div(height * width, 16); }
-  i64 project_units() const { return project != nullptr ? ceil_div(project->filters, 16) : 0; }
+  i64 project_units() const { return project != nullptr ? ceil_div(i64{project->filters}, 16) : 0; }
   i64 warp_tiles() const { return ceil_div(output_tiles(), warps / filter_warps); }
   i64 warp_units() const { return ceil_div(project_units(), filter_warps); }
   i64 project_sums() const { return 8 * warp_tiles() * warp_units(); }
@@ -309,6 +311,7 @@ Kernel kernel_of(const Block& block, const Device& device) {
 class InvertedResidualFamily final : public DirectFamily {
  public:
   std::string_view name() const override { return "inverted_residual"; }
+  bool takes_ranges() const override { return false; }
 
   bool takes(const Problem& problem) const override {
     const auto* chain = problem.as<ChainProblem>();

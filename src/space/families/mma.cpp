@@ -36,8 +36,11 @@ struct Tiling {
   i64 threads() const { return 32 * row_warps * column_warps; }
   i64 block_pixels() const { return 16 * row_tiles * row_warps; }
   i64 block_filters() const { return 16 * column_tiles * column_warps; }
-  i64 pixel_tiles() const { return ceil_div(product_.pixels(), block_pixels()); }
+  i64 pixel_tiles() const { return ceil_div(product_.pixels().typical(), block_pixels()); }
   i64 filter_tiles() const { return ceil_div(product_.group_filters(), block_filters()) * product_.groups(); }
+  Size filter_tiles_formula() const {
+    return ceil_div(product_.filters_formula(), block_filters()) * product_.input.groups;
+  }
   i64 tiles() const { return pixel_tiles() * filter_tiles() * product_.phases(); }
   i64 stage_depth() const { return 32 * chunk / product_.element_bytes(); }
   i64 steps() const { return ceil_div(product_.most_taps() * product_.group_channels(), stage_depth()); }
@@ -99,13 +102,16 @@ Reason refusal(const Tiling& tiling, const Product& product, const Device& devic
   if (tiling.sum_registers() >= register_limit(tiling.threads(), 1) || tiling.copies_per_thread() > 512) {
     return kTooManyRegisters;
   }
-  return tiling.pixel_tiles() > kMostBlocks / tiling.filter_tiles() / product.phases() ? kTooManyBlocks : "";
+  return ceil_div(product.pixels().most(), tiling.block_pixels()) >
+                 kMostBlocks / tiling.filter_tiles_formula().most() / product.phases()
+             ? kTooManyBlocks
+             : "";
 }
 
 Reason waste(const Tiling& tiling, const Product& product, const Device& device) {
   if (tiling.registers() > register_limit(tiling.threads(), 1)) return "would spill registers";
   if (tiling.copies_per_thread() > 48) return "unrolls so many copies that it takes seconds to compile";
-  if (tiling.block_pixels() >= 2 * std::max<i64>(16, product.pixels()) ||
+  if (tiling.block_pixels() >= 2 * std::max<i64>(16, product.pixels().typical()) ||
       tiling.block_filters() >= 2 * std::max<i64>(16, product.group_filters())) {
     return kTileTooLarge;
   }
@@ -187,9 +193,13 @@ class MmaFamily final : public ProductFamily {
            chain.planar_input.value_or(chain.dtype()) == chain.dtype();
   }
 
+  bool takes_varying_weights() const override { return true; }
+
   Reason misfit(const Product& product) const override {
     if (product.phases() > kMostPhases) return kTooManyPhases;
-    return product.depth() > kMostBlocks ? "sums more than 2^31 products for each output" : "";
+    return product.taps() * product.channels_formula().most() > kMostBlocks
+               ? "sums more than 2^31 products for each output"
+               : "";
   }
 
   Reason pointless(const Product& product, const Device& device, const Config::Entry& setting) const override {
@@ -203,8 +213,9 @@ class MmaFamily final : public ProductFamily {
       return can_copy_async ? "loads through registers though cp.async is available"
                             : "cp.async needs sm_80 and rows aligned to four bytes";
     }
-    if (name == "raster" && number > 0 && 4 * product.weights.bytes() < device.l2_bytes) return kWeightsStayInL2;
-    const bool large = product.output.elements() > i64{128} * 128 * device.multiprocessors;
+    if (name == "raster" && number > 0 && 4 * product.weights.bytes().typical() < device.l2_bytes)
+      return kWeightsStayInL2;
+    const bool large = product.output.elements().typical() > i64{128} * 128 * device.multiprocessors;
     if (name == "split_k" && number > 16 && product.depth() < 256 * number)
       return "its split-K slices would be too short";
     return name == "split_k" && number > 1 && large ? kGpuAlreadyFull : "";
@@ -231,6 +242,7 @@ class MmaFamily final : public ProductFamily {
                           {"warp_col_tiles", tiling.column_tiles},
                           {"chunk", tiling.chunk},
                           {"stages", tiling.stages()},
+                          {"depth_varies", product.channels_formula().varies()},
                           {"use_async", tiling.use_async == 1},
                           {"spread_copies", tiling.async() && tiling.stages() > 2},
                           {"raster", tiling.raster},
@@ -240,8 +252,8 @@ class MmaFamily final : public ProductFamily {
                           {"half_sums", product.half_sums},
                           {"split_k", tiling.split_k}});
     add_tensors(kernel, product, tiling.split_k);
-    kernel.launch.grid[0] = ceil_div(Dim::batch() * product.image_pixels(), tiling.block_pixels()) *
-                            (tiling.filter_tiles() * product.phases());
+    kernel.launch.grid[0] = ceil_div(product.plans_batch() * product.image_pixels(), tiling.block_pixels()) *
+                            Dim(tiling.filter_tiles_formula() * product.phases());
     kernel.launch.grid[1] = {tiling.split_k};
     kernel.launch.block = {32, tiling.row_warps, tiling.column_warps};
     kernel.launch.shared_bytes = tiling.shared_bytes();

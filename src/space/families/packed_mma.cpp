@@ -50,7 +50,7 @@ class Tiling {
     const i64 waves = ceil_div(own_blocks, resident);
     const double steps = real(own_blocks) * real(filter_warps * depth_warps * rounds() * round_steps);
     const double step_weights = real(16 * filter_tiles * kStepDepth);
-    const double rows = real(std::min(block_rows(), product_.pixels()));
+    const double rows = real(std::min<i64>(block_rows(), product_.pixels()));
 
     const double unpacking = steps * (step_weights / 64 * kUnpackingInstructions + real(16 * row_tiles)) / 4;
     const double tensor = steps * step_weights * real(block_rows()) / mma_sync_rate(device, product_.dtype);
@@ -79,6 +79,7 @@ class Tiling {
 class PackedMmaFamily final : public ProductFamily {
  public:
   std::string_view name() const override { return "packed_mma"; }
+  bool takes_ranges() const override { return false; }
   bool unpacks_weights() const override { return true; }
 
   Reason misfit(const Product& /*product*/) const override { return ""; }

@@ -48,12 +48,12 @@ PatchBlock::PatchBlock(const Product& product, i64 tile_rows, i64 tile_columns, 
 
 Reason PatchBlock::refusal(const Product& product, const Device& device, const Footprint& footprint) const {
   if (const Reason reason = footprint_refusal(device, footprint); !reason.empty()) return reason;
-  return product.batch() * image_blocks > kMostBlocks ? kTooManyBlocks : "";
+  return (product.batch() * image_blocks).most() > kMostBlocks ? kTooManyBlocks : "";
 }
 
 Prediction PatchBlock::predict(const Product& product, const Device& device, const Footprint& footprint, double work,
                                double Prediction::*term) const {
-  const i64 blocks = ceil_div(product.batch() * image_blocks, device.multiprocessors);
+  const i64 blocks = ceil_div((product.batch() * image_blocks).typical(), device.multiprocessors);
   const i64 resident = resident_blocks(device, footprint);
   const i64 copied = product.frames().most_taps() * patch_pixels() * channels;
   const i64 written = rows * columns * product.height().phases() * product.width().phases() * channels;
@@ -84,7 +84,7 @@ Kernel PatchBlock::kernel(const Product& product, const Device& device, const Fo
                         {"patch_width", patch_width},
                         {"patch_vector", patch_vector(product, product.channels(), channels)}});
   add_tensors(kernel, product);
-  kernel.launch.grid[0] = Dim::batch() * image_blocks;
+  kernel.launch.grid[0] = product.plans_batch() * image_blocks;
   kernel.launch.block[0] = footprint.threads;
   kernel.launch.shared_bytes = footprint.shared_bytes;
   kernel.resident_blocks = resident_blocks(device, footprint);

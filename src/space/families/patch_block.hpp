@@ -25,7 +25,7 @@ struct PatchBlock {
 
   i64 rows, columns, channels;
   i64 patch_height, patch_width;
-  i64 image_blocks;
+  Size image_blocks;
 
   i64 patch_pixels() const { return patch_height * patch_width; }
   Reason refusal(const Product& product, const Device& device, const Footprint& footprint) const;

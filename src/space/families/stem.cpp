@@ -41,7 +41,7 @@ struct Tiling {
     if (product.has_pool()) {
       const Axis &y = product.chain->pool[0], &x = product.chain->pool[1];
       computed_rows = (rows - 1) * y.stride + y.filter;
-      pooled_columns = n >= x.size ? x.output() : (n - x.filter) / x.stride + 1;
+      pooled_columns = n >= x.size.most() ? x.output().most() : (n - x.filter) / x.stride + 1;
       image_tiles = ceil_div(y.output(), rows) * ceil_div(x.output(), pooled_columns);
     }
     patch_height = product.height().extent(computed_rows);
@@ -74,12 +74,12 @@ struct Tiling {
 
   // With a pool, `rows` are those of its windows.
   i64 computed_rows = 0, pooled_columns = 0;
-  i64 patch_height = 0, plane_pixels = 0, raw_vectors = 0, zeros_offset = 0, shared_bytes = 0, image_tiles = 0,
-      filter_tiles = 0;
+  i64 patch_height = 0, plane_pixels = 0, raw_vectors = 0, zeros_offset = 0, shared_bytes = 0, filter_tiles = 0;
+  Size image_tiles = 0;
 };
 
 Prediction predict(const Tiling& tiling, const Product& product, const Device& device) {
-  const i64 tiles = product.batch() * tiling.image_tiles;
+  const i64 tiles = product.batch().typical() * tiling.image_tiles.typical();
   const i64 blocks = std::min(tiles, tiling.most_blocks(device));
   const double rounds = real(ceil_div(tiles, blocks));
   const double together = real(ceil_div(blocks * tiling.filter_tiles, device.multiprocessors));
@@ -133,15 +133,16 @@ class StemFamily final : public ProductFamily {
     if (product.has_input_pitch()) return "needs the pixels of a row side by side";
     if (x.dilation != 1 && x.filter != 1) return "needs no dilation along the width";
     if (x.stride * product.channels() > 64 || Slices(product).products > kMostProducts) return kFiltersTooLarge;
-    const bool addressable = std::max(x.size + x.pad, x.extent(x.outputs)) * product.channels() < kMostBlocks / 2 &&
-                             product.batch() * product.height().outputs * ceil_div(x.outputs, 16) < kMostBlocks;
+    const bool addressable =
+        std::max(x.size.most() + x.pad, x.whole_extent().most()) * product.channels() < kMostBlocks / 2 &&
+        (product.batch() * product.height().outputs * ceil_div(x.outputs, 16)).most() < kMostBlocks;
     return addressable && ceil_div(product.group_filters(), 64) <= 65535 ? "" : kTooManyBlocks;
   }
 
   Reason pointless(const Product& product, const Device& /*device*/, const Config::Entry& setting) const override {
     const i64 size = std::get<i64>(setting.second);
     if (setting.first == "n" && smaller_tile_suffices(product.width().outputs, size, 16)) return kTileTooLarge;
-    return setting.first == "tile_rows" && size >= 2 * product.height().outputs ? kTileTooLarge : "";
+    return setting.first == "tile_rows" && size >= 2 * product.height().outputs.typical() ? kTileTooLarge : "";
   }
 
   Assessment assess(const Product& product, const Device& device, const Config& config) const override {
@@ -152,8 +153,8 @@ class StemFamily final : public ProductFamily {
     if (tiling.shared_bytes > device.shared_per_block) return {.refusal = kTooMuchShared};
     if (tiling.registers() > register_limit(kThreads, tiling.resident)) return {.refusal = kTooManyRegisters};
     const bool fit = resident_blocks(device, {kThreads, tiling.registers(), tiling.shared_bytes}) >= tiling.resident;
-    const bool needed =
-        product.batch() * tiling.image_tiles * tiling.filter_tiles > device.multiprocessors * (tiling.resident - 1);
+    const bool needed = (product.batch() * tiling.image_tiles).typical() * tiling.filter_tiles >
+                        device.multiprocessors * (tiling.resident - 1);
     return {.waste = fit && needed ? "" : "fewer blocks share a multiprocessor than it plans for",
             .prediction = predict(tiling, product, device),
             .shared_bytes = tiling.shared_bytes,
@@ -170,18 +171,22 @@ class StemFamily final : public ProductFamily {
                       "stem/kernel.cuh"};
     if (is_planar(product)) kernel.add_constants({format_constant("source_format", *product.chain->planar_input)});
     if (product.has_pool()) add_pool(kernel, *product.chain);
-    kernel.add_constants({{"n", tiling.n},
-                          {"tile_rows", tiling.computed_rows},
-                          {"pooled_rows", tiling.rows},
-                          {"pooled_columns", tiling.pooled_columns},
-                          {"planes", tiling.slices.planes},
-                          {"plane_pixels", tiling.plane_pixels},
-                          {"patch_height", tiling.patch_height},
-                          {"raw_vectors", tiling.raw_vectors},
-                          {"zeros_offset", tiling.zeros_offset}});
+    kernel.add_constants(
+        {{"n", tiling.n},
+         {"image_tiles", tiling.image_tiles},
+         {"ends_in_whole_vector",
+          (product.dynamic_batch ? product.input.stride(TensorAxis::row) : product.input.elements()) % 8 == 0},
+         {"tile_rows", tiling.computed_rows},
+         {"pooled_rows", tiling.rows},
+         {"pooled_columns", tiling.pooled_columns},
+         {"planes", tiling.slices.planes},
+         {"plane_pixels", tiling.plane_pixels},
+         {"patch_height", tiling.patch_height},
+         {"raw_vectors", tiling.raw_vectors},
+         {"zeros_offset", tiling.zeros_offset}});
     add_tensors(kernel, product);
     if (tiling.tma_store) hopper::add_map(kernel, "output_map", hopper::rectangle_map(product, 64, tiling.n, 1));
-    kernel.launch.grid[0] = min(Dim::batch() * tiling.image_tiles, tiling.most_blocks(device));
+    kernel.launch.grid[0] = min(product.plans_batch() * tiling.image_tiles, tiling.most_blocks(device));
     kernel.launch.grid[1] = {tiling.filter_tiles};
     kernel.launch.block[0] = kThreads;
     kernel.launch.shared_bytes = tiling.shared_bytes;

@@ -104,7 +104,7 @@ class WgmmaFamily final : public hopper::WarpSpecialisedFamily {
     if (plan.tma_store)
       hopper::add_map(kernel, "output_map", hopper::run_map(product, plan.panel_filters, tile.consumer_pixels()));
     if (product.shortcut_channels() > 0) add_shortcut(kernel, tile, plan, *product.chain);
-    const i64 image_parts = product.image_pixels() / tile.consumer_pixels();
+    const Size image_parts = product.image_pixels() / tile.consumer_pixels();
     kernel.add_constants({{"image_parts", image_parts}});
     return {kernel, plan.shares, image_parts};
   }

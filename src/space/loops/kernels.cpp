@@ -53,8 +53,9 @@ class NestWriter {
     };
     code_.line(fmt::format("const u32 block = {}blockIdx.x;", schedule.backwards ? "gridDim.x - 1 - " : ""));
     const i64 row_step = schedule.lanes_adjoin ? schedule.lanes : 1;
-    declare(row_block_, "row_block", schedule.split > 1 ? fmt::format("block % {}", schedule.row_blocks()) : "block");
-    declare(split_part_, "split_part", fmt::format("block / {}", schedule.row_blocks()));
+    const std::string row_blocks = code_.size(schedule.row_blocks());
+    declare(row_block_, "row_block", schedule.split > 1 ? "block % " + row_blocks : "block");
+    declare(split_part_, "split_part", "block / " + row_blocks);
     declare(row_in_block_, "row_in_block", fmt::format("threadIdx.x / {} % {}", row_step, schedule.block_rows()));
     declare(lane_, "lane", fmt::format("threadIdx.x / {} % {}", schedule.lane_step(), schedule.lanes));
     code_.line("wait_for_inputs();");
@@ -95,6 +96,7 @@ class NestWriter {
                               code_.text());
     kernel.add_constants(
         {{"threads", schedule_.threads}, {"lanes", schedule_.lanes}, {"lane_step", schedule_.lane_step()}});
+    for (const auto& [name, size] : code_.sizes()) kernel.add_constants({{name, size}});
     size_t buffer = 0;
     for (size_t i = 0; i < nest_.inputs.size(); ++i) {
       kernel.add_argument(fmt::format("in{}", i), "const char", Pointer{tensor_buffer(buffer++)});
@@ -131,7 +133,8 @@ class NestWriter {
     if (crossing > 1) counts[schedule_.crossing] /= crossing;
     for (i64 i = 0; i < schedule_.thread_rows; ++i) {
       const Expr row = (row_block_ * schedule_.thread_rows + i) * schedule_.block_rows() + row_in_block_;
-      Exprs first = index_at(floor_div(row, crossing), counts);
+      // By a size that varies, a remainder takes far longer than a minimum.
+      Exprs first = index_at(floor_div(schedule_.rows.varies() ? min(row, schedule_.rows - 1) : row, crossing), counts);
       if (crossing > 1) first[schedule_.crossing] = first[schedule_.crossing] * crossing + modulo(row, crossing);
       add_tile_points(first, tile, less(row, schedule_.rows), rows_);
     }
@@ -145,11 +148,13 @@ class NestWriter {
     for (i64 i = 0; i < schedule_.step_columns; ++i) {
       const Expr column =
           ((split_part_ * schedule_.steps + step) * schedule_.step_columns + i) * schedule_.lanes + lane_;
-      add_tile_points(index_at(column, counts), tile, less(column, schedule_.columns), columns);
+      add_tile_points(index_at(schedule_.columns.varies() ? min(column, schedule_.columns - 1) : column, counts), tile,
+                      less(column, schedule_.columns), columns);
     }
     if (schedule_.steps == 1) return write(columns);
     code_.line("#pragma unroll 1");
-    code_.open(fmt::format("for ({} step = 0; step < {}; ++step)", ScalarCode::type_of(step + 1), schedule_.steps));
+    code_.open(fmt::format("for ({} step = 0; step < {}; ++step)", ScalarCode::type_of(step + 1),
+                           code_.size(schedule_.steps)));
     code_.define(step, "step");
     write(columns);
     code_.close();
@@ -304,7 +309,7 @@ Recipe build_kernels(const Survey& survey, const Schedule& schedule) {
     for (Kernel& kernel : recipe.kernels) {
       kernel.add_argument(fmt::format("partials{}", i), "char", Pointer{Buffer::workspace, recipe.workspace_bytes});
     }
-    const i64 bytes = 4 * reducer_words(reductions[i]) * schedule.split * elements_of(survey.nest.parallel);
+    const Size bytes = 4 * reducer_words(reductions[i]) * schedule.split * elements_of(survey.nest.parallel);
     recipe.workspace_bytes = recipe.workspace_bytes + round_up(bytes, kPartialAlignment);
   }
   return recipe;

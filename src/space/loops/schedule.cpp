@@ -38,7 +38,7 @@ double cost_of(const Expr& node) {
   return is_special ? 8 : node.op() == Op::variance ? 4 : 1;
 }
 
-Access access_at(const Expr& offset, DataType dtype, i64 elements, const Shape& extents) {
+Access access_at(const Expr& offset, DataType dtype, Size elements, const Shape& extents) {
   Access access{offset, size_of(dtype), 1, Strides(extents.size())};
   for (size_t i = 0; i < extents.size(); ++i) access.bytes *= (offset.axes() >> i & 1) != 0 ? real(extents[i]) : 1;
   access.bytes = std::min(access.bytes, real(elements)) * real(access.element_bytes);
@@ -49,10 +49,10 @@ Access access_at(const Expr& offset, DataType dtype, i64 elements, const Shape& 
 }
 
 // The axis along which the access moves by this stride. Of several, as in a pool, the longest.
-std::optional<size_t> axis_with_stride(const Access& access, const Shape& extents, i64 stride) {
+std::optional<size_t> axis_with_stride(const Access& access, const Shape& extents, Size stride) {
   std::optional<size_t> found;
   for (size_t i = 0; i < extents.size(); ++i) {
-    if (access.strides[i] == stride && (!found || extents[i] > extents[*found])) found = i;
+    if (access.strides[i] == stride && (!found || extents[i].most() > extents[*found].most())) found = i;
   }
   return found;
 }
@@ -61,12 +61,12 @@ std::optional<size_t> axis_with_stride(const Access& access, const Shape& extent
 Shape widened_tile(Shape tile, const Access& access, const Survey& survey, i64 vector_bytes) {
   const i64 vector = std::max<i64>(1, vector_bytes / access.element_bytes);
   for (i64 run = 1; const std::optional<size_t> axis = axis_with_stride(access, survey.extents, run);) {
-    const i64 extent = survey.extents[*axis];
+    const Size extent = survey.extents[*axis];
     const i64 missing = vector / std::gcd(vector, run);
-    const bool is_short = run * extent * access.element_bytes <= kShortRunBytes * vector_bytes / 16;
+    const bool is_short = !extent.varies() && run * extent * access.element_bytes <= kShortRunBytes * vector_bytes / 16;
     const bool continues = axis_with_stride(access, survey.extents, run * extent).has_value();
     const bool whole = is_short && continues && (extent % missing != 0 || *axis >= survey.nest.parallel.size());
-    tile[*axis] = std::lcm(tile[*axis], whole ? extent : std::gcd(extent, missing));
+    tile[*axis] = std::lcm(i64{tile[*axis]}, whole ? i64{extent} : std::gcd(extent.known_divisor(), missing));
     if (!whole) break;
     run *= extent;
   }
@@ -78,9 +78,11 @@ Shape widened_tile(Shape tile, const Access& access, const Survey& survey, i64 v
 Shape with_whole_window(Shape tile, const Access& access, const Survey& survey) {
   const size_t parallel = survey.nest.parallel.size();
   for (size_t window = parallel; window < tile.size(); ++window) {
-    const i64 width = survey.extents[window];
+    const Size width = survey.extents[window];
     for (size_t i = 0; i < parallel && access.strides[window] == 1; ++i) {
-      if (tile[i] > 1 && access.strides[i] >= 1 && access.strides[i] <= width) tile[window] = width;
+      if (!width.varies() && !access.strides[i].varies() && tile[i] > 1 && access.strides[i] >= 1 &&
+          access.strides[i] <= width)
+        tile[window] = width;
     }
   }
   return tile;
@@ -91,7 +93,7 @@ std::optional<size_t> leading_axis(const Access& access, const Shape& extents, c
   std::optional<size_t> found;
   for (size_t i = 0; i < extents.size(); ++i) {
     if (access.strides[i] == 0 || extents[i] == tile[i]) continue;
-    if (!found || std::abs(access.strides[i]) < std::abs(access.strides[*found])) found = i;
+    if (!found || std::abs(access.strides[i].most()) < std::abs(access.strides[*found].most())) found = i;
   }
   return found;
 }
@@ -112,12 +114,12 @@ void choose_tile(const Survey& survey, i64 vector_bytes, Schedule& schedule) {
   schedule.lanes_adjoin = leading_axis(major[0], extents, tile).value_or(parallel) >= parallel;
 
   size_t innermost = 0;
-  for (size_t i = 0; i < parallel; ++i) innermost = extents[i] > tile[i] ? i : innermost;
+  for (size_t i = 0; i < parallel; ++i) innermost = extents[i] != tile[i] ? i : innermost;
   for (const Access& access : major) {
     const size_t axis = leading_axis(access, extents, tile).value_or(innermost);
-    if (axis >= innermost || std::abs(access.strides[axis]) != 1) continue;
+    if (axis >= innermost || std::abs(access.strides[axis].most()) != 1) continue;
     schedule.crossing = axis;
-    schedule.crossing_tiles = std::gcd(extents[axis] / tile[axis], 4);
+    schedule.crossing_tiles = std::gcd((extents[axis] / tile[axis]).known_divisor(), 4);
   }
 }
 
@@ -131,9 +133,10 @@ double scatter_factor(const Survey& survey, const Schedule& schedule) {
   const std::optional<size_t> axis = leading_axis(access, survey.extents, schedule.tile);
   if (!axis) return 1;
   const i64 neighbours = schedule.lanes_adjoin ? schedule.lanes : schedule.block_rows();
-  const double run = real(std::abs(access.strides[*axis]) * schedule.tile[*axis] * access.element_bytes *
-                          std::min({neighbours, kWarp, survey.extents[*axis] / schedule.tile[*axis]}));
-  const bool is_one_piece = neighbours >= survey.extents[*axis] / schedule.tile[*axis];
+  const i64 tiles = survey.extents[*axis].typical() / schedule.tile[*axis];
+  const double run = real(std::abs(access.strides[*axis].typical()) * schedule.tile[*axis] * access.element_bytes *
+                          std::min({neighbours, kWarp, tiles}));
+  const bool is_one_piece = neighbours >= tiles;
   return is_one_piece ? 1 : 1 + 12 / run;
 }
 
@@ -141,13 +144,13 @@ Prediction predict(const Survey& survey, const Device& device, const Schedule& s
   const i64 reducers = tile_rows(survey, schedule) * schedule.thread_rows * survey.reducer_words();
   const i64 held = survey.passes() > 1 && schedule.steps == 1 ? schedule.step_points() : schedule.step_points() / 2;
   const i64 registers = std::min(24 + held + reducers, register_limit(schedule.threads, 1));
-  const i64 blocks = schedule.row_blocks() * schedule.split;
+  const i64 blocks = schedule.row_blocks().typical() * schedule.split;
   const double blocks_each = real(ceil_div(blocks, device.multiprocessors));
   Prediction prediction;
   prediction.resident_blocks = std::max<i64>(1, resident_blocks(device, {schedule.threads, registers, shared_bytes}));
   prediction.waves = ceil_div(blocks, device.multiprocessors * prediction.resident_blocks);
 
-  const double sweeps = schedule.steps > 1 ? real(survey.passes()) : 1;
+  const double sweeps = schedule.steps != 1 ? real(survey.passes()) : 1;
   const double traffic = survey.nest.least_traffic_bytes() * (1 + (sweeps - 1) / 4);
   prediction.dram = traffic * scatter_factor(survey, schedule) * device.clock_ghz / device.dram_gbps;
   prediction.l2 = traffic * blocks_each / real(blocks) / kL2BytesPerCycle;
@@ -168,7 +171,7 @@ Prediction predict(const Survey& survey, const Device& device, const Schedule& s
   prediction.us =
       kernel_us(device, overlapped({prediction.dram, prediction.l2, prediction.arithmetic, prediction.waiting}));
   if (schedule.split > 1) {
-    const i64 words = schedule.split * elements_of(survey.nest.parallel) * survey.reducer_words();
+    const i64 words = schedule.split * elements_of(survey.nest.parallel).typical() * survey.reducer_words();
     prediction.add_launches(streaming_us(device, 16 * real(words)));
   }
   return prediction;
@@ -180,9 +183,9 @@ Reason waste_of(const Survey& survey, const Schedule& schedule, i64 vector_bytes
     choose_tile(survey, 2 * vector_bytes, wider);
     if (wider.tile == schedule.tile) return "a wider vector gives the same tile";
   }
-  if (schedule.lanes >= 2 * schedule.columns) return "has more lanes than a row has columns";
-  if (schedule.block_rows() >= 2 * schedule.rows && schedule.threads > 128) return kTileTooLarge;
-  if (schedule.thread_rows > 1 && schedule.block_rows() * schedule.thread_rows >= 2 * schedule.rows)
+  if (schedule.lanes >= 2 * schedule.columns.typical()) return "has more lanes than a row has columns";
+  if (schedule.block_rows() >= 2 * schedule.rows.typical() && schedule.threads > 128) return kTileTooLarge;
+  if (schedule.thread_rows > 1 && schedule.block_rows() * schedule.thread_rows >= 2 * schedule.rows.typical())
     return kTileTooLarge;
   if (unroll > 1 && schedule.step_points() > kMostHeldPoints) return kTooManyRegisters;
   return "";
@@ -247,23 +250,24 @@ Assessment plan_schedule(const Survey& survey, const Device& device, const Confi
   if (split_waves > 0) {
     if (survey.reductions.size() != 1 || survey.writes_points)
       return {.refusal = "cannot split a row that has several passes"};
-    schedule.split = std::min(split_waves * device.multiprocessors / schedule.row_blocks(),
-                              schedule.columns / (schedule.lanes * unroll));
+    schedule.split = std::min(split_waves * device.multiprocessors / schedule.row_blocks().typical(),
+                              schedule.columns.typical() / (schedule.lanes * unroll));
     if (schedule.split < 2) return {.refusal = kGpuAlreadyFull};
   }
-  const i64 thread_columns = ceil_div(schedule.columns, schedule.lanes * schedule.split);
+  const i64 thread_columns = ceil_div(schedule.columns.most(), schedule.lanes * schedule.split);
   const i64 points = thread_columns * elements_of(schedule.tile);
   const bool is_held =
       thread_columns == 1 || (points <= (survey.passes() > 1 ? kMostHeldPoints : kMostUnrolledPoints) &&
                               real(points) * survey.operations <= kMostUnrolledOperations);
   schedule.thread_rows = is_held ? unroll : 1;
   schedule.step_columns = is_held ? thread_columns : unroll;
-  schedule.steps = ceil_div(thread_columns, schedule.step_columns);
-  schedule.split = ceil_div(schedule.columns, schedule.lanes * schedule.steps * schedule.step_columns);
+  schedule.steps = ceil_div(schedule.columns, schedule.lanes * schedule.split * schedule.step_columns);
+  if (!schedule.columns.varies())
+    schedule.split = ceil_div(schedule.columns, schedule.lanes * schedule.steps * schedule.step_columns);
   if (real(schedule.step_points()) * survey.operations > kMostUnrolledOperations && schedule.step_points() > 1) {
     return {.refusal = "unrolls too much code"};
   }
-  if (schedule.row_blocks() > kMostBlocks / schedule.split) return {.refusal = kTooManyBlocks};
+  if (schedule.row_blocks().most() > kMostBlocks / schedule.split) return {.refusal = kTooManyBlocks};
   const i64 shared_bytes =
       schedule.bytes_for_a_word() * tile_rows(survey, schedule) * schedule.thread_rows * survey.reducer_words();
   if (shared_bytes > Device::kPortableSharedBytes) return {.refusal = kTooMuchShared};

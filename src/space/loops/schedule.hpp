@@ -45,13 +45,13 @@ struct Schedule {
   i64 threads = 0, lanes = 1, split = 1;
   bool lanes_adjoin = true;  // neighbouring threads are lanes of one row; otherwise they have neighbouring rows
   bool backwards = false;
-  i64 rows = 1, columns = 1;
+  Size rows = 1, columns = 1;
   i64 thread_rows = 1;   // that each thread takes
   i64 step_columns = 1;  // that it takes in each step of its loop
-  i64 steps = 1;         // with one step, a row stays in registers from pass to pass
+  Size steps = 1;        // with one step, a row stays in registers from pass to pass
 
   i64 block_rows() const { return threads / lanes; }
-  i64 row_blocks() const { return ceil_div(rows, block_rows() * thread_rows); }
+  Size row_blocks() const { return ceil_div(rows, block_rows() * thread_rows); }
   i64 lane_step() const { return lanes_adjoin ? 1 : block_rows(); }
   i64 step_points() const { return elements_of(tile) * thread_rows * step_columns; }
   // The shared memory in which warps merge one word of a reducer.

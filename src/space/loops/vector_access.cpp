@@ -33,7 +33,7 @@ struct Neighbours {
 class Grouping {
  public:
   void add(size_t array, const Expr& offset, const Expr& guard, const Expr& element) {
-    const i64 constant = offset.range().is_bounded() ? Linear(offset).constant : 0;
+    const i64 constant = offset.range().is_bounded() ? number_in(Linear(offset).constant) : 0;
     const Expr base = offset - constant;
     auto group = std::ranges::find_if(groups_, [&](const Neighbours& each) {
       return std::tie(each.array, each.base, each.guard) == std::tie(array, base, guard);

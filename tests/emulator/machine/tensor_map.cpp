@@ -17,7 +17,7 @@ bool all_within(const std::vector<i64>& values, i64 least, i64 most) {
 BoundMap::BoundMap(const TensorMap& map, unsigned char* base, i64 batch) : map_(map), base_(base) {
   for (const Dim& size : map.dims) sizes_.push_back(size.at(batch));
   require_aligned(std::bit_cast<u64>(base), 16);
-  for (const i64 stride : map.byte_strides) require_aligned(stride, 16);
+  for (const Dim& stride : map.byte_strides) require_aligned(stride.as_number().value(), 16);
   require(rank() <= 5 && all_within(sizes_, 1, i64{1} << 32), "a tensor map has up to five axes, and none is empty");
   require(row_bytes() == std::max<i64>(map.swizzle_bytes, 16), "the emulator wants a box as wide as its swizzle");
   if (map.im2col) {
@@ -37,7 +37,7 @@ void BoundMap::append_row(std::vector<Run>& runs, const Coordinates& first) cons
   i64 offset = 0;
   for (std::size_t axis = 1; axis < rank(); ++axis) {
     inside = inside && first[axis] >= 0 && first[axis] < sizes_[axis];
-    offset += first[axis] * map_.byte_strides[axis - 1];
+    offset += first[axis] * map_.byte_strides[axis - 1].as_number().value();
   }
   const i64 begin = first[0] * map_.element_bytes, size = sizes_[0] * map_.element_bytes;
   require_aligned(begin, 16);

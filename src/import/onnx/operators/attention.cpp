@@ -45,12 +45,14 @@ ValueId masked(OnnxNode& node, ValueId scores) {
   const Exprs i = axes_of(shape);
   Expr score = graph.at(scores, i);
   Expr is_seen = 1;
-  if (node.flag("is_causal")) is_seen = less(i[3], i[2] + 1 + (node.has_input(kPastKey) ? node.shape(kPastKey)[2] : 0));
+  if (node.flag("is_causal"))
+    is_seen = less(i[3], i[2] + 1 + (node.has_input(kPastKey) ? node.shape(kPastKey)[2] : Size(0)));
   if (node.has_input(kMask)) {
     const ValueId given = node.fitted_to_batch({scores, node.input(kMask)})[1];
     // A mask may stop short of the last keys, which are then hidden.
     Shape covered = shape;
-    if (node.rank(kMask) > 0 && node.shape(kMask).back() > 1) covered[3] = std::min(shape[3], node.shape(kMask).back());
+    if (node.rank(kMask) > 0 && node.shape(kMask).back().most() > 1)
+      covered[3] = min(shape[3], node.shape(kMask).back());
     if (broadcast_shape(covered, graph.shape(given)) != covered) {
       throw BadInput(fmt::format("a mask of shape {} does not fit scores of shape {}", node.shape(kMask), shape));
     }
@@ -75,7 +77,7 @@ Values attention(OnnxNode& node) {
   const ValueId keys = after_past(node, kKey, kPastKey);
   const ValueId values = after_past(node, kValue, kPastValue);
   const Shape shape = graph.shape(queries);
-  const double scale = node.real("scale", 1 / std::sqrt(shape[3]));
+  const double scale = node.real("scale", 1 / std::sqrt(i64{shape[3]}));
   const double cap = node.real("softcap", 0);
 
   const ValueId product =

@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "import/onnx/operators.hpp"
+#include "import/onnx/size_values.hpp"
 #include "ir/values.hpp"
 #include "support/error.hpp"
 
@@ -23,12 +24,20 @@ HostTensor constant_value(OnnxNode& node) {
 ValueId constant_of_shape(OnnxNode& node) {
   const HostTensor value = node.has("value") ? node.tensor("value") : real_tensor({}, DataType::f32, std::vector{0.0});
   if (elements_of(value.shape) != 1) throw BadInput("its value must be one number");
-  return node.graph().add_compute({value.dtype, node.constant_list(0)},
+  return node.graph().add_compute({value.dtype, node.size_list(0)},
                                   is_real(value.dtype) ? Expr(real_at(value, 0)) : Expr(integer_at(value, 0)));
 }
 
 ValueId range(OnnxNode& node) {
   const DataType dtype = node.common_dtype({node.input(0), node.input(1), node.input(2)});
+  if (!node.is_constant(0) || !node.is_constant(1)) {
+    const std::optional<Size> start = whole_size(node.scalar(0)), limit = whole_size(node.scalar(1)),
+                              step = whole_size(node.scalar(2));
+    if (start && limit && step && *step != 0) {
+      const Size count = *step > 0 ? ceil_div(*limit - *start, *step) : ceil_div(*start - *limit, -*step);
+      return compute(node.graph(), {dtype, {count}}, [&](const Exprs& index) { return *start + index[0] * *step; });
+    }
+  }
   // A long double holds every 64-bit integer.
   const auto number = [&](size_t index) -> long double {
     if (!is_real(dtype)) return node.constant_integer(index);
@@ -48,7 +57,8 @@ ValueId shape_of(OnnxNode& node) {
   const auto place = [&](i64 given) { return std::clamp<i64>(given < 0 ? given + rank : given, 0, rank); };
   const i64 start = place(node.integer("start", 0));
   const i64 end = std::max(start, place(node.integer("end", rank)));
-  return node.graph().add_constant(integer_list(part_of(node.shape(), start, end)));
+  const Shape sizes = part_of(node.shape(), start, end);
+  return add_elements(node.graph(), {DataType::s64, {sizes.size()}}, Exprs(sizes.begin(), sizes.end()));
 }
 
 }  // namespace

@@ -18,7 +18,7 @@ struct Labelled {
   std::string labels;
 };
 
-using LabelSizes = std::map<char, i64>;
+using LabelSizes = std::map<char, Size>;
 
 bool is_letter(char label) { return (label >= 'a' && label <= 'z') || (label >= 'A' && label <= 'Z'); }
 bool has_label(const std::string& labels, char label) { return labels.find(label) != std::string::npos; }
@@ -48,7 +48,7 @@ Labelled labelled(const Graph& graph, ValueId value, const std::string& term, La
   if (labels.size() != shape.size())
     throw BadInput(fmt::format("the term '{}' does not fit the shape {}", term, shape));
   for (size_t i = 0; i < shape.size(); ++i) {
-    i64& size = sizes.emplace(labels[i], 1).first->second;
+    Size& size = sizes.emplace(labels[i], 1).first->second;
     size = broadcast_shape({size}, {shape[i]})[0];
   }
   return {value, labels};

@@ -18,20 +18,21 @@ i64 checked_index(i64 index, i64 size) {
 }
 
 // The same for an index that is known only at run time. One that is out of range loads zero.
-Expr index_from_start(const Expr& index, i64 size) {
+Expr index_from_start(const Expr& index, Size size) {
   if (index.is_real()) throw BadInput("its indices must be integers");
   return select(less(index, 0), index + size, index);
 }
 
 // Gives the position that input 1 holds at an index, on an axis of this size.
-Formula positions_of(OnnxNode& node, i64 size) {
+Formula positions_of(OnnxNode& node, Size size) {
   const Graph& graph = node.graph();
   const ValueId indices = node.input(1);
   if (node.is_constant(1) && elements_of(node.shape(1)) <= kMostTableEntries) {
     Integers table = node.constant_integers(1);
     const bool counts_from_end = std::ranges::any_of(table, [](i64 index) { return index < 0; });
-    for (i64& index : table) index = checked_index(index, size);
-    if (const auto steps = as_progression(table, node.shape(1))) return [=](const Exprs& i) { return steps->at(i); };
+    for (i64& index : table) index = checked_index(index, size.least());
+    const auto steps = counts_from_end && size.varies() ? std::nullopt : as_progression(table, node.shape(1));
+    if (steps) return [=](const Exprs& i) { return steps->at(i); };
     if (!counts_from_end) return [&graph, indices](const Exprs& i) { return graph.at(indices, i); };
   }
   return [&graph, indices, size](const Exprs& i) { return index_from_start(graph.at(indices, i), size); };
@@ -57,7 +58,7 @@ ValueId gather_elements(OnnxNode& node) {
   const size_t along = node.axis(0);
   if (node.rank(1) != node.rank()) throw indices_misfit(node);
   for (size_t i = 0; i < node.rank(); ++i) {
-    if (i != along && node.shape(1)[i] > node.shape()[i]) throw indices_misfit(node);
+    if (i != along && !always_at_most(node.shape(1)[i], node.shape()[i])) throw indices_misfit(node);
     if (node.shape(1)[i] != node.shape()[i]) node.refuse_indices_into_batch(i, 1);
   }
   node.refuse_indices_into_batch(along, 1);

@@ -8,10 +8,10 @@
 namespace convtune::onnx_import {
 namespace {
 
-Expr averaged(const Expr& x, i64 count) { return apply(Op::sum, {x}) * (1 / Expr(static_cast<double>(count))); }
+Expr averaged(const Expr& x, Size count) { return apply(Op::sum, {x}) * (1 / to_real(count)); }
 
 ValueId mean_over(Graph& graph, ValueId x, const Axes& axes) {
-  const i64 count = elements_along(graph.shape(x), axes);
+  const Size count = elements_along(graph.shape(x), axes);
   return statistic(graph, x, axes, [&](const Expr& element) { return averaged(element, count); });
 }
 
@@ -68,7 +68,7 @@ ValueId group_norm(OnnxNode& node) {
   Values affine;
   for (const size_t index : {1, 2}) {
     // Opset 18 has one scale and bias for each group, and later ones for each channel.
-    const i64 each = node.shape(index) == Shape{groups} ? 1 : shape[1] / groups;
+    const i64 each = node.shape(index) == Shape{groups} ? Size(1) : shape[1] / groups;
     affine.push_back(reshape(graph, node.input(index), joined({groups, each}, Shape(shape.size() - 2, 1))));
   }
   return reshape(graph, standardise(node, grouped, axes_between(2, shape.size() + 1), affine)[0], shape);
@@ -77,7 +77,7 @@ ValueId group_norm(OnnxNode& node) {
 ValueId rms_norm(OnnxNode& node) {
   Graph& graph = node.graph();
   const Axes axes = axes_between(node.axis(-1), node.rank());
-  const i64 count = elements_along(node.shape(), axes);
+  const Size count = elements_along(node.shape(), axes);
   check_broadcasts_to(graph, node.input(1), node.input(0));
   const ValueId squares = statistic(graph, node.input(0), axes, [&](const Expr& x) { return averaged(x * x, count); });
   return elementwise(graph, node.dtype(1), {node.input(0), inverse_deviation(node, squares), node.input(1)},

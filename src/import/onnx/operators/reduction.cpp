@@ -10,12 +10,12 @@ namespace convtune::onnx_import {
 namespace {
 
 // Of an element, and the number of elements that are reduced.
-using Reduction = std::function<Expr(const Expr&, i64)>;
+using Reduction = std::function<Expr(const Expr&, Size)>;
 
 Expr total_of(const Expr& x) { return apply(Op::sum, {x}); }
-Expr largest_of(const Expr& x, i64 /*count*/) { return apply(Op::maximum, {x}); }
-Expr mean_of(const Expr& x, i64 count) {
-  return x.is_real() ? total_of(x) * (1 / Expr(static_cast<double>(count))) : total_of(x) / count;
+Expr largest_of(const Expr& x, Size /*count*/) { return apply(Op::maximum, {x}); }
+Expr mean_of(const Expr& x, Size count) {
+  return x.is_real() ? total_of(x) * (1 / to_real(count)) : total_of(x) / count;
 }
 
 Axes reduced_axes(OnnxNode& node) {
@@ -76,7 +76,7 @@ ValueId log_sum_exp(OnnxNode& node) {
 
 ValueId position_of_extreme(OnnxNode& node, bool is_largest) {
   const size_t along = node.axis(0);
-  const i64 last = node.shape()[along] - 1;
+  const Size last = node.shape()[along] - 1;
   const bool takes_last = node.flag("select_last_index");
   return reduce(node.graph(), DataType::s64, node.shape(), {along}, node.flag("keepdims", true),
                 [&](const Exprs& index) {
@@ -99,8 +99,8 @@ ValueId running_sum(OnnxNode& node) {
   i64 skipped = node.flag("exclusive") ? 1 : 0;
   ValueId sums = node.input(0);
   for (i64 span = 1;; span *= kTerms, skipped = 0) {
-    const i64 terms = std::min(kTerms, ceil_div(shape[along], span));
-    const bool is_last = span * kTerms >= shape[along];
+    const i64 terms = std::min(kTerms, ceil_div(shape[along].most(), span));
+    const bool is_last = span * kTerms >= shape[along].most();
     Exprs index = axes_of(shape);
     index[along] = index[along] + direction * (axis(shape.size(), terms) * span + skipped);
     const DataType dtype = is_last || !is_real(node.dtype()) ? node.dtype() : DataType::f32;
@@ -119,16 +119,16 @@ Operators reduction_operators() {
       {"CumSum", {2, running_sum}},
       {"GlobalAveragePool", global_pool(mean_of)},
       {"GlobalMaxPool", global_pool(largest_of)},
-      {"ReduceL1", reducing([](X x, i64) { return total_of(apply(Op::abs, {x})); })},
-      {"ReduceL2", reducing([](X x, i64) { return apply(Op::sqrt, {total_of(x * x)}); })},
-      {"ReduceLogSum", reducing([](X x, i64) { return apply(Op::log, {total_of(x)}); })},
+      {"ReduceL1", reducing([](X x, Size) { return total_of(apply(Op::abs, {x})); })},
+      {"ReduceL2", reducing([](X x, Size) { return apply(Op::sqrt, {total_of(x * x)}); })},
+      {"ReduceLogSum", reducing([](X x, Size) { return apply(Op::log, {total_of(x)}); })},
       {"ReduceLogSumExp", {2, log_sum_exp}},
       {"ReduceMax", reducing(largest_of)},
       {"ReduceMean", reducing(mean_of)},
-      {"ReduceMin", reducing([](X x, i64) { return apply(Op::minimum, {x}); })},
+      {"ReduceMin", reducing([](X x, Size) { return apply(Op::minimum, {x}); })},
       {"ReduceProd", {2, reduce_product}},
-      {"ReduceSum", reducing([](X x, i64) { return total_of(x); })},
-      {"ReduceSumSquare", reducing([](X x, i64) { return total_of(x * x); })},
+      {"ReduceSum", reducing([](X x, Size) { return total_of(x); })},
+      {"ReduceSumSquare", reducing([](X x, Size) { return total_of(x * x); })},
   };
 }
 

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "import/onnx/operators.hpp"
+#include "import/onnx/resampling.hpp"
 #include "ir/values.hpp"
 #include "support/error.hpp"
 
@@ -18,23 +19,10 @@ struct ResizedAxis {
   double length = 1;  // the input times the scale, which need not be whole
   double crop_start = 0;
   double crop_end = 1;
+  std::optional<VaryingAxis> varying{};  // the other fields then say that nothing changes
 
   double scale() const { return length / static_cast<double>(input); }
   bool is_unchanged() const { return output == input && scale() == 1 && crop_start == 0 && crop_end == 1; }
-};
-
-struct Resampling {
-  std::string_view mode;
-  std::string_view coordinates = "asymmetric";
-  std::string_view rounding{};  // of the nearest mode; before opset 11 there is no choice
-  double cubic_coefficient = -0.75;
-  double outside_value = 0;
-  bool excludes_outside = false;
-  bool antialiases = false;
-  // With aligned corners, ONNX spreads the samples over the unrounded length, but PyTorch over the output's.
-  bool aligns_to_output = false;
-
-  bool crops() const { return coordinates == "tf_crop_and_resize"; }
 };
 
 Resampling resampling_of(OnnxNode& node) {
@@ -170,12 +158,17 @@ bool has_list(const OnnxNode& node, size_t index, size_t count) {
 }
 
 void take_sizes(OnnxNode& node, const Axes& listed, std::string_view policy, std::vector<ResizedAxis>& axes) {
-  const Integers given = node.constant_list(3);
+  const Shape given = node.size_list(3);
   Shape sizes = node.shape();
   for (size_t i = 0; i < listed.size(); ++i) sizes[listed[i]] = given[i];
   sizes = node.sizes_for_batch(sizes);
   std::vector<double> scales;
   for (const size_t i : listed) {
+    if (sizes[i].varies() || axes[i].varying) {
+      if (policy != "stretch") throw BadInput("keeping the aspect ratio needs fixed sizes");
+      axes[i] = {.varying = VaryingAxis::sized(i, node.shape()[i], sizes[i])};
+      continue;
+    }
     axes[i].output = sizes[i];
     axes[i].length = static_cast<double>(sizes[i]);
     scales.push_back(axes[i].scale());
@@ -193,6 +186,10 @@ void take_scales(const std::vector<double>& scales, const Axes& listed, std::vec
   for (size_t i = 0; i < listed.size(); ++i) {
     if (!(scales[i] > 0)) throw BadInput(fmt::format("its scales {} must be positive", scales));
     ResizedAxis& along = axes[listed[i]];
+    if (along.varying) {
+      along.varying = VaryingAxis::scaled(listed[i], along.varying->input, scales[i]);
+      continue;
+    }
     along.length = scales[i] * static_cast<double>(along.input);
     // In f32, as the scale is, 0.7 of 10 is 7 and not 6.
     const double rounded = static_cast<float>(along.length);
@@ -203,7 +200,10 @@ void take_scales(const std::vector<double>& scales, const Axes& listed, std::vec
 std::vector<ResizedAxis> resized_axes(OnnxNode& node, const Resampling& how) {
   if (elements_of(node.shape()) == 0) throw BadInput("an empty tensor cannot be resized");
   std::vector<ResizedAxis> axes;
-  for (const i64 size : node.shape()) axes.push_back({size, size, static_cast<double>(size)});
+  for (const Size size : node.shape()) {
+    axes.push_back(size.varies() ? ResizedAxis{.varying = VaryingAxis{axes.size(), size, size}}
+                                 : ResizedAxis{size, size, real(size)});
+  }
   const Axes listed =
       node.has("axes") ? checked_axes(node.integers("axes"), axes.size()) : axes_between(0, axes.size());
   const std::string_view policy = node.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
@@ -235,11 +235,13 @@ ValueId resize(OnnxNode& node) {
     // Tables hold 32-bit indices.
     if (along.input > range_of(DataType::s32).most)
       throw BadInput(fmt::format("an axis of {} is too long", along.input));
-    shape.push_back(along.output);
+    shape.push_back(along.varying ? along.varying->input : Size(along.output));
   }
   check_shape(shape);
   if (elements_of(shape) == 0) return graph.add_compute({node.dtype(), shape}, 0);
 
+  if (how.mode != "nearest" && !is_real(node.dtype()))
+    throw BadInput("integers can be resized only in the nearest mode");
   ValueId result = node.input(0);
   if (how.mode == "nearest") {
     Exprs index = axes_of(shape);
@@ -248,10 +250,12 @@ ValueId resize(OnnxNode& node) {
     }
     result = view(graph, result, shape, [&](const Exprs&) { return index; });
   } else {
-    if (!is_real(node.dtype())) throw BadInput("integers can be resized only in the nearest mode");
     for (size_t i = 0; i < axes.size(); ++i) {
       if (!axes[i].is_unchanged()) result = interpolate_axis(graph, result, how, axes[i], i);
     }
+  }
+  for (const ResizedAxis& along : axes) {
+    if (along.varying) result = resample_varying_axis(graph, result, how, *along.varying);
   }
   return how.crops() ? fill_outside(graph, result, how, axes) : result;
 }

@@ -14,6 +14,10 @@ Integers required_list(OnnxNode& node, std::string_view name, size_t index) {
   return node.has(name) ? node.integers(name) : node.constant_list(index);
 }
 
+Shape required_sizes(OnnxNode& node, std::string_view name, size_t index) {
+  return node.has(name) ? shape_from(node.integers(name)) : node.size_list(index);
+}
+
 // The axes that `count` values of a list refer to: those given, or else the first ones.
 Axes listed_axes(OnnxNode& node, size_t index, size_t count) {
   const std::optional<Integers> given = node.attribute_or_input("axes", index);
@@ -24,19 +28,18 @@ Axes listed_axes(OnnxNode& node, size_t index, size_t count) {
 
 ValueId reshape_to_target(OnnxNode& node) {
   const Shape old = node.shape();
-  const Shape written = node.reshape_target(required_list(node, "shape", 1));
+  const Shape written = node.reshape_target(required_sizes(node, "shape", 1));
   const bool allows_zero = node.flag("allowzero");
   Shape shape = written;
   for (size_t i = 0; i < std::min(shape.size(), old.size()); ++i) {
     if (shape[i] == 0 && !allows_zero) shape[i] = old[i];
   }
-  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
+  if (const auto open = std::ranges::find(shape, Size(-1)); open != shape.end()) {
     *open = 1;
     check_shape(shape);
-    const i64 others = elements_of(shape);
-    if (others == 0 || elements_of(old) % others != 0) {
-      throw BadInput(fmt::format("{} cannot be reshaped to {}", old, written));
-    }
+    const Size others = elements_of(shape);
+    const Size rest = others == 0 ? Size(1) : elements_of(old) % others;
+    if (rest != 0) refuse_unequal({rest}, {0}, fmt::format("{} cannot be reshaped to {}", old, written));
     *open = elements_of(old) / others;
   }
   return reshape(node.graph(), node.input(0), shape);
@@ -54,6 +57,8 @@ ValueId squeeze(OnnxNode& node) {
   const Axes axes = checked_axes(node.attribute_or_input("axes", 1).value_or(Integers()), old.size());
   Shape shape;
   for (size_t i = 0; i < old.size(); ++i) {
+    if (axes.empty() && old[i].varies() && old[i].least() == 1)
+      throw BadInput(fmt::format("it names no axes, so whether axis {} goes would depend on the size", i));
     const bool goes = axes.empty() ? old[i] == 1 : std::ranges::find(axes, i) != axes.end();
     if (goes && old[i] != 1) throw BadInput(fmt::format("axis {} of {} cannot be squeezed", i, old));
     if (!goes) shape.push_back(old[i]);
@@ -79,14 +84,14 @@ ValueId permute(OnnxNode& node) {
 }
 
 ValueId expand(OnnxNode& node) {
-  const Shape sizes = node.sizes_for_batch(node.constant_list(1));
+  const Shape sizes = node.sizes_for_batch(node.size_list(1));
   check_shape(sizes);
   return broadcast_to(node.graph(), node.input(0), broadcast_shape(node.shape(), sizes));
 }
 
 ValueId tile(OnnxNode& node) {
   const Shape old = node.shape();
-  Shape shape = node.constant_list(1);
+  Shape shape = node.size_list(1);
   if (shape.size() != old.size()) throw BadInput(fmt::format("it has {} repeats for the shape {}", shape.size(), old));
   for (size_t i = 0; i < old.size(); ++i) shape[i] = size_product(old[i], shape[i]);
   return view(node.graph(), node.input(0), shape, [&](Exprs index) {
@@ -96,8 +101,8 @@ ValueId tile(OnnxNode& node) {
 }
 
 ValueId slice(OnnxNode& node) {
-  const Integers starts = required_list(node, "starts", 1);
-  Integers ends = required_list(node, "ends", 2);
+  const Shape starts = required_sizes(node, "starts", 1);
+  Shape ends = required_sizes(node, "ends", 2);
   const Integers steps = node.has_input(4) ? node.constant_list(4) : Integers(starts.size(), 1);
   if (ends.size() != starts.size() || steps.size() != starts.size()) {
     throw BadInput("its starts, ends and steps differ in length");
@@ -108,19 +113,20 @@ ValueId slice(OnnxNode& node) {
     // A slice of the model's whole batch is one of the whole new batch.
     if (starts[i] == 0) ends[i] = node.sizes_for_batch(Shape(shape.size(), ends[i]))[axes[i]];
   }
-  Integers firsts(shape.size(), 0);
+  Shape firsts(shape.size(), 0);
   Integers strides(shape.size(), 1);
   for (size_t i = 0; i < axes.size(); ++i) {
-    const i64 size = shape[axes[i]];
+    const Size size = shape[axes[i]];
     const i64 step = std::clamp(steps[i], -Graph::kMostElements, Graph::kMostElements);
     if (step == 0) throw BadInput("it has a step of 0");
     if (size == 0) continue;
-    const auto place = [&](i64 given, i64 least) {
-      return std::clamp(given < 0 ? given + size : given, least, step > 0 ? size : size - 1);
+    const auto place = [&](Size given, i64 least) {
+      given = max(given, -2 * Graph::kMostElements);
+      return min(max(given < 0 ? given + size : given, least), step > 0 ? size : size - 1);
     };
-    const i64 first = place(starts[i], 0);
-    const i64 end = place(ends[i], step > 0 ? 0 : -1);
-    shape[axes[i]] = std::max<i64>(step > 0 ? ceil_div(end - first, step) : ceil_div(first - end, -step), 0);
+    const Size first = place(starts[i], 0);
+    const Size end = place(ends[i], step > 0 ? 0 : -1);
+    shape[axes[i]] = max(step > 0 ? ceil_div(end - first, step) : ceil_div(first - end, -step), 0);
     firsts[axes[i]] = first;
     strides[axes[i]] = step;
   }
@@ -133,9 +139,9 @@ ValueId slice(OnnxNode& node) {
 Values split_along_axis(OnnxNode& node) {
   const size_t along = node.axis(0);
   Shape shape = node.shape();
-  const i64 total = shape[along];
+  const Size total = shape[along];
   const auto count = static_cast<i64>(node.output_count());
-  Integers sizes = node.attribute_or_input("split", 1).value_or(Integers());
+  Shape sizes = node.has_input(1) ? node.size_list(1) : shape_from(node.integers("split", Integers()));
   if (sizes.empty()) {
     sizes.assign(count, ceil_div(total, count));
     sizes.back() = total - sizes[0] * (count - 1);
@@ -145,9 +151,9 @@ Values split_along_axis(OnnxNode& node) {
   };
   if (std::ssize(sizes) != count || node.integer("num_outputs", count) != count) throw misfit();
   Values pieces;
-  i64 start = 0;
-  for (const i64 size : sizes) {
-    if (size < 0 || size > total - start) throw misfit();
+  Size start = 0;
+  for (const Size size : sizes) {
+    if (size.least() < 0 || size.typical() > (total - start).typical()) throw misfit();
     shape[along] = size;
     pieces.push_back(view(node.graph(), node.input(0), shape, [&](Exprs index) {
       index[along] = index[along] + start;
@@ -155,7 +161,7 @@ Values split_along_axis(OnnxNode& node) {
     }));
     start += size;
   }
-  if (start != total) throw misfit();
+  if (start != total) refuse_unequal({start}, {total}, misfit().what());
   return pieces;
 }
 
@@ -166,25 +172,27 @@ ValueId concatenate(OnnxNode& node) {
 }
 
 // Where padded position i comes from. Negative padding crops the axis before anything is mirrored or repeated.
-Expr padded_source(std::string_view mode, const Expr& i, i64 size, i64 before, i64 after) {
-  if (mode == "constant" || (before <= 0 && after <= 0)) return i - before;
-  const i64 first = std::max<i64>(-before, 0);
-  const i64 last = size - first - std::max<i64>(-after, 0) - 1;  // counted from the first
-  if (last < 0) throw BadInput("an empty axis can be padded only with a constant");
+Expr padded_source(std::string_view mode, const Expr& i, Size size, Size before, Size after) {
+  if (mode == "constant" || (before.most() <= 0 && after.most() <= 0)) return i - before;
+  const Size first = max(-before, 0);
+  const Size last = size - first - max(-after, 0) - 1;  // counted from the first
+  if (last.least() < 0) throw BadInput("an empty axis can be padded only with a constant");
   const Expr place = i - before - first;
   if (mode == "edge" || last == 0) return first + clamp(place, 0, last);
   if (mode == "wrap") return first + modulo(place, last + 1);
-  const Expr folded = std::max(before, after) <= last ? apply(Op::abs, {place}) : modulo(place, 2 * last);
+  const Expr folded =
+      always_at_most(max(before, after), last) ? apply(Op::abs, {place}) : modulo(place, max(2 * last, 1));
   return first + min(folded, 2 * last - folded);
 }
 
 ValueId pad(OnnxNode& node) {
   const std::string_view mode = node.choice("mode", {"constant", "reflect", "edge", "wrap"});
-  const Integers pads = required_list(node, "pads", 1);
+  const Shape pads = required_sizes(node, "pads", 1);
   const Axes axes = listed_axes(node, 3, node.has_input(3) ? pads.size() / 2 : node.rank());
   if (pads.size() != 2 * axes.size())
     throw BadInput(fmt::format("it has {} pads for {} axes", pads.size(), axes.size()));
-  if (std::ranges::any_of(pads, [](i64 size) { return size < -Graph::kMostElements || size > Graph::kMostElements; })) {
+  if (std::ranges::any_of(
+          pads, [](Size size) { return size.least() < -Graph::kMostElements || size.most() > Graph::kMostElements; })) {
     throw BadInput(fmt::format("the pads {} are out of range", pads));
   }
   const Expr filler = node.has_input(2) && elements_of(node.shape(2)) > 0 ? node.scalar(2) : node.real("value", 0);
@@ -230,7 +238,7 @@ ValueId space_to_depth(OnnxNode& node) {
   const i64 block = block_size(node);
   const Shape old = node.shape();
   if (old[2] % block != 0 || old[3] % block != 0)
-    throw BadInput(fmt::format("blocks of {} do not tile {}", block, old));
+    refuse_unequal({old[2] % block, old[3] % block}, {0, 0}, fmt::format("blocks of {} do not tile {}", block, old));
   const Shape shape = {old[0], size_product(old[1], size_product(block, block)), old[2] / block, old[3] / block};
   const bool depth_first = node.choice("mode", {"DCR", "CRD"}) == "DCR";
   return view(node.graph(), node.input(0), shape, [&](const Exprs& i) {

@@ -43,7 +43,7 @@ std::vector<Axis> stated_windows(OnnxNode& node, const Integers& filter) {
   node.require_rank(3);
   const Shape sizes = part_of(node.shape(), 2);
   const size_t rank = sizes.size();
-  check_window_values("sizes", sizes, rank, 0);
+  for (const Size size : sizes) check_window_values("size", {size.most()}, 1, 0);
   check_window_values("kernel_shape", filter, rank, 1);
   const Integers strides = window_attribute(node, "strides", rank, 1);
   const Integers dilations = window_attribute(node, "dilations", rank, 1);
@@ -57,14 +57,36 @@ std::vector<Axis> stated_windows(OnnxNode& node, const Integers& filter) {
   return axes;
 }
 
-std::vector<Axis> forward_windows(OnnxNode& node, const Integers& filter) {
-  std::vector<Axis> axes = stated_windows(node, filter);
-  if (!auto_pad(node).starts_with("SAME")) return axes;
-  for (Axis& axis : axes) {
-    const i64 covered = (ceil_div(axis.size, axis.stride) - 1) * axis.stride + axis.reach();
-    share_padding(axis, std::max<i64>(covered - axis.size, 0), auto_pad(node) == "SAME_UPPER");
+// That of a forward window. With a stride, `same` padding depends on the size.
+struct Padding {
+  Padding(OnnxNode& node, const Axis& axis) : before(axis.pad_begin), after(axis.pad_end) {
+    if (!auto_pad(node).starts_with("SAME")) return;
+    const Size total = max((ceil_div(axis.size, axis.stride) - 1) * axis.stride + axis.reach() - axis.size, 0);
+    before = auto_pad(node) == "SAME_UPPER" ? total / 2 : total - total / 2;
+    after = total - before;
   }
-  return axes;
+
+  Size before, after;
+};
+
+// Gives the windows their padding. Any that varies goes into the input instead, which it returns.
+ValueId pad_forward_windows(OnnxNode& node, std::vector<Axis>& axes) {
+  Shape shape = node.shape();
+  Shape shifts(shape.size());
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const auto [before, after] = Padding(node, axes[i]);
+    if (before.varies() || after.varies()) {
+      shifts[2 + i] = before;
+      shape[2 + i] += before + after;
+    } else {
+      axes[i].pad_begin = before;
+      axes[i].pad_end = after;
+    }
+  }
+  return view(node.graph(), node.input(0), shape, [&](Exprs index) {
+    for (size_t i = 0; i < index.size(); ++i) index[i] = index[i] - shifts[i];
+    return index;
+  });
 }
 
 std::vector<Axis> transposed_windows(OnnxNode& node, const Integers& filter) {
@@ -77,7 +99,7 @@ std::vector<Axis> transposed_windows(OnnxNode& node, const Integers& filter) {
     Axis& axis = axes[i];
     axis.output_pad = output_pads[i];
     if (outputs.empty() && !auto_pad(node).starts_with("SAME")) continue;
-    const i64 wanted = outputs.empty() ? axis.size * axis.stride : outputs[i];
+    const Size wanted = outputs.empty() ? axis.size * axis.stride : Size(outputs[i]);
     const i64 excess = axis.transposed_output() + axis.pad_begin + axis.pad_end - wanted;
     share_padding(axis, std::max<i64>(excess, 0), auto_pad(node) == "SAME_UPPER");
     axis.output_pad += std::max<i64>(-excess, 0);
@@ -87,14 +109,15 @@ std::vector<Axis> transposed_windows(OnnxNode& node, const Integers& filter) {
 
 ValueId convolve(OnnxNode& node, bool transposed) {
   Graph& graph = node.graph();
-  const Integers filter = part_of(node.shape(1), 2);
+  const Integers filter = numbers_of(part_of(node.shape(1), 2));
   if (node.integers("kernel_shape", filter) != filter) {
     throw BadInput(fmt::format("its kernel_shape does not match its weights of shape {}", node.shape(1)));
   }
   const DataType dtype = node.common_dtype({node.input(0), node.input(1)});
-  std::vector<Axis> axes = transposed ? transposed_windows(node, filter) : forward_windows(node, filter);
+  std::vector<Axis> axes = transposed ? transposed_windows(node, filter) : stated_windows(node, filter);
+  const ValueId input = transposed ? node.input(0) : pad_forward_windows(node, axes);
   const i64 groups = node.integer("group", 1);
-  const ValueId product = graph.add_convolution(node.input(0), node.input(1), {std::move(axes), groups, transposed});
+  const ValueId product = graph.add_convolution(input, node.input(1), {std::move(axes), groups, transposed});
   if (!node.has_input(2)) return product;
   const Shape shape = graph.shape(product);
   check_along_axis(graph, node.input(2), shape, 1);
@@ -112,20 +135,21 @@ struct Pool {
 
 Pool pool_of(OnnxNode& node) {
   Pool pool;
-  pool.filter = node.integers("kernel_shape");
-  pool.windows = forward_windows(node, pool.filter);
+  pool.filter = shape_from(node.integers("kernel_shape"));
+  pool.windows = stated_windows(node, numbers_of(pool.filter));
   pool.shape = part_of(node.shape(), 0, 2);
   pool.source = axes_of(pool.shape);
   const bool rounds_up = node.flag("ceil_mode");
   for (size_t i = 0; i < pool.windows.size(); ++i) {
     const Axis& window = pool.windows[i];
-    const i64 room = window.size + window.pad_begin + window.pad_end - window.reach();
-    i64 count = (rounds_up ? ceil_div(room, window.stride) : floor_div(room, window.stride)) + 1;
+    const auto [before, after] = Padding(node, window);
+    const Size room = window.size + before + after - window.reach();
+    Size count = (rounds_up ? ceil_div(room, window.stride) : floor_div(room, window.stride)) + 1;
     // Rounding up adds no window that would start in the padding at the end.
-    if (rounds_up && (count - 1) * window.stride >= window.size + window.pad_begin) --count;
-    if (count < 1) throw BadInput(fmt::format("a window of {} does not fit in {}", pool.filter, node.shape()));
+    if (rounds_up) count = max(count - 1, min(count, ceil_div(window.size + before, window.stride)));
+    if (count.least() < 1) throw BadInput(fmt::format("a window of {} does not fit in {}", pool.filter, node.shape()));
     pool.shape.push_back(count);
-    pool.starts.push_back(axis(2 + i, count) * window.stride - window.pad_begin);
+    pool.starts.push_back(axis(2 + i, count) * window.stride - before);
     pool.source.push_back(pool.starts[i] + axis(node.rank() + i, window.filter) * window.dilation);
   }
   return pool;
@@ -158,8 +182,9 @@ ValueId average_pool(OnnxNode& node) {
   Expr count = 1;
   for (size_t i = 0; i < pool.windows.size(); ++i) {
     const Axis& window = pool.windows[i];
-    const i64 low = counts_padding ? -window.pad_begin : 0;
-    const i64 high = window.size - 1 + (counts_padding ? window.pad_end : 0);
+    const auto [before, after] = Padding(node, window);
+    const Size low = counts_padding ? -before : Size(0);
+    const Size high = window.size - 1 + (counts_padding ? after : Size(0));
     const Expr first_tap = max(-floor_div(pool.starts[i] - low, window.dilation), 0);
     const Expr last_tap = min(floor_div(high - pool.starts[i], window.dilation), window.filter - 1);
     count = count * (last_tap - first_tap + 1);

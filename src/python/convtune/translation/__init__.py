@@ -2,6 +2,7 @@
 
 from . import elementwise, indexing, norms, products, reductions, views, windows
 from .builder import ONNX_TYPES, Builder, Unsupported
+from .formulas import define_sizes
 from .nodes import Fragment, node_named, translate
 
 # Importing the modules of operators fills the table.
@@ -10,6 +11,7 @@ __all__ = [
     "Builder",
     "Fragment",
     "Unsupported",
+    "define_sizes",
     "elementwise",
     "indexing",
     "node_named",

@@ -11,16 +11,20 @@ PyTorch's decompositions stand in for the operators that the table lacks.
 """
 
 import base64
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import sympy
 import torch
 from torch._decomp import core_aten_decompositions, decomposition_table
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ..graphs import schema
 from ..host_tensors import digest_of
+from ..symbolic import formula_of
 
 ONNX_TYPES = {
     torch.float32: 1,
@@ -120,8 +124,11 @@ def _without_data(tensor: torch.Tensor) -> torch.Tensor:
 
 def _traced_result(operator: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> object:  # noqa: ANN401
     args, kwargs = tree_map_only(torch.device, lambda _: torch.device("meta"), (args, kwargs))
-    args, kwargs = tree_map_only(torch.Tensor, _without_data, (args, kwargs))
-    return operator(*args, **kwargs)
+    sizes = (size for each in tree_leaves((args, kwargs)) for size in getattr(each, "shape", [each]))
+    env = next((size.node.shape_env for size in sizes if isinstance(size, torch.SymInt)), None)
+    with FakeTensorMode(shape_env=env) if env else contextlib.nullcontext():
+        args, kwargs = tree_map_only(torch.Tensor, _without_data, (args, kwargs))
+        return operator(*args, **kwargs)
 
 
 class Builder:
@@ -131,12 +138,14 @@ class Builder:
         self._name, self._stem = name, stem
         self.nodes: list[dict[str, Any]] = []
         self.literals: dict[str, torch.Tensor] = {}
+        self.sizes: dict[str, sympy.Expr] = {}  # that vary; the model must define each as a list of one integer
 
     def op(self, kind: str, *inputs: Operand, output: str = "", **attributes: float | str | Sequence[int]) -> str:
         if len(self.nodes) == _MOST_NODES:
             raise Unsupported("it would be written out at too great a length")
+        labels = [self.label(each) for each in inputs]  # which may add nodes
         output = output or f"{self._stem}#{len(self.nodes)}"
-        node = {"name": self._name, "opType": kind, "input": [self.label(each) for each in inputs], "output": [output]}
+        node = {"name": self._name, "opType": kind, "input": labels, "output": [output]}
         self.nodes.append(node | {"attribute": [_attribute(*each) for each in attributes.items()]})
         return output
 
@@ -146,6 +155,8 @@ class Builder:
             return operand or ""
         if isinstance(operand, Value):
             return operand.label
+        if not isinstance(operand, torch.Tensor) and any(isinstance(each, torch.SymInt) for each in operand):
+            return self.op("Concat", *map(self._size_label, operand), axis=0)
         tensor = (
             operand if isinstance(operand, torch.Tensor) else torch.tensor(operand, dtype=torch.int64, device="cpu")
         )
@@ -154,8 +165,16 @@ class Builder:
         self.literals[label] = tensor.clone()  # a decomposition may go on to change it
         return label
 
+    def _size_label(self, size: int | torch.SymInt) -> str:
+        if (formula := formula_of(size)).is_number:
+            return self.label([int(formula)])
+        self.sizes[label := f"size:{formula}"] = formula
+        return label
+
     def cast(self, operand: torch.Tensor | float, dtype: torch.dtype) -> str:
         """A real number keeps the precision of f32, as it does in PyTorch's kernels."""
+        if isinstance(operand, torch.SymInt):
+            return self.op("Cast", self.reshape(self._size_label(operand), []), to=onnx_type(dtype))
         if not isinstance(operand, torch.Tensor):
             operand = torch.tensor(
                 operand, device="cpu", dtype=torch.float32 if dtype.is_floating_point else torch.int64

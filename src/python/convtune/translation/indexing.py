@@ -2,7 +2,7 @@
 
 import torch
 
-from .builder import Arguments, Builder, Result, Unsupported, translates
+from .builder import Arguments, Builder, Result, Unsupported, onnx_type, translates
 
 
 @translates("embedding")
@@ -41,3 +41,12 @@ def _index(b: Builder, a: Arguments) -> Result:
 @translates("tril", "triu")
 def _triangle(b: Builder, a: Arguments) -> Result:
     return b.op("Trilu", a.x, b.cast(a.diagonal, torch.int64), upper=int(a.name == "triu"))
+
+
+@translates("arange")
+def _arange(b: Builder, a: Arguments) -> Result:
+    """One whose length is fixed is a constant."""
+    limits = (0 if a.start is None else a.start, a.end, 1 if a.step is None else a.step)
+    if not all(isinstance(each, int | torch.SymInt) for each in limits):
+        raise Unsupported("it counts in reals")
+    return b.op("Cast", b.op("Range", *(b.cast(each, torch.int64) for each in limits)), to=onnx_type(a.result.dtype))

@@ -3,16 +3,17 @@
 import operator
 import re
 from collections.abc import Container, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+import sympy
 import torch
 from torch.fx import Node
 from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from ..aliasing import written
-from ..graphs import example, has_fixed_shapes, is_random, layer_name, operation
+from ..graphs import example, has_fixed_shapes, is_random, is_size, layer_name, operation, symbolic
 from ..host_tensors import is_dense
 from .builder import Builder, Unsupported, Value
 
@@ -28,6 +29,7 @@ class Fragment:
     literals: dict[str, torch.Tensor]
     is_layer: bool  # it has a convolution, a matrix product or a pool
     f32_products: set[str]  # "conv" and "gemm", as --no-tf32 calls them
+    sizes: dict[str, sympy.Expr] = field(default_factory=dict)  # as Builder has them
 
 
 def node_named(onnx_name: str) -> str:
@@ -42,9 +44,10 @@ def _check_suits_an_engine(node: Node, device: torch.device, known: Container[No
         raise Unsupported("it changes a tensor in place")
     if is_random(node):
         raise Unsupported("it draws random numbers")
-    if not all(map(has_fixed_shapes, [node, *node.all_input_nodes])):
+    operands = [each for each in node.all_input_nodes if not is_size(each)]
+    if not all(map(has_fixed_shapes, [node, *operands])):
         raise Unsupported("a size or a number in it depends on the data")
-    for each in [node, *(each for each in node.all_input_nodes if each not in known)]:
+    for each in [node, *(each for each in operands if each not in known)]:
         for tensor in tree_leaves(each.meta["val"]):
             if tensor.device != device:
                 raise Unsupported(f"it has a tensor on {tensor.device}")
@@ -53,18 +56,22 @@ def _check_suits_an_engine(node: Node, device: torch.device, known: Container[No
 
 
 def _emit(builder: Builder, node: Node, known: Mapping[Node, torch.Tensor]) -> None:
-    def value_of(each: Node) -> Value:
-        value = Value.like(example(each), builder, each.name)
+    def value_of(each: Node) -> Any:  # noqa: ANN401
+        if is_size(each):
+            if not isinstance(symbolic(each), int | torch.SymInt):
+                raise Unsupported("it takes a real number that follows from a size")
+            return symbolic(each)
+        value = Value.like(symbolic(each), builder, each.name)
         value.known, value.is_fixed = known.get(each), each.meta.get("is_fixed", False)
         return value
 
     args, kwargs = map_arg(node.args, value_of), map_arg(node.kwargs, value_of)
-    made = builder.call(node.target, args, kwargs, node.meta["val"])
+    made = builder.call(node.target, args, kwargs, symbolic(node))
     if isinstance(made, torch.Tensor):
-        results = [(made, example(node), node.name)]
+        results = [(made, symbolic(node), node.name)]
     else:
         places = {int(str(user.args[1])) for user in node.users}
-        results = [(made[place], node.meta["val"][place], f"{node.name}[{place}]") for place in sorted(places)]
+        results = [(made[place], symbolic(node)[place], f"{node.name}[{place}]") for place in sorted(places)]
     for result, traced, label in results:
         if result is None:
             raise Unsupported("engines cannot give one of its results")
@@ -92,4 +99,6 @@ def translate(node: Node, device: torch.device, known: Mapping[Node, torch.Tenso
     kinds = {each["opType"] for each in builder.nodes}
     products = {_PRODUCTS[kind] for kind in kinds & _PRODUCTS.keys()}
     is_f32 = any(tensor.dtype == torch.float32 for tensor in tree_leaves(node.meta["val"]))
-    return Fragment(builder.nodes, builder.literals, bool(products or kinds & _POOLS), products if is_f32 else set())
+    return Fragment(
+        builder.nodes, builder.literals, bool(products or kinds & _POOLS), products if is_f32 else set(), builder.sizes
+    )

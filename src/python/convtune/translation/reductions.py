@@ -52,7 +52,7 @@ def _variance(b: Builder, a: Arguments) -> Result:
     x = b.cast(a.x, torch.float32)
     mean = _reduced(b, a, "Mean", x, keeps_axes=True)
     squares = _reduced(b, a, "SumSquare", b.op("Sub", x, mean))
-    spread = b.op("Div", squares, b.cast(max(count - correction, 0), torch.float32))
+    spread = b.op("Div", squares, b.cast(torch.sym_max(count - correction, 0), torch.float32))
     spread = b.op("Cast", b.op("Sqrt", spread) if a.name.startswith("std") else spread, to=onnx_type(a.x.dtype))
     if not a.name.endswith("_mean"):
         return spread

@@ -7,6 +7,7 @@ import torch
 from .builder import Arguments, Builder, Result, Unsupported, translates
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+_END = 2**63 - 1
 
 
 @translates("view", "reshape", "_unsafe_view", "view_as", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze")
@@ -35,12 +36,14 @@ def _expand(b: Builder, a: Arguments) -> Result:
 
 @translates("slice")
 def _slice(b: Builder, a: Arguments) -> Result:
+    if any(isinstance(each, torch.SymInt) for each in (a.start, a.end, a.x.shape[a.dim])):
+        return b.slice(a.x, a.dim, 0 if a.start is None else a.start, _END if a.end is None else a.end, a.step)
     return b.slice(a.x, a.dim, *slice(a.start, a.end, a.step).indices(a.x.shape[a.dim]))
 
 
 @translates("select")
 def _select(b: Builder, a: Arguments) -> Result:
-    index = a.index % a.x.shape[a.dim]
+    index = a.index + a.x.shape[a.dim] if a.index < 0 else a.index
     return b.reshape(b.slice(a.x, a.dim, index, index + 1), a.result.shape)
 
 

@@ -16,6 +16,13 @@ def _batched(a: Arguments, rank: int) -> torch.Tensor:
     return x if x.dim() == rank + 2 else x[None]
 
 
+def _unbatched(b: Builder, result: str, like: torch.Tensor, rank: int) -> str:
+    """Undoes `_batched`. With fixed sizes, stating the shape also checks it."""
+    if all(isinstance(size, int) for size in like.shape):
+        return b.reshape(result, like.shape)
+    return result if like.dim() == rank + 2 else b.op("Squeeze", result, [0])
+
+
 @translates("convolution", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in _RANKS))
 def _convolution(b: Builder, a: Arguments) -> Result:
     rank = a.weight.dim() - 2
@@ -26,14 +33,14 @@ def _convolution(b: Builder, a: Arguments) -> Result:
     if is_transposed:
         window["output_padding"] = per_axis(a.output_padding, rank)
     result = b.op("ConvTranspose" if is_transposed else "Conv", _batched(a, rank), a.weight, a.bias, **window)
-    return b.reshape(result, a.result.shape)
+    return _unbatched(b, result, a.result, rank)
 
 
-def _shaped_like_result(b: Builder, a: Arguments, pooled: str) -> Result:
+def _shaped_like_result(b: Builder, a: Arguments, pooled: str, rank: int) -> Result:
     """Some pools also give the positions of their maxima, which engines do not."""
     if isinstance(a.result, torch.Tensor):
-        return b.reshape(pooled, a.result.shape)
-    return [b.reshape(pooled, a.result[0].shape)]
+        return _unbatched(b, pooled, a.result, rank)
+    return [_unbatched(b, pooled, a.result[0], rank)]
 
 
 @translates(*(f"{kind}_pool{rank}d" for kind in ("max", "avg") for rank in _RANKS))
@@ -49,7 +56,7 @@ def _pool(b: Builder, a: Arguments) -> Result:
         pooled = b.op("MaxPool", _batched(a, rank), dilations=per_axis(a.dilation, rank), output="", **window)
     else:
         pooled = b.op("AveragePool", _batched(a, rank), count_include_pad=a.count_include_pad, output="", **window)
-    return _shaped_like_result(b, a, pooled)
+    return _shaped_like_result(b, a, pooled, rank)
 
 
 def _uneven_averages(x: torch.Tensor, axis: int, count: int) -> torch.Tensor:
@@ -67,16 +74,16 @@ def _adaptive_pool(b: Builder, a: Arguments) -> Result:
     rank, kind = int(a.name[-2]), "MaxPool" if "max" in a.name else "AveragePool"
     x, counts = _batched(a, rank), per_axis(a.output_size, rank)
     if set(counts) == {1}:
-        return _shaped_like_result(b, a, b.op(f"Global{kind}", x))
+        return _shaped_like_result(b, a, b.op(f"Global{kind}", x), rank)
     if all(size % count == 0 for size, count in zip(x.shape[2:], counts, strict=True)):
         window = [size // count for size, count in zip(x.shape[2:], counts, strict=True)]
-        return _shaped_like_result(b, a, b.op(kind, x, kernel_shape=window, strides=window))
+        return _shaped_like_result(b, a, b.op(kind, x, kernel_shape=window, strides=window), rank)
     if kind == "MaxPool":
         raise Unsupported("its windows differ in size")
     x = x.float()
     for axis, count in enumerate(counts, 2):
         x = _uneven_averages(x, axis, count)
-    return _shaped_like_result(b, a, b.cast(x, a.x.dtype))
+    return _shaped_like_result(b, a, b.cast(x, a.x.dtype), rank)
 
 
 def _scales(a: Arguments) -> Sequence[float | None]:
@@ -86,7 +93,7 @@ def _scales(a: Arguments) -> Sequence[float | None]:
 
 def _is_plain_scale(scale: float | None, size: int, wanted: int) -> bool:
     """Whether the sizes alone say where the samples lie."""
-    return not scale or scale * size == wanted
+    return not scale or (int(scale) if scale == int(scale) else scale) * size == wanted
 
 
 @translates(*(f"{kind}{rank}d" for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in _RANKS))

@@ -1,0 +1,61 @@
+#include "compile/profile_sizes.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+
+namespace convtune {
+namespace {
+
+// The most that the work grows from one profile to the next.
+constexpr double kWidestGap = 8;
+constexpr int kMostPartsOfAGap = 4;
+
+i64 nearest_admitted(const SizeRange& range, i64 wanted) {
+  wanted = std::clamp(wanted, range.least, range.most);
+  for (i64 distance = 0;; ++distance) {
+    for (const i64 value : {wanted + distance, wanted - distance}) {
+      if (range.admits(value)) return value;
+    }
+  }
+}
+
+// `share` of the way from one to the other, on a logarithmic scale.
+i64 between(i64 from, i64 to, double share) {
+  return std::llround(real(from) * std::pow(real(to) / real(from), share));
+}
+
+}  // namespace
+
+std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Size work) {
+  std::vector<ProfileSizes> profiles;
+  const auto add = [&](bool is_tuned, const auto& value_of) {
+    SizeValues values;
+    for (const SizeRange& range : ranges) values[range.name] = std::invoke(value_of, range);
+    if (std::ranges::count(profiles, values, &ProfileSizes::values) == 0) profiles.push_back({values, is_tuned});
+    return values;
+  };
+  const SizeValues typical = add(true, &SizeRange::typical);
+  for (const SizeValues& end : {add(true, &SizeRange::least), add(true, &SizeRange::most)}) {
+    if (end == typical) continue;
+    const double gap = std::abs(std::log(real(substitute(work, end)) / real(substitute(work, typical))));
+    const int parts = std::min(static_cast<int>(std::ceil(gap / std::log(kWidestGap + 0.5))), kMostPartsOfAGap);
+    for (int part = 1; part < parts; ++part) {
+      add(false, [&](const SizeRange& range) {
+        return nearest_admitted(range, between(range.typical, end.at(range.name), real(part) / parts));
+      });
+    }
+  }
+  return profiles;
+}
+
+SizeValues irregular_sizes(const std::vector<SizeRange>& ranges) {
+  SizeValues values;
+  for (const SizeRange& range : ranges) {
+    const i64 odd = (between(range.least, range.most, 0.4) | 1) + 2 * std::ssize(values);
+    values[range.name] = nearest_admitted(range, odd);
+  }
+  return values;
+}
+
+}  // namespace convtune

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <vector>
+
+#include "ir/size_formula.hpp"
+
+namespace convtune {
+
+// The sizes for which one profile's kernels are chosen.
+struct ProfileSizes {
+  SizeValues values;
+  bool is_tuned = true;  // otherwise its kernels are guessed from the winners of the others
+};
+
+// The typical sizes, then both ends, and then untuned ones in the wide gaps between those. If no size varies there is
+// one, with no values. `work` is what grows with the sizes, such as the elements of the inputs.
+std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Size work);
+
+// Sizes within the ranges that are odd and unlike each other, as far as the model allows.
+SizeValues irregular_sizes(const std::vector<SizeRange>& ranges);
+
+}  // namespace convtune

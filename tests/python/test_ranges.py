@@ -1,0 +1,133 @@
+"""--min-shapes and --max-shapes on the command line. test_engine_commands.py runs an engine that has a range."""
+
+import ctypes
+import os
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from offline_user import User, has_gpu
+from onnx_nets import Net
+from test_engine_refit import weights_in
+from torch.nn import functional
+
+INVALID_VALUE = 1
+GEMM = "--gemm 24,40,64 --gemm-batch 2 --min-shapes a=1x1x1,b=1x1x1 --max-shapes a=3x70x130,b=3x130x90"
+MAP = "--map 'a * sigmoid(b)' --shapes a=33x48,b=48 --min-shapes a=1x1,b=1 --max-shapes a=200x100,b=100"
+
+
+def convolved(x, w):
+    return functional.conv2d(x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), stride=2, padding=1).permute(0, 2, 3, 1)
+
+
+# The flags, the inputs' shapes in terms of the header's sizes, and the result.
+KERNELS = {
+    "gemm": (GEMM, lambda s: [(s["stack"], s["M"], s["K"]), (s["stack"], s["K"], s["N"])], torch.matmul),
+    "map": (MAP, lambda s: [(s["axis0"], s["axis1"]), (s["axis1"],)], lambda a, b: a * b.sigmoid()),
+    "conv": (
+        "--shape 4,64,20,20,64,3,2,1 --min-shapes 1x64x1x1 --max-shapes 9x64x40x50",
+        lambda s: [(s["N"], s["H"], s["W"], 64), (64, 3, 3, 64)],
+        convolved,
+    ),
+    "mean": (
+        "--reduce mean --axes 1 --shapes 40x512 --min-shapes 1x1 --max-shapes 300x3000",
+        lambda s: [(s["axis0"], s["axis1"])],
+        lambda x: x.mean(1),
+    ),
+}
+
+
+def built(user, flags):
+    """The exported library, and the range of each of its sizes."""
+    user.run(f"convtune search {flags} --topk 1 && convtune export {flags} --format cuda --name any")
+    options = re.search(r"// Build: nvcc (.*) -shared", user.read("any.cu"))[1]
+    stubs = Path(shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc").resolve().parents[1] / "lib64/stubs"
+    user.run(f"nvcc {options} -include any.h -shared -Xcompiler -fPIC any.cu -L{stubs} -lcuda -o any.so")
+    listed = re.findall(r"sizes\[\d+\] +(\w+), from (\d+) to (\d+)", user.read("any.h"))
+    return stubs, {name: (int(least), int(most)) for name, least, most in listed}
+
+
+def test_the_exported_function_refuses_sizes_outside_the_range(tmp_path):
+    user = User(tmp_path)
+    stubs, ranges = built(user, MAP)
+    assert ranges == {"axis0": (1, 200), "axis1": (1, 100)}
+    assert "UNVERIFIED" in user.read("any.cu")
+    (tmp_path / "libcuda.so.1").symlink_to(stubs / "libcuda.so")
+    calls = [f"any_ranged((int64_t[]){{{sizes}}}, p, p, p, p, 0)" for sizes in ("201, 8", "8, -1", "0, 8")]
+    calls += ["any_ranged(0, p, p, p, p, 0)", "any_ranged((int64_t[]){8, 8}, p, 0, p, p, 0)"]
+    prints = "".join(f'printf("%d ", {call});' for call in calls)
+    (tmp_path / "use.c").write_text(
+        f'#include <stdio.h>\n#include "any.h"\nint main() {{ void* p = (void*)256; {prints} }}'
+    )
+    codes = user.run("export LD_LIBRARY_PATH=.; cc use.c any.so -o use && ./use").stdout
+    assert list(map(int, codes.split())) == [INVALID_VALUE, INVALID_VALUE, 0, INVALID_VALUE, INVALID_VALUE]
+
+
+def test_a_search_tunes_both_ends(tmp_path):
+    user = User(tmp_path)
+    user.run(f"convtune search {GEMM} --topk 1")
+    stored = [tuple(row["problem"][key] for key in ("gemm_batch", "m", "n", "k")) for row in user.printed("best")]
+    assert sorted(stored) == [(1, 1, 1, 1), (2, 24, 40, 64), (3, 70, 90, 130)]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("search --gemm 8,8,8 --min-shapes a=9x8", "the problem's M is 8, which is not between 9 and 8"),
+        ("search --gemm 8,8,8 --max-shapes x=9x8", "--max-shapes: it must be like a=8x8,b=8x8"),
+        ("search --gemm 8,8,8 --max-shapes a=8x8", "let no size vary"),
+        ("search --gemm 8,8,8 --max-shapes a=9x8 --batches 4", "--batches"),
+        ("search --shape 1,8,8,8,8,3,1,1 --max-shapes w=8x8x5x5", "axis 2 of 'w' cannot vary"),
+        ("search --workload resnet50_b1 --max-shapes 2x3x224x224", "use `convtune compile`"),
+        ("export --gemm 8,8,8 --max-shapes a=9x8", "Use --format cuda"),
+    ],
+)
+def test_a_bad_range_is_named(tmp_path, command, message):
+    user = User(tmp_path)
+    if command.startswith("export"):
+        user.run("convtune search --gemm 8,8,8 --topk 1")
+    assert message in user.run(f"convtune {command}", code=2).stderr
+
+
+def test_an_engine_with_a_range_takes_other_weights(tmp_path):
+    for seed in 1, 2:
+        net = Net(tmp_path)
+        net.random = np.random.default_rng(seed)
+        x = net.input(1, 8, 4, 4, declared=["batch", 8, 4, "width"])
+        net.save(net.norm(net.op("Conv", x, net.weights(8, 8, 1, 1)), 8)).rename(tmp_path / f"{seed}.onnx")
+    user = User(tmp_path)
+    flags = "--dtype f16 --no-tune --target t4 --min-shapes 1x8x4x2 --max-shapes 2x8x4x4"
+    user.run(f"convtune compile 1.onnx {flags} && convtune compile 2.onnx {flags}")
+    (x,) = user.printed("refit 1.engine --weights 2.onnx -o new.engine")["inputs"]
+    assert (x["min_shape"], x["max_shape"]) == ([1, 8, 4, 2], [2, 8, 4, 4])
+    first, second, new = (weights_in(tmp_path / f"{name}.engine") for name in (1, 2, "new"))
+    assert new == second != first
+
+
+@pytest.mark.parametrize("kind", KERNELS)
+def test_an_exported_kernel_is_right_at_random_sizes(tmp_path, kind):
+    if not has_gpu() or not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    flags, shapes_at, function = KERNELS[kind]
+    user = User(tmp_path)
+    user.environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    _, ranges = built(user, flags)
+    library, random = ctypes.CDLL(tmp_path / "any.so"), np.random.default_rng(0)
+    library.any_workspace_size.restype = ctypes.c_size_t
+    workspace = torch.empty(library.any_workspace_size() + 1, dtype=torch.uint8, device="cuda")
+    for attempt in range(40):
+        step = 8 if attempt % 2 else 1  # aligned sizes have kernels of their own
+        sizes = {
+            name: max(random.integers(least, most + 1) // step * step, least) for name, (least, most) in ranges.items()
+        }
+        inputs = [torch.randn(shape, device="cuda").half() for shape in shapes_at(sizes)]
+        wanted = function(*(each.double() for each in inputs))
+        result = torch.full([wanted.numel() + 64], torch.nan, dtype=torch.half, device="cuda")
+        unused = [0, 0] if kind in {"gemm", "conv"} else []
+        pointers = [*(each.data_ptr() for each in inputs), *unused, result.data_ptr(), workspace.data_ptr(), 0]
+        assert library.any_ranged((ctypes.c_int64 * len(sizes))(*sizes.values()), *map(ctypes.c_void_p, pointers)) == 0
+        torch.testing.assert_close(result[:-64].double(), wanted.flatten(), rtol=2e-3, atol=4e-3, msg=str(sizes))
+        assert result[-64:].isnan().all()
