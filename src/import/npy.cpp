@@ -93,7 +93,7 @@ BadInput out_of_range(const NpyFile& file, double value, size_t index, DataType 
   const Shape& shape = file.header.shape;
   Shape place(shape.size());
   for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis])
-    place[axis] = static_cast<i64>(index % shape[axis]);
+    place[axis] = static_cast<i64>(index % i64{shape[axis]});
   const std::string fault = fmt::format("{}: the value at {} is {}, which {} cannot hold", file.path.string(),
                                         shape_text(place), value, to_string(dtype));
   if (dtype > DataType::s8) return BadInput(fault);
@@ -107,7 +107,7 @@ BadInput out_of_range(const NpyFile& file, double value, size_t index, DataType 
 size_t fortran_index(size_t index, const Shape& shape) {
   size_t place = 0;
   for (size_t axis = shape.size(); axis-- > 0;) {
-    place = place * shape[axis] + index % shape[axis];
+    place = place * shape[axis] + index % i64{shape[axis]};
     index /= shape[axis];
   }
   return place;

@@ -44,7 +44,7 @@ TEST(PlantedFaults, AnIndexingErrorInEachFamilyIsCaught) {
       {"wgmma", "corner_, tap_cell(tap_place(slice.tap)));", "corner_, tap_cell(tap_place(slice.tap % 8)));",
        kWrongOutputs},
       {"halo", "* P::patch_width + AlongX::cell_of(", "* (P::patch_width - 1) + AlongX::cell_of(", kWrongOutputs},
-      {"stem", "within(first + i, kRowValues)", "within(first + i, kRowValues + 1)", kWrongOutputs},
+      {"stem", "within(first + i, row_values())", "within(first + i, row_values() + 1)", kWrongOutputs},
       {"depthwise", "index % kTaps * kWeightPitch", "(index + 1) % kTaps * kWeightPitch", kWrongOutputs},
       {"depthwise_mma", "first = min(wanted, Q::across - Q::strip_length);", "first = 0;", kWrongOutputs},
       {"depthwise_wgrad", "if (tile < P::tiles)", "if (tile + 1 < P::tiles)", kWrongOutputs},
@@ -79,10 +79,10 @@ TEST(PlantedFaults, AnIgnoredPitchIsCaught) {
 // None of these need change an output on a GPU.
 TEST(PlantedFaults, StrayAccessesAreCaught) {
   expect_caught(
-      {{"mma", "exists = filter < kGroupFilters", "exists = filter <= kGroupFilters", "illegal access"},
+      {{"mma", "further < P::group_filters", "further <= P::group_filters", "illegal access"},
        {"grouped", "min(first + lane % 16, kTilePixels - 1)", "first + lane % 16", "outside shared memory"},
        {"grouped", "lane % 4 / 2 * 4), values", "lane % 4 / 2 * 3), values", "misaligned address"},
-       {"mma+dynamic_batch", "if (position >= count) return -1;", "if (position >= kPixels) return -1;",
+       {"mma+dynamic_batch", "if (position >= count) return -1;", "if (position >= P::pixels) return -1;",
         "illegal access"},
        {"mma+dependent_launch", " : wait_for_previous_kernel();", " : void();", "before the wait for the previous"}});
 }
