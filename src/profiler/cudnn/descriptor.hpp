@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "ir/size.hpp"
 #include "profiler/cudnn/library.hpp"
 #include "support/integers.hpp"
 
@@ -12,6 +13,7 @@ namespace convtune::cudnn {
 // The tag by which the backend API knows each type of attribute.
 constexpr cudnnBackendAttributeType_t tag_of(bool) { return CUDNN_TYPE_BOOLEAN; }
 constexpr cudnnBackendAttributeType_t tag_of(i64) { return CUDNN_TYPE_INT64; }
+cudnnBackendAttributeType_t tag_of(Size) = delete;  // its bytes are not those of an i64
 constexpr cudnnBackendAttributeType_t tag_of(float) { return CUDNN_TYPE_FLOAT; }
 constexpr cudnnBackendAttributeType_t tag_of(double) { return CUDNN_TYPE_DOUBLE; }
 constexpr cudnnBackendAttributeType_t tag_of(void*) { return CUDNN_TYPE_VOID_PTR; }
