@@ -18,6 +18,8 @@ def _blocks(results: Results) -> dict[str, str]:
                 blocks[part.name] = tables.models(part, results, "operator", tables.OPERATOR_COLUMNS)
             case ModelPart(name="quantised"):
                 blocks[part.name] = tables.models(part, results, "network", tables.QUANTISED_COLUMNS)
+            case ModelPart(name="ranges"):
+                blocks[part.name] = tables.models(part, results, "network", tables.RANGE_COLUMNS)
             case ModelPart():
                 blocks[part.name] = tables.models(part, results, "network", tables.NETWORK_COLUMNS)
             case LayerPart(dependent_launch=False):

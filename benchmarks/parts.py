@@ -69,6 +69,7 @@ _ALL: list[Part] = [
     ModelPart("stable-diffusion", "Its UNet and its decoder, in a pipeline", "stable_diffusion", ("diffusers",)),
     ModelPart("pytorch", "ResNet-50: the cost of a call, new weights, and training", "pytorch", ("torchvision",)),
     ModelPart("quantised", "Three networks in 8 bits", "quantised", ("torchvision", "onnx", "onnxruntime")),
+    ModelPart("ranges", "Four networks for a range of sizes, beside fixed ones", "ranges", ("torchvision", *_ONNX)),
     ModelPart("operators", "Memory-bound operators, beside a copy", "operators", _ONNX),
     LayerPart("layers", "Four suites of convolutions, beside cuDNN", _CONVOLUTIONS),
     LayerPart("plain", "ResNet-50's layers, with only kernels that need no launcher", plain=True),

@@ -22,6 +22,13 @@ QUANTISED_COLUMNS: list[Column] = [
     ("images a second", "images_s", "{:,.0f}"),
     ("error", "error", "{:.2f}"),
 ]
+RANGE_COLUMNS: list[Column] = [
+    ("time", "time_ratio", "{:.2f}x"),
+    ("at worst", "worst_time_ratio", "{:.2f}x"),
+    ("compile time", "compile_ratio", "{:.1f}x"),
+    ("a new size, µs", "new_size_us", "{:.0f}"),
+    ("error", "error", "{:.2f}"),
+]
 OPERATOR_COLUMNS: list[Column] = [
     ("µs", "us", "{:.1f}"),
     ("share", "share", "{:.0%}"),

@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import json
 import os
 import shutil
+import subprocess
 import sys
 import threading
 import time
@@ -18,10 +20,21 @@ from torch.utils._pytree import tree_leaves
 sys.path.append(str(ROOT))
 
 import convtune
-from benchmarks import accuracy, inference, layer_checks, layer_runs, machine, model_runs, networks, timing
+from benchmarks import (
+    accuracy,
+    inference,
+    layer_checks,
+    layer_runs,
+    machine,
+    model_runs,
+    networks,
+    ranges,
+    timing,
+)
 from benchmarks.job import Job
 from benchmarks.layers import layer_of
 from benchmarks.parts import PARTS, Effort, read_suite
+from convtune import locations
 
 CONV = dict(zip("NCHWFKSPDG", ["2", "4", "9", "8", "6", "3x2", "2", "1x0", "1", "2"], strict=True))
 GEMM = {"M": "5", "N": "6", "K": "8", "trans_a": "1", "trans_b": "0"}
@@ -144,6 +157,34 @@ def test_an_operator_is_exported_compiled_and_compared_with_a_copy(job, monkeypa
     assert figures["failure"] == "another library's kernels ran"
     assert (figures["distance"], figures["kernels"], figures["foreign_kernels"]) == (0, 2, 1)
     assert figures["share"] == pytest.approx((1.25 / 10) / (2 / 20))
+
+
+@pytest.mark.parametrize("wrong_width", [None, 7])
+def test_a_range_is_compiled_and_checked_at_random_sizes(job, monkeypatch, wrong_width):
+    row = {"source": "max_pool", "input": "1x8x4x8", "least": "1x8x4x4", "most": "1x8x4x9", "multiple": "1x1x1x1"}
+    largest = []
+
+    def engine(x):
+        return torch.nn.functional.max_pool2d(x, 3, 2, 1) + (x.shape[3] == wrong_width)
+
+    def load(path):
+        (x,) = json.loads(subprocess.check_output([locations.program(), "inspect", path, "--json"]))["inputs"]
+        largest.append(x.get("max_shape"))
+        return engine
+
+    monkeypatch.setattr(convtune, "Engine", load)
+    figures = model_runs.attempt(ranges.measure, job, row | {"others": "1x8x4x5"})
+    assert largest == [None, [1, 8, 4, 9], None, None, None]
+    assert figures["time_ratio"] == pytest.approx(0.5) and figures["compile_ratio"] > 1
+    assert "at [1, 8, 4, 7], further" in figures["failure"] if wrong_width else "failure" not in figures
+
+
+def test_random_sizes_are_ones_that_the_networks_take():
+    for row in read_suite("ranges"):
+        least, most, multiple = (torch.tensor(ranges._shape(row[key])) for key in ("least", "most", "multiple"))
+        shapes = torch.tensor(ranges.random_shapes(row, 200))
+        assert ((least <= shapes) & (shapes <= most) & (shapes % multiple == 0)).all()
+        assert len(shapes.unique(dim=0)) > 50
 
 
 def kernel_for(layer, fault=lambda *_: None):

@@ -1,0 +1,94 @@
+"""Compares an engine for a range of sizes with engines that are each built for one size."""
+
+import copy
+import random
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from . import timing
+from .accuracy import hold_to_pytorch
+from .job import Job
+from .networks import network, shape_of
+from .parts import Row
+from .results import Figures
+
+RANDOM_SIZES = 200
+
+Model = Callable[[Tensor], object]
+
+
+def _shape(text: str) -> list[int]:
+    return shape_of({"input": text})
+
+
+def random_shapes(row: Row, count: int) -> list[list[int]]:
+    """Evenly on a logarithmic scale, so that small sizes are tried as often as large ones."""
+    dice = random.Random(0)
+    axes = list(zip(*(_shape(row[key]) for key in ("least", "most", "multiple")), strict=True))
+    return [
+        [round(least * (most / least) ** dice.random() / multiple) * multiple for least, most, multiple in axes]
+        for _ in range(count)
+    ]
+
+
+def _export(model: nn.Module, row: Row, path: str) -> None:
+    least, most = _shape(row["least"]), _shape(row["most"])
+    axes = [axis for axis in range(len(least)) if least[axis] != most[axis]]
+    x = torch.randn([max(size, 2) if axis in axes else size for axis, size in enumerate(least)], device="cuda")
+    if "dynamo" in row:
+        open_axes = (dict.fromkeys(axes, torch.export.Dim.DYNAMIC),)
+        torch.onnx.export(model, (x,), path, verbose=False, dynamic_shapes=open_axes)
+    else:  # with open axes, the newer exporter gives folded batch norms a bias of the wrong size
+        names = {"x": {axis: f"axis{axis}" for axis in axes}}
+        torch.onnx.export(model, (x,), path, dynamo=False, opset_version=20, input_names=["x"], dynamic_axes=names)
+
+
+def _compiled(job: Job, *flags: str) -> tuple[Model, float]:
+    began = time.perf_counter()
+    return job.compile_export("--dtype=f16", *flags), time.perf_counter() - began
+
+
+def _host_us(engine: Model, x: Tensor) -> float:
+    torch.cuda.synchronize()
+    began = time.perf_counter()
+    engine(x)
+    return (time.perf_counter() - began) * 1e6
+
+
+def _at_random_sizes(engine: Model, model: nn.Module, row: Row) -> Figures:
+    """The worst accuracy, and the median of what the first call at a size takes on the host beyond a later one."""
+    half, worst, extra_us = copy.deepcopy(model).half(), Figures(), []
+    for shape in random_shapes(row, RANDOM_SIZES):
+        x = torch.randn(shape, device="cuda").half().float()
+        exact, theirs = model(x), half(x.half())
+        first, *_, settled = (_host_us(engine, x) for _ in range(4))
+        extra_us.append(first - settled)
+        figures = hold_to_pytorch(engine(x), theirs, exact)
+        if "failure" in figures:
+            return figures | {"failure": f"at {shape}, {figures['failure']}"}
+        worst = max(figures, worst, key=lambda each: float(each.get("error", 0)))
+    return worst | {"new_size_us": statistics.median(extra_us)}
+
+
+def measure(job: Job, row: Row) -> Figures:
+    model = network(row["source"], _shape(row["least"]), "cuda")
+    _export(model, row, str(job.model_path))
+    with job.alone():
+        _, one_size_s = _compiled(job, f"--shapes={row['input']}")
+        ends = f"--min-shapes={row['least']}", f"--max-shapes={row['most']}"
+        ranged, further_s = _compiled(job, f"--shapes={row['input']}", *ends)  # it reuses the first one's trials
+        ratios = []
+        for size in (row["input"], row["most"], *row["others"].split()):
+            x, (fixed, _) = torch.randn(_shape(size), device="cuda"), _compiled(job, f"--shapes={size}")
+            us, fixed_us = timing.take_turns([timing.warm_graph(partial(each, x)) for each in (ranged, fixed)])
+            ratios.append(us / fixed_us)
+        return _at_random_sizes(ranged, model, row) | {
+            "time_ratio": statistics.geometric_mean(ratios),
+            "worst_time_ratio": max(ratios),
+            "compile_ratio": (one_size_s + further_s) / one_size_s,
+        }
