@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,6 +50,8 @@ CUresult cuMemGetInfo(size_t* free, size_t* total) {
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t bytes) {
+  static _Atomic CUdeviceptr next = 1 << 20; /* nothing is there, but no two regions overlap */
+  *address = atomic_fetch_add(&next, (bytes / 256 + 1) * 256);
   return getenv("FAKE_FULL") ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
 }
 

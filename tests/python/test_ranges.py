@@ -107,6 +107,25 @@ def test_an_engine_with_a_range_takes_other_weights(tmp_path):
     assert new == second != first
 
 
+def test_compile_tunes_the_usual_size_and_both_ends(gpu):
+    net = Net(gpu.folder)
+    x = net.input(1, 16, 4, 4, declared=["batch", 16, 4, "width"])
+    net.save(net.op("Relu", net.op("Conv", x, net.weights(16, 16, 1, 1))))
+    shapes = ["--min-shapes=1x16x4x2", "--shapes=2x16x4x3", "--max-shapes=3x16x4x5"]
+    assert gpu.printed("compile", "net.onnx", "--dtype=f16", "--trials=1", *shapes)["verified"]
+    layers = [row["problem"] for row in gpu.printed("best") if row["problem"]["op"] == "fprop"]
+    assert {(layer["batch"], layer["size"][1]) for layer in layers} == {(1, 2), (2, 3), (3, 5)}
+
+
+def test_export_checks_ranged_kernels_on_a_gpu(gpu):
+    flags = ["--gemm=8,64,64", "--max-shapes=a=16x64"]
+    gpu.run("search", *flags, "--family=mma", "--trials=1")
+    checks = gpu.count("checks")
+    gpu.run("export", *flags, "--format=cuda", "--name=any")
+    assert gpu.count("checks") > checks
+    assert "ranged kernels were checked" in (gpu.folder / "any.cu").read_text()
+
+
 @pytest.mark.parametrize("kind", KERNELS)
 def test_an_exported_kernel_is_right_at_random_sizes(tmp_path, kind):
     if not has_gpu() or not torch.cuda.is_available():
