@@ -5,6 +5,7 @@
 #include "compile/assembly.hpp"
 #include "engine/timing.hpp"
 #include "search/candidates.hpp"
+#include "space/recipe.hpp"
 #include "support/hash.hpp"
 #include "support/parallel.hpp"
 

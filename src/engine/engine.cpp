@@ -41,9 +41,9 @@ std::string with_rebuild_advice(const std::string& text, const ModelPlan& plan) 
   return fmt::format("{}. Build one for this GPU:\n  {}", text, plan.command);
 }
 
-const ModelPlan& after_check(const ModelPlan& plan) {
+ModelShapes checked_shapes(const ModelPlan& plan) {
   check_model(plan);
-  return plan;
+  return ModelShapes(plan);
 }
 
 // An input, an output or the workspace of a call.
@@ -82,7 +82,7 @@ struct Engine::Loaded {
 };
 
 Engine::Engine(const ModelPlan& plan, int gpu)
-    : context_(gpu), shapes_(after_check(plan)), profiles_{plan.steps}, workspace_bytes_(plan.workspace_bytes) {
+    : context_(gpu), shapes_(checked_shapes(plan)), profiles_{plan.steps}, workspace_bytes_(plan.workspace_bytes) {
   for (const ModelPlan::Profile& profile : plan.varying.profiles) profiles_.push_back(profile.steps);
   const GpuModel here(context_.device());
   if (here.arch != plan.hardware_arch) {

@@ -171,7 +171,8 @@ void narrow_by_factor(SizeFormula& formula, const SizeDomain* domain) {
       add_domains(domains, *atom);
       (domains == std::vector{domain} ? inside : outside).push_back(atom);
     }
-    if (*(cofactor = cofactor.value_or(outside)) != outside) continue;
+    if (!cofactor) cofactor = outside;
+    if (*cofactor != outside) continue;
     own.add(inside, factor);
     common = std::gcd(common, factor);
   }

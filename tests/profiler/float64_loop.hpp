@@ -13,7 +13,8 @@ std::vector<ProductProblem> awkward_problems();
 // Counts through a box, last axis fastest. False after its last place.
 inline bool advance(Shape& place, const Shape& box) {
   for (size_t axis = box.size(); axis-- > 0; place[axis] = 0) {
-    if ((place[axis] += 1) < box[axis]) return true;
+    place[axis] += 1;
+    if (place[axis] < box[axis]) return true;
   }
   return false;
 }
