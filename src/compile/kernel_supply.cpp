@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "search/budgets.hpp"
@@ -50,7 +51,7 @@ bool KernelSupply::tune(const LoweredModel& model, const std::vector<size_t>& st
   results_.reset();
   options.history = options_.database;
   options.idle_processes += context_ ? 1 : 0;
-  options.whole_us = model_us_;
+  options.whole_us = is_sparing_ ? HUGE_VAL : model_us_;
   // An engine has a launcher, so trials of kernels that need none would be wasted.
   if (target_.device.has_dependent_launch() && options.space.dependent_launch)
     options.space.pinned.set("dependent_launch", 1);

@@ -36,6 +36,8 @@ class KernelSupply {
   bool measures() const { return tunes_ && target_.gpu; }
   // From now on it acts as under --no-tune.
   void stop_tuning() { tunes_ = false; }
+  // From now on each problem gets the shortest search.
+  void tune_sparingly() { is_sparing_ = true; }
   // A kernel's share of the tuning effort is its share of this model's estimated time, in whichever lowering it is met.
   void share_effort_as_in(const LoweredModel& model);
 
@@ -58,6 +60,7 @@ class KernelSupply {
   BuildTarget target_;
   CompileObserver& observer_;
   bool tunes_ = options_.tune;
+  bool is_sparing_ = false;
   std::optional<Context> context_;
   std::optional<Results> results_;
   double model_us_ = 0;

@@ -151,6 +151,7 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
   ProfileJoiner joiner(graph);
   for (const ProfileSizes& profile : profiles) {
     const bool is_first = &profile == profiles.data();
+    if (!is_first) supply.tune_sparingly();
     if (!profile.is_tuned) supply.stop_tuning();
     const Graph aimed = is_first ? graph : with_typical_sizes(graph, profile.values);
     LoweredModel model = lower_with_best_fusions(aimed, precision, options, supply, observer);

@@ -19,8 +19,18 @@ std::vector<ProfileSizes> profiles_of(const ProblemRange& range, const std::vect
   return profile_sizes(ranges, range.at(formulas_of(ranges)).tensor_bytes());
 }
 
-// A row whose length may be odd allows only narrow loads. So these ranges have only the sizes that keep every row
-// aligned. Nothing, if that changes nothing or leaves no size.
+ProgramCheck check_of(const ProblemRange& range, const std::vector<SizeValues>& all_sizes, const IndexedGpu& gpu) {
+  return [&range, all_sizes, gpu](const Program& program, const Compilation& compilation) {
+    for (const SizeValues& sizes : all_sizes) {
+      std::string defect = check_at_sizes(first_use_check(range.at(sizes), gpu), sizes)(program, compilation);
+      if (!defect.empty()) return defect;
+    }
+    return std::string();
+  };
+}
+
+}  // namespace
+
 std::optional<std::vector<SizeRange>> aligned_ranges(const ProblemRange& range) {
   std::vector<SizeRange> ranges = range.ranges();
   std::map<std::string, i64> multiples;
@@ -43,22 +53,15 @@ std::optional<std::vector<SizeRange>> aligned_ranges(const ProblemRange& range) 
   return multiples.empty() ? std::nullopt : std::optional(ranges);
 }
 
-ProgramCheck check_of(const ProblemRange& range, const std::vector<SizeValues>& all_sizes, const IndexedGpu& gpu) {
-  return [&range, all_sizes, gpu](const Program& program, const Compilation& compilation) {
-    for (const SizeValues& sizes : all_sizes) {
-      std::string defect = check_at_sizes(first_use_check(range.at(sizes), gpu), sizes)(program, compilation);
-      if (!defect.empty()) return defect;
-    }
-    return std::string();
-  };
-}
-
-}  // namespace
-
 std::vector<Problem> problems_to_tune(const ProblemRange& range) {
   std::vector<Problem> problems;
+  // A reduction over one element is a map, whose kernels are of no use to the range.
+  const auto reduces = [](const Problem& problem) {
+    return problem.as<LoopProblem>() != nullptr && problem.as<LoopProblem>()->reduces();
+  };
+  const bool range_reduces = reduces(range.at(formulas_of(range.ranges())));
   for (const auto& [values, is_tuned] : profiles_of(range, range.ranges())) {
-    if (is_tuned) problems.push_back(range.at(values));
+    if (is_tuned && reduces(range.at(values)) == range_reduces) problems.push_back(range.at(values));
   }
   return problems;
 }
@@ -66,7 +69,9 @@ std::vector<Problem> problems_to_tune(const ProblemRange& range) {
 void narrow_to_range(SpaceOptions& options, const ProblemRange& range, const Device& device) {
   const Problem problem = range.at(formulas_of(range.ranges()));
   std::set<std::string> families;
-  for (const Candidate& candidate : list_candidates(problem, device, options)) families.insert(candidate.family);
+  for (const Problem& each : {problem, range.at(formulas_of(aligned_ranges(range).value_or(range.ranges())))}) {
+    for (const Candidate& candidate : list_candidates(each, device, options)) families.insert(candidate.family);
+  }
   options.families = {families.begin(), families.end()};
   if (problem.as<ProductProblem>() == nullptr) return;
   for (const char* copying : {"repack", "pad_channels", "merge_phases"}) options.pinned.set(copying, 0);

@@ -91,10 +91,10 @@ bool has_normal_scales(Graph& graph, ValueId scales, DataType dtype) {
 }  // namespace
 
 std::optional<PackedOperand> packed_operand(const ProductProblem& problem, const Expr& weight, Rebuilder& rebuilder) {
-  if (varies(problem.a_shape()) || varies(problem.b_shape())) return std::nullopt;
+  if (varies(problem.b_shape())) return std::nullopt;
   const i64 filters = problem.filters;
   const i64 depth = problem.channels;
-  if (!problem.is_gemm() || problem.batch > kMostPackedRows || problem.gemm_batch != 1 || problem.trans_a ||
+  if (!problem.is_gemm() || problem.batch.typical() > kMostPackedRows || problem.gemm_batch != 1 || problem.trans_a ||
       size_of(problem.dtype) != 2 || depth % PackedWeights::kRun != 0) {
     return std::nullopt;
   }

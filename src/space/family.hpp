@@ -39,8 +39,6 @@ class Family {
 
   virtual std::string_view name() const = 0;
   virtual bool runs_on(const Device& device) const { return device.arch >= Device::kOldestArch; }
-  // Whether its kernels can take sizes at run time, for a problem that varies.
-  virtual bool takes_ranges() const { return true; }
   virtual bool takes(const Problem& problem) const = 0;  // whether it is for this kind of problem at all
 };
 

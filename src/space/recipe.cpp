@@ -85,7 +85,6 @@ void plan_prefetch(Kernel& kernel, const Product& product, const Device& device,
 
 Assessment assess_candidate(const Problem& problem, const Device& device, const Candidate& candidate) {
   const Family& family = family_named(candidate.family);
-  if (problem.varies() && !family.takes_ranges()) return {.refusal = kNeedsFixedSizes};
   if (!family.takes(problem)) return {.refusal = kAnotherKind};
   const bool dependent = candidate.config.number_or("dependent_launch", 0) != 0;
   if (!family.runs_on(device) || (dependent && !device.has_dependent_launch())) return {.refusal = kWrongArchitecture};

@@ -170,9 +170,7 @@ class Listing {
   // `room` is how many more candidates a user's space may have.
   void list(const std::vector<Parameter>& parameters, i64 room) {
     if (dynamic_) require_dynamic_batch(problem_);
-    if (problem_.varies() && !family_.takes_ranges()) {
-      rejected_[kNeedsFixedSizes] += combinations(parameters);
-    } else if (!family_.takes(problem_)) {
+    if (!family_.takes(problem_)) {
       rejected_[kAnotherKind] += combinations(parameters);
     } else if (const auto* direct = dynamic_cast<const DirectFamily*>(&family_)) {
       list_directly(*direct, parameters, room);
@@ -351,8 +349,7 @@ void require_dynamic_batch(const Problem& problem) {
 
 bool has_configuration(const Problem& problem, const Device& device) {
   return std::ranges::any_of(all_families(), [&](const Family* family) {
-    if ((problem.varies() && !family->takes_ranges()) || !family->takes(problem) || !family->runs_on(device))
-      return false;
+    if (!family->takes(problem) || !family->runs_on(device)) return false;
     const auto any_runs = [&](const std::vector<Parameter>& parameters, const DirectFamily::Assessor& assess) {
       return find_config(parameters, [&](const Config& config) { return assess(config).refusal.empty(); });
     };
@@ -378,8 +375,7 @@ Space list_space(const Problem& problem, const Device& device, const SpaceOption
     if (!space.candidates.empty()) break;
     space = {};
     for (const Family* family : all_families()) {
-      if (wanted.empty() ? (family->takes_ranges() || !problem.varies()) && family->takes(problem)
-                         : std::ranges::find(wanted, family->name()) != wanted.end())
+      if (wanted.empty() ? family->takes(problem) : std::ranges::find(wanted, family->name()) != wanted.end())
         list_family(*family, problem, device, options, given, most, space);
     }
   }

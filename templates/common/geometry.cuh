@@ -13,9 +13,6 @@ inline constexpr int kGroupFilters = P::group_filters;
 inline constexpr int kGroupChannels = P::group_channels;
 inline constexpr Index kDepth = Index(kTaps) * kGroupChannels;
 
-// Only for families that need fixed sizes.
-inline constexpr Index kPixels = P::pixels;
-
 // The pixels that a call has. With a dynamic batch they may be fewer than P::pixels.
 struct PixelCount {
   Index count;

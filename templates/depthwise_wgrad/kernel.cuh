@@ -8,9 +8,9 @@ using ThreadSums = Channels[P::filter_rows_at_once][kDyPerGroup][P::filter_width
 
 // Whether the `index`-th of a piece's `kCount` positions from `first` on lies inside an axis of dy. Only the last piece
 // can overhang, and by a known amount, so a piece needs one comparison for each axis and usually none.
-template <int kSize, int kCount>
-__device__ __forceinline__ bool lies_inside(int first, int index) {
-  return kSize % kCount == 0 || index < kSize % kCount || first + kCount <= kSize;
+template <int kCount>
+__device__ __forceinline__ bool lies_inside(int size, int first, int index) {
+  return size % kCount == 0 || index < size % kCount || first + kCount <= size;
 }
 
 // `origin` is the tile's first position.
@@ -26,8 +26,8 @@ __device__ __forceinline__ void add_piece(ThreadSums& sums, Address stage, const
   }
   slide_window(stage + piece.patch_offset(), [&](int y, int x, int tap_y, int tap_x, int channel, Sum value) {
     // dy is zero past its edges, but zero times a NaN or an infinity of x is not.
-    if (P::format != Format::s8 && !(lies_inside<P::out_height, P::thread_rows>(origin.y + piece.y, y) &
-                                     lies_inside<P::out_width, P::thread_columns>(origin.x + piece.x, x))) {
+    if (P::format != Format::s8 && !(lies_inside<P::thread_rows>(P::out_height, origin.y + piece.y, y) &
+                                     lies_inside<P::thread_columns>(P::out_width, origin.x + piece.x, x))) {
       return;
     }
 #pragma unroll

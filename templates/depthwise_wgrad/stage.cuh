@@ -5,7 +5,7 @@
 
 // The layer's own terms: the channels of x and of dy in one group.
 inline constexpr int kXPerGroup = P::window_channels;
-inline constexpr int kDyPerGroup = kPixels;
+inline constexpr int kDyPerGroup = P::pixels;
 
 __host__ __device__ constexpr int dy_channel_of(u32 x_channel) { return x_channel / kXPerGroup * kDyPerGroup; }
 

@@ -32,7 +32,7 @@ __device__ __forceinline__ ThreadSums stream_weights(const Tensors& tensors, int
     Step steps[P::round_steps];
 #pragma unroll
     for (int i = 0; i < P::round_steps; ++i)
-      steps[i].load(input, weights, pixels_of(tensors), filter, depth + i * kStepDepth);
+      steps[i].load(input, weights, PixelRun(tensors), filter, depth + i * kStepDepth);
 #pragma unroll
     for (int i = 0; i < P::round_steps; ++i) steps[i].multiply(sums);
   }
@@ -41,13 +41,13 @@ __device__ __forceinline__ ThreadSums stream_weights(const Tensors& tensors, int
 
 // Shared memory holds each warp's sums as [depth warps][pixels][block filters].
 __device__ __forceinline__ Address warp_sum_address(Address shared, u32 warp, u32 pixel, u32 filter) {
-  return shared + 4 * ((warp * u32(kPixels) + pixel) * kBlockFilters + filter);
+  return shared + 4 * ((warp * u32(P::block_pixels) + pixel) * kBlockFilters + filter);
 }
 
 __device__ __forceinline__ void add_within_warp(const ThreadSums& sums, Address shared) {
   constexpr int kLanesApart = P::weights_transposed ? P::filter_threads : 1;
 #pragma unroll
-  for (int pixel = 0; pixel < kPixels; ++pixel) {
+  for (int pixel = 0; pixel < P::block_pixels; ++pixel) {
 #pragma unroll
     for (int f = 0; f < kThreadFilters; ++f) {
       Sum sum = sums.at[pixel].at[f];
@@ -76,19 +76,18 @@ __device__ __forceinline__ void run(const Pointers& tensors, Address shared) {
   add_within_warp(stream_weights(tensors, group, first_filter, share), shared);
   __syncthreads();
   if (filter >= kGroupFilters) return;
-  for (u32 pixel = threadIdx.x / kBlockFilters; pixel < kPixels; pixel += P::threads / kBlockFilters) {
-    if constexpr (P::dynamic_batch) {
-      if (pixel >= pixels_of(tensors).count) return;
-    }
+  const PixelRun pixels(tensors);
+  for (u32 pixel = threadIdx.x / kBlockFilters; pixel < P::block_pixels; pixel += P::threads / kBlockFilters) {
+    if (pixel >= pixels.count) return;
     Several<Sum, 1> total = {};
 #pragma unroll
     for (u32 warp = 0; warp < kDepthWarps; ++warp) {
       total.at[0] += sum_from(load_shared<4>(warp_sum_address(shared, warp, pixel, column)).words[0]);
     }
     if constexpr (P::shares > 1) {
-      store_partial_sums(tensors.partial_sums, share, group, pixel, filter, total);
+      store_partial_sums(tensors.partial_sums, share, group, pixels.first + pixel, filter, total);
     } else {
-      store_outputs<1>(tensors, output_offset(group, pixel, filter), total, {{terms.widened()}});
+      store_outputs<1>(tensors, output_offset(group, pixels.first + pixel, filter), total, {{terms.widened()}});
     }
   }
 }

@@ -11,14 +11,22 @@ inline constexpr int kStepRows = 4;
 inline constexpr int kThreadFilters = P::weights_transposed ? P::weight_vector : kStepRows;
 inline constexpr int kThreadDepth = P::weights_transposed ? kStepRows : P::weight_vector;
 
-using ThreadSums = Several<Several<Sum, kThreadFilters>, kPixels>;
+using ThreadSums = Several<Several<Sum, kThreadFilters>, P::block_pixels>;
+
+// The pixels of a block: up to `block_pixels` of them.
+struct PixelRun {
+  Index first, count;
+
+  __device__ __forceinline__ explicit PixelRun(const Tensors& tensors)
+      : first(P::varies ? blockIdx.z * P::block_pixels : 0), count(pixels_of(tensors).count - first) {}
+};
 
 // One thread's operands for one step.
 class Step {
  public:
   // Past the end of the depth both operands are zero. Filters past the last repeat it, and are never stored.
-  // Pixels past a dynamic batch repeat the first.
-  __device__ __forceinline__ void load(const Element* input, const Element* weights, PixelCount pixels, u32 filter,
+  // Pixels past the end repeat the first.
+  __device__ __forceinline__ void load(const Element* input, const Element* weights, PixelRun pixels, u32 filter,
                                        u32 depth) {
 #pragma unroll
     for (int row = 0; row < kStepRows; ++row) {
@@ -28,10 +36,10 @@ class Step {
       weights_[row] = load_at<P::weight_vector, WeightLayout>(from, depth + (P::weights_transposed ? row : 0));
     }
 #pragma unroll
-    for (int pixel = 0; pixel < kPixels; ++pixel) {
+    for (int pixel = 0; pixel < P::block_pixels; ++pixel) {
       inputs_[pixel] = joined<kThreadDepth * kElementBytes, P::input_vector * kElementBytes>([&](int piece) {
         return load_at<P::input_vector, InputLayout>(
-            input + pixel_offset<InputLayout>(P::dynamic_batch && pixel > 0 && pixel >= pixels.count ? 0 : pixel),
+            input + pixel_offset<InputLayout>(pixels.first + (pixel > 0 && pixel >= pixels.count ? 0 : pixel)),
             depth + piece * P::input_vector);
       });
     }
@@ -59,7 +67,7 @@ class Step {
 #pragma unroll
     for (int row = 0; row < kStepRows; ++row) rows[row] = unpack<P::format, P::weight_vector>(weights_[row]);
 #pragma unroll
-    for (int pixel = 0; pixel < kPixels; ++pixel) {
+    for (int pixel = 0; pixel < P::block_pixels; ++pixel) {
       const Floats<kThreadDepth> values = unpack<P::format, kThreadDepth>(inputs_[pixel]);
 #pragma unroll
       for (int k = 0; k < kThreadDepth; ++k) {
@@ -88,7 +96,7 @@ class Step {
       for (int f = 0; f < kThreadFilters; ++f) {
         const int weights = weight_word(f, word);
 #pragma unroll
-        for (int pixel = 0; pixel < kPixels; ++pixel) {
+        for (int pixel = 0; pixel < P::block_pixels; ++pixel) {
           sums.at[pixel].at[f] = __dp4a(int(inputs_[pixel].words[word]), weights, int(sums.at[pixel].at[f]));
         }
       }
@@ -96,5 +104,5 @@ class Step {
   }
 
   Packed<P::weight_vector * kElementBytes> weights_[kStepRows];
-  Packed<kThreadDepth * kElementBytes> inputs_[kPixels];
+  Packed<kThreadDepth * kElementBytes> inputs_[P::block_pixels];
 };

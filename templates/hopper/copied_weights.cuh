@@ -7,7 +7,7 @@
 __device__ __forceinline__ auto depths_from(Slice slice) {
   return [=](int place) {
     const int channel = slice.channel + place;
-    return Depth{slice.tap, channel, kGroupChannels % P::stage_channels == 0 || channel < kGroupChannels};
+    return Depth{slice.tap, channel, P::group_channels % P::stage_channels == 0 || channel < P::group_channels};
   };
 }
 

@@ -24,7 +24,7 @@ __device__ __forceinline__ void multiply_step(Sums& sums, Address pixels, Addres
   using Weights = Operand<P::weights_transposed, P::weight_panel, 8 * kRowBytes>;
   const u64 first_pixels = Pixels::describe(pixels), first_weights = Weights::describe(weights);
   constexpr int kMatrixBytes = P::pixels_on_m ? Pixels::matrix_bytes : Weights::matrix_bytes;
-  constexpr int kChannels = kGroupChannels > P::shortcut_channels ? kGroupChannels : P::shortcut_channels;
+  constexpr int kChannels = P::most_channels > P::shortcut_channels ? P::most_channels : P::shortcut_channels;
   begin_products();
 #pragma unroll
   for (int tap = 0; tap < P::taps_per_step; ++tap) {
@@ -71,7 +71,7 @@ class Reader {
     if constexpr (P::resident_weights) weights_.rewind();
     const u32 steps = (work.end_load - work.first_load) * kStepsPerLoad;
     const auto clear = [&] { for_each_sum([&](int m, int i) { sums[m][i] = 0; }); };
-    if (kPhases > 1 && steps == 0) {  // a phase may have no taps
+    if ((kPhases > 1 || P::depth_varies) && steps == 0) {  // a phase may have no taps, and a share no channels
       all_issued();
       clear();
       return wait_for_sums(sums);  // keeps the zeros in this branch; hoisted, they would need registers of their own

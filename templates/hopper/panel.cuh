@@ -68,8 +68,7 @@ class Panel {
  private:
   static constexpr int kBlocks = P::pixels_on_m ? P::panel_filters / 8 : P::n / 8;
 
-  __device__ __forceinline__ RowTransfer<OutputRows::kCount, smaller(P::panel_filters, kGroupFilters), 128> transfer()
-      const {
+  __device__ __forceinline__ RowTransfer<OutputRows::kCount, P::panel_columns, 128> transfer() const {
     return {to_.group, first_filter(), opaque(consumer_.thread)};
   }
 

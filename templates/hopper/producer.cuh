@@ -10,11 +10,11 @@ __device__ __forceinline__ void prefetch_first_stages(const PixelFeed& pixels, c
                                                       const Work& work) {
   if (blockIdx.x >= P::prefetching_blocks) return;
   const u32 all_down = units_down({P::pixels}).count;
-  const u32 down = first_unit() / kUnitsAcross % all_down, across = first_unit() % kUnitsAcross;
+  const u32 down = first_unit() / units_across() % all_down, across = first_unit() % units_across();
 #pragma unroll
   for (u32 stage = 0; stage < 2; ++stage) {
     const u32 load = work.first_load + stage, weight_load = work.first_load + stage / kStepsPerLoad;
-    if (kFeedsPixels && P::prefetch_input_bytes == 0 && stage % kUnitsAcross == across && load < work.end_load) {
+    if (kFeedsPixels && P::prefetch_input_bytes == 0 && stage % units_across() == across && load < work.end_load) {
       pixels.prefetch(slice_of(work, load));
     }
     if (kFeedsWeights && P::prefetch_weight_bytes == 0 && stage % all_down == down && weight_load < work.end_load) {
@@ -36,8 +36,8 @@ class Lookahead : PixelCount {
   // Follows each load. Nothing is asked for until the ring is full, so that the first loads come first.
   __device__ __forceinline__ void advance() {
     if (++loaded_ < P::pixel_stages || unit_ >= units_in(*this).count) return;
-    if ((chunk_ + unit_) % kUnitsAcross == 0) feed_.prefetch({0, int(chunk_ * P::stage_channels)});
-    if (++chunk_ < kChunks) return;
+    if ((chunk_ + unit_) % units_across() == 0) feed_.prefetch({0, int(chunk_ * P::stage_channels)});
+    if (++chunk_ < channel_chunks()) return;
     chunk_ = 0;
     unit_ += unit_stride();
     aim();
@@ -51,7 +51,7 @@ class Lookahead : PixelCount {
   }
 
   PixelFeed feed_;
-  u32 unit_ = first_unit() + kFirst / kChunks * unit_stride(), chunk_ = kFirst % kChunks, loaded_ = 0;
+  u32 unit_ = first_unit() + kFirst / channel_chunks() * unit_stride(), chunk_ = kFirst % channel_chunks(), loaded_ = 0;
 };
 
 struct NoLookahead {
@@ -93,7 +93,7 @@ __device__ __forceinline__ void produce(const Tensors& tensors, Address shared, 
 #pragma unroll 1
     for (u32 load = work.first_load; load < work.end_load; ++load) {
       const Slice slice = slice_of(work, load);
-      const int shortcut_chunk = kShortcutLoads > 0 ? int(load) - kTaps * kChunks : -1;
+      const int shortcut_chunk = kShortcutLoads > 0 ? int(load) - kTaps * channel_chunks() : -1;
       if constexpr (kFeedsPixels) {
         pixels.wait_until_empty();
         shortcut_chunk >= 0 ? shortcut.load_pixels(pixels.data(), pixels.full(), shortcut_chunk)

@@ -5,7 +5,9 @@
 #include "hopper/tiling.cuh"
 
 // A unit is what one cluster works on: two tiles that share an operand, or one tile. Clusters take units in turn.
-inline constexpr u32 kUnitsAcross = ceil_div(kGroupFilters, kBlockFilters) / (P::multicast_pixels ? 2 : 1);
+__device__ __forceinline__ u32 units_across() {
+  return ceil_div(P::group_filters, kBlockFilters) / (P::multicast_pixels ? 2 : 1);
+}
 
 // A grid never has more clusters than a call has units.
 __device__ __forceinline__ TileCount units_down(PixelCount pixels) {
@@ -13,7 +15,7 @@ __device__ __forceinline__ TileCount units_down(PixelCount pixels) {
 }
 
 __device__ __forceinline__ TileCount units_in_phase(PixelCount pixels) {
-  return {units_down(pixels).count * kUnitsAcross * P::groups};
+  return {units_down(pixels).count * units_across() * P::groups};
 }
 
 __device__ __forceinline__ TileCount units_in(PixelCount pixels) {
@@ -39,17 +41,17 @@ __device__ __forceinline__ PhasedUnit phased(u32 unit, TileCount in_phase) {
   const int late = unit - even * kPhases;
   if (late >= 0) return {even + late % left, late / left % kPhases};
   const u32 round = unit / P::clusters, cluster = unit % P::clusters;
-  return {round / kPhases * P::clusters + cluster, (round + cluster / kUnitsAcross) % kPhases};
+  return {round / kPhases * P::clusters + cluster, (round + cluster / units_across()) % kPhases};
 }
 
 __device__ __forceinline__ Work work_of(u32 unit, PixelCount pixels) {
   const u32 share = P::shares > 1 ? unit / units_in_phase(pixels).count : P::split_k > 1 ? cluster_rank() : 0;
   const PhasedUnit place = phased(unit, units_in_phase(pixels));
-  GroupTile tile = group_tile<P::raster>(place.index, units_down(pixels), kUnitsAcross);
+  GroupTile tile = group_tile<P::raster>(place.index, units_down(pixels), units_across());
   if constexpr (P::multicast_weights) tile.pixel_tile = 2 * tile.pixel_tile + cluster_rank();
   if constexpr (P::multicast_pixels) tile.filter_tile = 2 * tile.filter_tile + cluster_rank();
   const Phase phase(place.phase, pixels);
-  const u64 loads = phase.taps() / kTapsPerLoad * kChunks + kShortcutLoads;
+  const u64 loads = phase.taps() / kTapsPerLoad * channel_chunks() + kShortcutLoads;
   constexpr u32 kShares = P::shares * P::split_k;
   return {phase,
           tile.pixel_tile,

@@ -46,7 +46,7 @@ class Output {
       consumer_.for_each_run<kRun>(totals, m, j, [&](u32 slot, u32 column, Several<Sum, kRun> run, int first) {
         const Index pixel = to.rows.pixel(OutputRows::row_of(slot));
         const int filter = to.first_filter + column;
-        if (pixel >= 0 && filter < kGroupFilters) {
+        if (pixel >= 0 && filter < P::group_filters) {
           store_outputs(tensors_, output_offset(to.group, pixel, filter), run, terms.of<kRun>(first));
         }
       });
@@ -59,7 +59,7 @@ class Output {
   static constexpr int kPerMatrix = P::n / 8, kBlocks = P::m_tiles * kPerMatrix;
   static constexpr int kShare = ceil_div(kBlocks, P::split_k);
   static constexpr int kBlockBytes = 128 * 16;
-  static constexpr int kRun = P::pixels_on_m && kGroupFilters % 2 == 0 ? 2 : 1;
+  static constexpr int kRun = P::pixels_on_m && P::filters_pair_up ? 2 : 1;
 
   __device__ __forceinline__ static int owned_blocks() {
     return max(0, min(kShare, kBlocks - cluster_rank() * kShare));

@@ -11,7 +11,8 @@ inline constexpr int kBlockFilters = kConsumerFilters * (P::split_filters ? 2 : 
 // One pixel's, or one filter's, channels in a stage. A transposed operand takes as much room, but lies in panels of
 // [stage_channels][pixel_panel or weight_panel].
 inline constexpr int kRowBytes = P::stage_channels * kElementBytes;
-inline constexpr int kChunks = ceil_div(kGroupChannels, P::stage_channels);
+
+__device__ __forceinline__ int channel_chunks() { return ceil_div(P::group_channels, P::stage_channels); }
 
 // The loads of a shortcut follow the layer's own.
 inline constexpr int kShortcutLoads = ceil_div(P::shortcut_channels, P::stage_channels);

@@ -23,7 +23,7 @@ class Patch {
           const int y = tile_.top() + pixel / P::patch_width, x = tile_.left() + pixel % P::patch_width;
           const int channel = chunk * P::chunk_channels + 8 * vector;
           return Source<long long>{2 * ((long long)tile_.input_pixel(y, x) * P::input_pitch + channel),
-                                   within(y, Depthwise::height) && within(x, Depthwise::width) && is_channel(channel)};
+                                   within(y, P::height) && within(x, P::width) && is_channel(channel)};
         });
   }
 

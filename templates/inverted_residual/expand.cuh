@@ -13,9 +13,9 @@ class Patch {
       : tensors_(tensors),
         shared_(shared),
         tile_(tile),
-        top_(min(max(tile.top(), 0), Depthwise::height - kHeight)),
-        left_(min(max(tile.left(), 0), Depthwise::width - kWidth)) {
-    if (top_ != tile.top() || left_ != tile.left() || kHeight < P::patch_height || kWidth < P::patch_width) {
+        top_(max(min(tile.top(), P::height - kHeight), 0)),
+        left_(max(min(tile.left(), P::width - kWidth), 0)) {
+    if (top_ != tile.top() || left_ != tile.left() || P::height < P::patch_height || P::width < P::patch_width) {
       for (u32 byte = 16 * threadIdx.x; byte < kPatchPixels * P::patch_pitch; byte += 16 * kThreads)
         store_shared<16>(data(0) + byte, {});
     }
@@ -24,7 +24,8 @@ class Patch {
       const u32 pixel = 16 * (threadIdx.x / 32 + i / 2 * P::warps) + i % 2 * 8 + pixel_of_row(threadIdx.x % 32 / 4);
       const int y = top_ + pixel / kWidth - tile.top(), x = left_ + pixel % kWidth - tile.left();
       // One spare pixel after the patch takes those that are not wanted.
-      const bool wanted = pixel < kHeight * kWidth && within(y, P::patch_height) && within(x, P::patch_width);
+      const bool wanted =
+          pixel < kHeight * kWidth && is_in_image(pixel) && within(y, P::patch_height) && within(x, P::patch_width);
       targets_[i] =
           data(0) + (wanted ? y * P::patch_row_pixels + x : kPatchPixels) * P::patch_pitch + threadIdx.x % 4 * 8;
     }
@@ -53,7 +54,7 @@ class Patch {
         [&](u32 pixel, u32 vector) {
           const long long offset =
               (long long)tile_.input_pixel(top_ + pixel / kWidth, left_ + pixel % kWidth) * P::input_pitch;
-          return Source<long long>{2 * offset + 16 * vector, is_depth(vector)};
+          return Source<long long>{2 * offset + 16 * vector, is_depth(vector) && is_in_image(pixel)};
         });
   }
 
@@ -108,8 +109,7 @@ class Patch {
   }
 
  private:
-  static constexpr int kHeight = smaller(P::patch_height, Depthwise::height),
-                       kWidth = smaller(P::patch_width, Depthwise::width);
+  static constexpr int kHeight = P::window_height, kWidth = P::window_width;
   static constexpr int kPatchPixels = P::patch_height * P::patch_row_pixels;
   // Tiles of 16 pixels, units of 16 filters, and steps of 16 channels.
   static constexpr int kTiles = ceil_div(kHeight * kWidth, 16), kWarpTiles = ceil_div(kTiles, P::warps);
@@ -119,6 +119,11 @@ class Patch {
 
   // Half a warp stores four of a matrix's eight rows at once. If those are every other pixel, they share no bank.
   __device__ __forceinline__ static u32 pixel_of_row(u32 row) { return row % 4 * 2 + row / 4; }
+
+  // An image whose size varies may be smaller than the window.
+  __device__ __forceinline__ static bool is_in_image(u32 pixel) {
+    return (P::height >= kHeight || pixel / kWidth < P::height) && (P::width >= kWidth || pixel % kWidth < P::width);
+  }
 
   __device__ __forceinline__ static bool is_depth(u32 vector) {
     return Expand::channels % 16 == 0 || 8 * vector < Expand::channels;

@@ -36,8 +36,8 @@ class Output {
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot) sum += load_shared_floats<1>(total_of(shared_, slot, threadIdx.x)).at[0];
     const long long index = (long long)tile_.number * Depthwise::filters + channel;
-    if constexpr (kImageTiles == 1) {
-      store_moment(tensors_.mean, index, sum / (Depthwise::out_height * Depthwise::out_width));
+    if constexpr (!P::merges_moments) {
+      store_moment(tensors_.mean, index, sum / (P::out_height * P::out_width));
     } else {
       reinterpret_cast<PartialMoments*>(tensors_.partial_moments)[index] = {0, 0, sum, 0};
     }

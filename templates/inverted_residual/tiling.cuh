@@ -9,8 +9,6 @@ inline constexpr int kThreads = 32 * P::warps;
 inline constexpr int kTilePixels = P::tile_height * P::tile_width;
 inline constexpr int kFilterTaps = Depthwise::filter_height * Depthwise::filter_width;
 inline constexpr int kChunks = ceil_div(Depthwise::filters, P::chunk_channels);
-inline constexpr u32 kTilesAcross = ceil_div(Depthwise::out_width, P::tile_width);
-inline constexpr u32 kImageTiles = kTilesAcross * ceil_div(Depthwise::out_height, P::tile_height);
 
 struct BlockTile {
   int image, y, x;  // of its first output
@@ -19,9 +17,11 @@ struct BlockTile {
 
   __device__ __forceinline__ BlockTile() : number(in_walking_order(blockIdx.x, gridDim.x) / P::channel_split) {
     const int part = blockIdx.x % P::channel_split;
-    image = number / kImageTiles;
-    y = number % kImageTiles / kTilesAcross * P::tile_height;
-    x = number % kTilesAcross * P::tile_width;
+    const u32 across = ceil_div(P::out_width, P::tile_width),
+              in_image = across * ceil_div(P::out_height, P::tile_height);
+    image = number / in_image;
+    y = number % in_image / across * P::tile_height;
+    x = number % across * P::tile_width;
     first_chunk = part * kChunks / P::channel_split;
     end_chunk = (part + 1) * kChunks / P::channel_split;
   }
@@ -31,14 +31,14 @@ struct BlockTile {
   __device__ __forceinline__ int left() const { return x * Depthwise::stride_x - Depthwise::pad_left; }
 
   __device__ __forceinline__ Index input_pixel(int row, int column) const {
-    return (Index(image) * Depthwise::height + row) * Depthwise::width + column;
+    return (Index(image) * P::height + row) * P::width + column;
   }
 
   // Of the output at a place in the tile, or -1 past an edge.
   __device__ __forceinline__ Index output_pixel(int row, int column) const {
-    const bool exists = (Depthwise::out_height % P::tile_height == 0 || y + row < Depthwise::out_height) &&
-                        (Depthwise::out_width % P::tile_width == 0 || x + column < Depthwise::out_width);
-    return exists ? (Index(image) * Depthwise::out_height + y + row) * Depthwise::out_width + x + column : -1;
+    const bool exists = (P::out_height % P::tile_height == 0 || y + row < P::out_height) &&
+                        (P::out_width % P::tile_width == 0 || x + column < P::out_width);
+    return exists ? (Index(image) * P::out_height + y + row) * P::out_width + x + column : -1;
   }
 };
 

@@ -10,7 +10,7 @@ class PixelFeed {
 
   __device__ __forceinline__ void aim(const Work& work) {
     corner_ = window_corner(position_place(work.pixel_tile * kBlockPixels + first_row()));
-    first_channel_ = work.group * kGroupChannels;
+    first_channel_ = work.group * P::group_channels;
   }
 
   __device__ __forceinline__ void load(Address stage, Address full, Slice slice) const {

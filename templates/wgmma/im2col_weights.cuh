@@ -22,7 +22,7 @@ class WeightFeed {
 #pragma unroll 1
     for (u32 column = 0; column < kBlockFilters; column += P::weight_panel) {
       // Panels past the end repeat the last one. Their outputs are not stored.
-      const u32 value = min(first_value_ + column, kGroupFilters - P::weight_panel);
+      const u32 value = min(first_value_ + column, P::group_filters - P::weight_panel);
       load_im2col<P::multicast_weights>(stage + column * kRowBytes + half * P::weight_panel * kElementBytes, map_, full,
                                         group_ * u32(P::window_channels) + value % u32(P::window_channels), corner,
                                         tap_cell(tap_place(value / u32(P::window_channels))));

@@ -84,7 +84,7 @@ TEST_F(RangedModelsOnTheGpu, CompileAndGiveTheInterpretersOutputs) {
 
 TEST_F(RangedModelsOnTheGpu, ProductsAreRightWhicheverAxesVary) {
   const Device device = find_gpus().devices.at(0);
-  for (const std::uint64_t seed : model_seeds(24)) {
+  for (const std::uint64_t seed : model_seeds(64)) {
     RangedProduct product(seed, device);
     std::cout << product.label << std::endl;
     const Compilation compilation = compile(product.program.source, compile_target(device));

@@ -33,16 +33,42 @@ TEST(EmulatedRanges, EveryProfileOfAnEngineFileIsRight) {
                   {{{"s0", 1}, {"s1", 1}}, {{"s0", 1}, {"s1", 3}}, {{"s0", 1}, {"s1", 12}}, {{"s0", 3}, {"s1", 11}}});
 }
 
+void expect_product_right(std::uint64_t seed, const SpaceOptions& options = {}) {
+  const Device device = target_device("h100");
+  RangedProduct product(seed, device, options);
+  for (const int attempt : {0, 2}) {
+    const SizeValues sizes = product.sizes_to_try(attempt);
+    Case one{product.label, {}, device, product.program, product.range.at(sizes).product()};
+    one.program.plan = at_sizes(one.program.plan, named_sizes(sizes));
+    EXPECT_EQ(faults_on_the_host(one), "") << product.label << "\nat " << to_flags(one.problem);
+  }
+}
+
 TEST(EmulatedRanges, ProductsAreRightWhicheverAxesVary) {
-  for (const std::uint64_t seed : model_seeds(3)) {
-    const Device device = target_device("h100");
-    RangedProduct product(seed - 1, device);
-    for (const int attempt : {0, 2}) {
-      const SizeValues sizes = product.sizes_to_try(attempt);
-      Case one{product.label, {}, device, product.program, product.range.at(sizes).product()};
-      one.program.plan = at_sizes(one.program.plan, named_sizes(sizes));
-      EXPECT_EQ(faults_on_the_host(one), "") << product.label << "\nat " << to_flags(one.problem);
-    }
+  for (const std::uint64_t seed : model_seeds(3)) expect_product_right(seed - 1);
+}
+
+TEST(EmulatedRanges, SpecialisedFamiliesTakeRangesToo) {
+  for (const auto& [seed, family] :
+       {std::pair(12, "gemv"), {13, "depthwise_wgrad"}, {14, "packed_mma"}, {31, "wgmma"}}) {
+    SpaceOptions options;
+    options.families = {family};
+    expect_product_right(seed, options);
+  }
+}
+
+TEST(EmulatedRanges, AnInvertedResidualBlockAndItsGateAreFused) {
+  for (const std::uint64_t seed : model_seeds(1)) {
+    ModelBuilder model(seed, DataType::f16);
+    const Size batch = model.ranged(1, 2, 3), height = model.ranged(1, 9, 20);
+    const ValueId x = model.relu(model.conv(model.input({batch, 8, height, model.ranged(1, 6, 11)}), 16, 1));
+    const ValueId wide = model.relu(model.conv(model.relu(x), 32, 1));
+    model.output(x);
+    model.output(model.conv(model.gated(model.silu(model.depthwise(wide, 1 + seed % 2))), 16, 1));
+    const ModelPlan plan = plan_with_any_kernels(model, target_device("h100"));
+    for (const char* family : {"inverted_residual", "chain_gemv"})
+      EXPECT_EQ(std::ranges::count(plan.kernels, family, &ModelPlan::Kernel::family), 1) << family;
+    expect_right_at(model, plan, {{{"s0", 1}, {"s1", 1}, {"s2", 2}}, {{"s0", 2}, {"s1", 19}, {"s2", 5}}});
   }
 }
 

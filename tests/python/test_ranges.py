@@ -28,7 +28,7 @@ KERNELS = {
     "gemm": (GEMM, lambda s: [(s["stack"], s["M"], s["K"]), (s["stack"], s["K"], s["N"])], torch.matmul),
     "map": (MAP, lambda s: [(s["axis0"], s["axis1"]), (s["axis1"],)], lambda a, b: a * b.sigmoid()),
     "conv": (
-        "--shape 4,64,20,20,64,3,2,1 --min-shapes 1x64x1x1 --max-shapes 9x64x40x50",
+        "--shape 4,64,20,20,64,3,2,1 --epilogue none --min-shapes 1x64x1x1 --max-shapes 9x64x40x50",
         lambda s: [(s["N"], s["H"], s["W"], 64), (64, 3, 3, 64)],
         convolved,
     ),
@@ -48,6 +48,12 @@ def built(user, flags):
     user.run(f"nvcc {options} -include any.h -shared -Xcompiler -fPIC any.cu -L{stubs} -lcuda -o any.so")
     listed = re.findall(r"sizes\[\d+\] +(\w+), from (\d+) to (\d+)", user.read("any.h"))
     return stubs, {name: (int(least), int(most)) for name, least, most in listed}
+
+
+def test_a_reduction_may_shrink_to_one_element(tmp_path):
+    flags, user = KERNELS["mean"][0], User(tmp_path)
+    user.run(f"convtune search {flags} --topk 1 && convtune export {flags} --format cuda --name any")
+    assert "axis1, from 1 to 3000" in user.read("any.h")
 
 
 def test_the_exported_function_refuses_sizes_outside_the_range(tmp_path):

@@ -26,7 +26,7 @@ struct Block {
         threads(config.number("threads")),
         filters(round_up(ceil_div(second.filters, std::max<i64>(1, config.number("filter_split"))), 8)) {}
 
-  i64 pixels() const { return first.batch * image_pixels(first); }
+  Size pixels() const { return first.batch * image_pixels(first); }
   i64 weights() const { return first.filters * (first.channels + filters); }
   i64 shared_bytes() const { return 2 * weights() + 4 * first.filters; }
   i64 filter_blocks() const { return ceil_div(second.filters, filters); }
@@ -39,15 +39,16 @@ struct Block {
 class ChainGemvFamily final : public DirectFamily {
  public:
   std::string_view name() const override { return "chain_gemv"; }
-  bool takes_ranges() const override { return false; }
 
   bool takes(const Problem& problem) const override {
     const auto* chain = problem.as<ChainProblem>();
     if (chain == nullptr || chain->layers.size() != 2 || *chain != ChainProblem{chain->layers}) return false;
     const auto is_simple = [](const ProductProblem& layer) { return is_pointwise(layer) && !layer.epilogue.residual; };
     const ProductProblem& first = chain->layers[0];
-    return std::ranges::all_of(chain->layers, is_simple) && first.batch * image_pixels(first) <= kMostPixels &&
-           first.channels % 8 == 0 && first.channels <= kMostChannels && chain->layers[1].filters % 8 == 0;
+    const Size pixels = first.batch * image_pixels(first);
+    return std::ranges::all_of(chain->layers, is_simple) && pixels.typical() <= kMostPixels &&
+           pixels.most() <= kMostBlocks && first.channels % 8 == 0 && first.channels <= kMostChannels &&
+           chain->layers[1].filters % 8 == 0;
   }
 
   Assessor assessor(const Problem& problem, const Device& device) const override {
@@ -59,7 +60,7 @@ class ChainGemvFamily final : public DirectFamily {
           block.filters > kMostThreadFilters * block.threads) {
         return {.refusal = kTooManyRegisters};
       }
-      const i64 waves = ceil_div(block.pixels() * block.filter_blocks(), device.multiprocessors);
+      const i64 waves = ceil_div(block.pixels().typical() * block.filter_blocks(), device.multiprocessors);
       const double rate = std::min(kInstructionsPerCycle, real(block.threads) / 4);
       Prediction prediction{.waves = waves,
                             .arithmetic = real(waves * block.weights()) * kInstructionsPerProduct / rate,

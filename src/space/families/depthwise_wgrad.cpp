@@ -32,7 +32,8 @@ struct Tiling : Pieces {
     return round_up(x_values() * product.element_bytes(), 16) + round_up(dy_values() * product.element_bytes(), 16);
   }
 
-  i64 tiles() const {
+  i64 tiles() const { return tiles_formula().typical(); }
+  Size tiles_formula() const {
     return product.input.rows * product.frames().outputs * ceil_div(product.height().outputs, tile_rows()) *
            ceil_div(product.width().outputs, tile_columns());
   }
@@ -97,10 +98,11 @@ struct Tiling : Pieces {
 class DepthwiseWgradFamily final : public ProductFamily {
  public:
   std::string_view name() const override { return "depthwise_wgrad"; }
-  bool takes_ranges() const override { return false; }
+  bool takes_varying_weights() const override { return true; }
 
   Reason misfit(const Product& product) const override {
     if (!product.wgrad) return "computes only weight gradients";
+    if (product.output.elements().varies()) return kNeedsFixedSizes;
     if (product.groups() == 1 || 8 % product.weights.channels != 0 || 8 % product.input.channels != 0) {
       return "needs several groups, each of 1, 2, 4 or 8 channels and 1, 2, 4 or 8 filters";
     }
@@ -121,7 +123,8 @@ class DepthwiseWgradFamily final : public ProductFamily {
     if (tiling.dy_channels(tiling.channels) * product.element_bytes() > 16) return {.refusal = kFiltersTooWide};
     const Footprint footprint = tiling.footprint();
     if (const Reason reason = footprint_refusal(device, footprint); !reason.empty()) return {.refusal = reason};
-    if (std::max(tiling.tiles(), tiling.share_blocks()) > kMostBlocks) return {.refusal = kTooManyBlocks};
+    if (std::max(tiling.tiles_formula().most(), tiling.share_blocks()) > kMostBlocks)
+      return {.refusal = kTooManyBlocks};
     const i64 shares = tiling.shares(device);
     Reason waste = tiling.waste();
     if (tiling.split == 1 && shares == 1) waste = kGpuAlreadyFull;
@@ -146,7 +149,7 @@ class DepthwiseWgradFamily final : public ProductFamily {
                           {"patch_vector", tiling.x_vector()},
                           {"dy_vector", tiling.dy_vector()},
                           {"stages", tiling.stages},
-                          {"tiles", tiling.tiles()},
+                          {"tiles", tiling.tiles_formula()},
                           {"shares", shares}});
     add_tensors(kernel, product, shares);
     kernel.launch.grid[0] = blocks;

@@ -9,6 +9,7 @@ namespace convtune {
 namespace {
 
 constexpr i64 kMostPixels = 8;
+constexpr i64 kMostPixelBlocks = 0xFFFF;
 constexpr i64 kStepRows = 4;  // as in templates/gemv/step.cuh
 constexpr i64 kMostSums = 64;
 constexpr i64 kLoadRegisters = 48;  // for the loads that are in flight
@@ -18,16 +19,21 @@ bool is_power_of_two(i64 value, i64 least, i64 most) {
   return value >= least && value <= most && std::has_single_bit(static_cast<std::uint64_t>(value));
 }
 
+// Where the pixels vary, a block has room for a few times the usual number, and further blocks take the rest.
+i64 block_pixels(const Product& product) {
+  return std::min({product.pixels().most(), 3 * product.pixels().typical(), kMostPixels});
+}
+
 // What one thread loads and multiplies at a time.
 struct Step {
   explicit Step(const Product& product) {
     const bool transposed = product.weights_transposed();
     weight_vector = std::gcd(product.weight_vector(), transposed ? product.group_filters() : product.depth());
-    while (transposed && weight_vector * product.pixels() > kMostSums) weight_vector /= 2;
+    while (transposed && weight_vector * block_pixels(product) > kMostSums) weight_vector /= 2;
     filters = transposed ? weight_vector : kStepRows;
     depth = transposed ? kStepRows : weight_vector;
     input_vector = std::gcd(product.input.vector_along(TensorAxis::channel), std::gcd(product.depth(), depth));
-    const i64 input_loads = product.pixels() * depth / input_vector;
+    const i64 input_loads = block_pixels(product) * depth / input_vector;
     const auto words = [&](i64 vector) { return ceil_div(vector * product.element_bytes(), 4); };
     loads = kStepRows + input_loads;
     registers = kStepRows * words(weight_vector) + input_loads * words(input_vector);
@@ -68,12 +74,12 @@ class Tiling {
   i64 share_depth() const { return rounds() * round_steps() * step_depth(); }
   i64 shares() const { return ceil_div(product_.depth(), share_depth()); }
   i64 tiles() const { return product_.groups() * ceil_div(product_.group_filters(), block_filters()); }
-  i64 sums() const { return product_.pixels() * step.filters; }
+  i64 sums() const { return block_pixels(product_) * step.filters; }
 
   Footprint footprint() const {
     const i64 widened = product_.dtype == DataType::s8 ? 0 : step.weight_vector;
     return {threads, sums() + std::min(2 * kLoadRegisters, round_steps() * step.registers) + widened + 32,
-            4 * depth_threads() / depth_lanes() * product_.pixels() * block_filters()};
+            4 * depth_threads() / depth_lanes() * block_pixels(product_) * block_filters()};
   }
 
   Prediction predict(const Device& device) const {
@@ -91,7 +97,7 @@ class Tiling {
     const double from_dram = dram_cycles(product_, device) * (1 + 4 / real(std::max<i64>(32, run_bytes)));
 
     const i64 products = sums() * step.depth;
-    const i64 widenings = (step.filters + product_.pixels()) * step.depth;
+    const i64 widenings = (step.filters + block_pixels(product_)) * step.depth;
     const i64 arithmetic = product_.dtype == DataType::s8 ? products / 2 : products + widenings;
     const i64 shuffles = sums() * std::countr_zero(static_cast<std::uint64_t>(depth_lanes()));
     const double issue =
@@ -116,11 +122,11 @@ class Tiling {
 class GemvFamily final : public ProductFamily {
  public:
   std::string_view name() const override { return "gemv"; }
-  bool takes_ranges() const override { return false; }
 
   Reason misfit(const Product& product) const override {
     if (product.wgrad || !product.is_pointwise()) return "needs a GEMM or a pointwise convolution";
-    return product.pixels() > kMostPixels ? "needs at most 8 rows or pixels" : "";
+    if (product.pixels().most() > kMostPixelBlocks * block_pixels(product)) return kTooManyBlocks;
+    return product.pixels().typical() > kMostPixels ? "needs at most 8 rows or pixels" : "";
   }
 
   Reason pointless(const Product& product, const Device& /*device*/, const Config::Entry& setting) const override {
@@ -158,6 +164,7 @@ class GemvFamily final : public ProductFamily {
     kernel.headers = {"gemv/kernel.cuh"};
     kernel.add_constants({{"weight_vector", tiling.step.weight_vector},
                           {"input_vector", tiling.step.input_vector},
+                          {"block_pixels", block_pixels(product)},
                           {"threads", tiling.threads},
                           {"filter_threads", tiling.filter_threads},
                           {"rounds", tiling.rounds()},
@@ -170,6 +177,7 @@ class GemvFamily final : public ProductFamily {
     kernel.launch.block[0] = tiling.threads;
     kernel.launch.grid[0] = Dim{tiling.tiles()};
     kernel.launch.grid[1] = Dim{tiling.shares()};
+    kernel.launch.grid[2] = ceil_div(product.pixels(), block_pixels(product));
     return {kernel, tiling.shares()};
   }
 };

@@ -83,7 +83,8 @@ Reason WarpSpecialisedFamily::misfit(const Product& product) const {
   }
   if (product.phases() > kMostPhases) return kTooManyPhases;
   // TMA's coordinates are signed 32-bit numbers.
-  return std::max({product.pixels().most(), product.depth(), product.group_filters()}) > kMostBlocks / 2
+  return std::max({product.pixels().most(), product.taps() * product.channels_formula().most(),
+                   product.filters_formula().most()}) > kMostBlocks / 2
              ? "has more than 2^30 pixels, filters or products for each output"
              : "";
 }
@@ -100,8 +101,11 @@ Reason WarpSpecialisedFamily::pointless(const Product& product, const Device& de
     return kNothingAhead;
   // With 1, pixel tiles vary fastest, so that neighbouring blocks share the weights.
   if (name == "raster" && std::get<i64>(value) == 1)
-    return product.wgrad && product.weights.bytes() > product.input.bytes() ? "" : "multicasts the smaller operand";
-  if (name == "raster" && std::get<i64>(value) > 0 && (!large || 4 * product.weights.bytes() < device.l2_bytes))
+    return product.wgrad && product.weights.bytes().typical() > product.input.bytes().typical()
+               ? ""
+               : "multicasts the smaller operand";
+  if (name == "raster" && std::get<i64>(value) > 0 &&
+      (!large || 4 * product.weights.bytes().typical() < device.l2_bytes))
     return kWeightsStayInL2;
   if (name == "block_tiles" && std::get<i64>(value) > 0 &&
       dram_cycles(product, device) <
@@ -168,6 +172,9 @@ Kernel WarpSpecialisedFamily::kernel_of(const Tile& tile, const PixelSource& sou
       {"producer_registers", plan.producer_registers},
       {"consumer_registers", plan.consumer_registers},
       {"stage_channels", tile.stage_channels},
+      {"most_channels", product.channels_formula().most()},
+      {"depth_varies", product.channels_formula().varies()},
+      {"filters_pair_up", product.filters_formula() % 2 == 0},
       {"pixel_panel", tile.pixel_panel()},
       {"weight_panel", tile.weight_panel(product)},
       {"lookahead", plan.lookahead},
@@ -181,6 +188,8 @@ Kernel WarpSpecialisedFamily::kernel_of(const Tile& tile, const PixelSource& sou
       {"pixel_stages", plan.pixel_stages},
       {"pixel_stage_bytes", plan.pixel_stage_bytes},
       {"panel_filters", plan.panel_filters},
+      {"panel_columns",
+       product.filters_formula().varies() ? plan.panel_filters : std::min(plan.panel_filters, product.group_filters())},
       {"panel_buffers", plan.panel_buffers},
       {"output_over_rings", plan.output_over_rings},
       {"output_offset", plan.output_offset},
@@ -195,7 +204,7 @@ Kernel WarpSpecialisedFamily::kernel_of(const Tile& tile, const PixelSource& sou
   // The rings are planned for so many tiles, which may be fewer than `block_tiles`. No smaller batch may bring more.
   const i64 most_tiles = plan.block_tiles > 0 ? plan.tiles_per_block() : 1;
   const i64 cluster_tiles = (tile.multicast == Multicast::weights ? 2 : 1) * most_tiles;
-  const Dim blocks = ceil_div(source.tiles(product), cluster_tiles) * (plan.units / plan.units_down * tile.cluster());
+  const Dim blocks = ceil_div(source.tiles(product), cluster_tiles) * Dim(plan.units_in_a_row * tile.cluster());
   kernel.launch.grid[0] = plan.block_tiles > 0 ? blocks : min(blocks, plan.clusters * tile.cluster());
   kernel.launch.block[0] = 128 * tile.consumers() + plan.prologue_threads + plan.producer_threads;
   kernel.launch.cluster = tile.cluster();

@@ -114,7 +114,7 @@ TensorMap im2col_map(const Product& product, i64 channels, i64 positions) {
 
 TensorMap patch_map(const Product& product, i64 channels, i64 columns, i64 rows) {
   const Tensor& tensor = product.windowed();
-  std::vector<MapAxis> axes = {{{product.channels()}, 1, channels}};
+  std::vector<MapAxis> axes = {{{tensor.groups * tensor.channels}, 1, channels}};
   Size stride = tensor.stride(TensorAxis::cell);
   for (const Sweep& axis : window_axes(product)) {
     axes.push_back({{axis.size}, stride});
@@ -128,7 +128,7 @@ TensorMap patch_map(const Product& product, i64 channels, i64 columns, i64 rows)
 
 TensorMap run_map(const Product& product, i64 panel_filters, i64 pixels) {
   const Tensor& output = product.output;
-  return matrix_map(output, {{product.group_filters()}, 1, box_filters(product, panel_filters)},
+  return matrix_map(output, {{product.filters_formula()}, 1, box_filters(product, panel_filters)},
                     {product.plans_batch() * product.image_pixels(),
                      output.stride(product.wgrad ? TensorAxis::row : TensorAxis::cell), pixels});
 }

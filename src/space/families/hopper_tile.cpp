@@ -63,7 +63,8 @@ i64 panel_filters(const Tile& tile, const Plan& plan, const Product& product) {
   if (!tile.pixels_on_m) return 64;
   const i64 widest = std::min<i64>(64, 128 / product.output.element_bytes);
   // A panel may overhang its tile only where no other tile's filters follow.
-  if (plan.filter_tiles * tile.filter_parts() > 1) return std::gcd(tile.n, widest);
+  if (plan.filter_tiles * tile.filter_parts() > 1 || product.filters_formula().varies())
+    return std::gcd(tile.n, widest);
   const auto covering = static_cast<i64>(std::bit_ceil(static_cast<std::uint64_t>(tile.n)));
   return std::clamp(covering, 16 / product.output.element_bytes, widest);
 }
@@ -80,7 +81,7 @@ bool may_keep_weights(const Tile& tile, const Plan& plan, const PixelSource& sou
   const bool one_matrix = !product.is_stacked() || product.groups() == 1 || plan.most_tiles() == 1;
   const bool run_too_long = is_float8(product.dtype) && source.taps_per_load * tile.stage_channels > 2 * kFloat8Run;
   return tile.multicast != Multicast::weights && tile.raster == 0 && plan.block_loads <= kMostStages &&
-         product.phases() == 1 && one_matrix && !run_too_long;
+         product.phases() == 1 && one_matrix && !product.varies_beyond_pixels() && !run_too_long;
 }
 
 // Keeps all of a block's weights, if that leaves the pixels a ring deep enough to hide DRAM's latency.
@@ -105,7 +106,7 @@ bool fit_resident(Plan& plan, const Tile& tile, const PixelSource& source, i64 r
 
 // Streams weights tap by tap. A ring needs two stages, since each is released a step late.
 bool fit_streamed(Plan& plan, const Tile& tile, const PixelSource& source, i64 room, i64 fewest_stages) {
-  const i64 all_loads = plan.block_loads * plan.most_tiles();
+  const i64 all_loads = plan.most_block_loads * plan.most_tiles();
   const i64 all_steps = all_loads * source.taps_per_load;
   plan.weight_stage_bytes = round_up(tile.block_filters() * tile.row_bytes(), kSwizzlePeriod);
   const i64 whole_loads = room / (plan.pixel_stage_bytes + source.taps_per_load * plan.weight_stage_bytes);
@@ -153,7 +154,7 @@ Reason sharing_refusal(const Tile& tile, const Product& product) {
   if (tile.split_k > 1) return "a cluster either splits the reduction or multicasts";
   const bool weights = tile.multicast == Multicast::weights;
   if (product.is_volume() && weights == product.wgrad) return "windows of three axes are not multicast";
-  const bool pairs_up = weights || ceil_div(product.group_filters(), tile.block_filters()) % 2 == 0;
+  const bool pairs_up = weights || ceil_div(product.filters_formula(), tile.block_filters()) % 2 == 0;
   const i64 rows = weights ? tile.block_filters() : tile.block_pixels();
   return rows % 16 != 0 || !pairs_up ? "the multicast operand does not split in two" : "";
 }
@@ -169,21 +170,25 @@ Reason chain_refusal(const Tile& tile, const Product& product) {
 
 Reason plan_grid(Plan& plan, const Tile& tile, const PixelSource& source, const Product& product,
                  const Device& device) {
-  const i64 stack = product.is_stacked() ? product.groups() : 1;
-  plan.filter_tiles = ceil_div(product.group_filters(), tile.block_filters()) * product.groups() / stack;
-  plan.units_across = plan.filter_tiles / (tile.multicast == Multicast::pixels ? 2 : 1);
+  const Size stack = product.is_stacked() ? product.input.groups : Size(1);
+  const Size filter_tiles =
+      ceil_div(product.filters_formula(), tile.block_filters()) * (product.is_stacked() ? 1 : product.groups());
+  const Size units_across = filter_tiles / (tile.multicast == Multicast::pixels ? 2 : 1);
+  plan.filter_tiles = filter_tiles.typical();
+  plan.units_across = units_across.typical();
   plan.units_down = ceil_div(product.batch().typical() * source.image_parts.typical(),
                              source.tile_parts * (tile.multicast == Multicast::weights ? 2 : 1));
-  plan.units = plan.units_down * plan.units_across * stack;
+  plan.units = plan.units_down * plan.units_across * stack.typical();
   const i64 most_down = ceil_div(product.batch().most() * source.image_parts.most(), source.tile_parts);
-  if ((product.varies() ? most_down * plan.filter_tiles : plan.units) > kMostBlocks / 8 / product.phases())
-    return kTooManyBlocks;
+  if (most_down > kMostBlocks / 8 / product.phases() / filter_tiles.most() / stack.most()) return kTooManyBlocks;
   plan.units *= product.phases();
 
   const i64 fitting = device.multiprocessors * tile.resident_blocks / tile.cluster();
-  const i64 loads =
-      ceil_div(product.group_channels(), tile.stage_channels) * product.most_taps() / source.taps_per_load +
-      ceil_div(product.shortcut_channels(), tile.stage_channels);
+  const auto loads_for = [&](i64 channels) {
+    return ceil_div(channels, tile.stage_channels) * product.most_taps() / source.taps_per_load +
+           ceil_div(product.shortcut_channels(), tile.stage_channels);
+  };
+  const i64 loads = loads_for(product.group_channels());
   if (tile.workspace_split) {
     if (2 * plan.units > fitting) return kGpuAlreadyFull;
     plan.shares = std::clamp<i64>(loads / 2, 2, fitting / plan.units);
@@ -191,6 +196,8 @@ Reason plan_grid(Plan& plan, const Tile& tile, const PixelSource& source, const 
   }
   if (tile.split_k * plan.shares > loads) return kSplitTooFine;
   plan.block_loads = ceil_div(loads, tile.split_k * plan.shares);
+  plan.most_block_loads = ceil_div(loads_for(product.channels_formula().most()), tile.split_k * plan.shares);
+  plan.units_in_a_row = units_across * stack * product.phases() * plan.shares;
   plan.block_tiles = tile.split_k > 1 || plan.units <= fitting ? 1 : tile.block_tiles;
   plan.takes_more_tiles = product.varies() && plan.block_tiles == 0;
   plan.clusters =
@@ -225,7 +232,7 @@ Tile::Tile(const Config& config, const Product& product)
 i64 Tile::weight_panel(const Product& product) const {
   // An im2col box holds one tap.
   const bool by_taps = product.wgrad && !copied && !product.is_pointwise();
-  return std::gcd(std::gcd<i64>(consumer_filters(), 64), by_taps ? i64{product.weights.channels} : 0);
+  return std::gcd(std::gcd<i64>(consumer_filters(), 64), by_taps ? product.weights.channels.known_divisor() : 0);
 }
 
 Reason tile_refusal(const Tile& tile, const Product& product) {

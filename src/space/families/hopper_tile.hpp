@@ -67,10 +67,12 @@ struct Plan {
   i64 filter_tiles = 0;
   i64 units = 0;  // tiles, or pairs of them with multicast, for every phase and share
   i64 units_down = 0, units_across = 0;
-  i64 shares = 1;       // of each tile's reduction, through the workspace
-  i64 block_tiles = 0;  // as in Tile
-  i64 clusters = 0;     // in the grid
-  i64 block_loads = 0;  // for each tile, in the longest phase
+  i64 shares = 1;            // of each tile's reduction, through the workspace
+  i64 block_tiles = 0;       // as in Tile
+  i64 clusters = 0;          // in the grid
+  i64 block_loads = 0;       // for each tile, in the longest phase
+  i64 most_block_loads = 0;  // at any size
+  Size units_in_a_row = 0;   // for each unit down
   i64 lookahead = 0;
   bool takes_more_tiles = false;  // its grid is persistent, and larger sizes give each block more
 
@@ -93,7 +95,7 @@ struct Plan {
   i64 tiles_per_block() const { return ceil_div(units, clusters); }
   // For the rings, which must serve every size. Any number that no ring can hold at once will do.
   i64 most_tiles() const { return takes_more_tiles ? std::max<i64>(tiles_per_block(), 64) : tiles_per_block(); }
-  bool pixels_refilled() const { return pixel_stages < block_loads * most_tiles(); }
+  bool pixels_refilled() const { return pixel_stages < most_block_loads * most_tiles(); }
 };
 
 inline constexpr Reason kStraddlesGroups = "a tile or a stage would straddle two groups";

@@ -66,23 +66,24 @@ struct Block : Layers {
   i64 patch_row_pixels() const { return uses_mma ? Quads::row_pixels(patch_width()) : patch_width(); }
   i64 patch_pitch() const { return uses_mma || expand != nullptr ? Quads::pixel_bytes(chunk) : 2 * chunk; }
   Quads quads() const { return {height, width, y.filter, x.filter, slots()}; }
-  i64 image_tiles() const { return ceil_div(y.output(), height) * ceil_div(x.output(), width); }
-  i64 blocks() const { return depthwise.batch * image_tiles() * split; }
+  // The part of the patch that the image can fill.
+  i64 window_height() const { return std::min(patch_height(), y.size.most()); }
+  i64 window_width() const { return std::min(patch_width(), x.size.most()); }
+  Size image_tiles() const { return ceil_div(y.output(), height) * ceil_div(x.output(), width); }
+  Size blocks() const { return depthwise.batch * image_tiles() * split; }
   i64 chunks() const { return ceil_div(depthwise.filters, chunk); }
   i64 pieces() const { return height / thread_rows * (width / thread_columns); }
   i64 slots() const { return uses_mma ? 8 * warps / chunk : std::min(64 * warps / chunk, pieces()); }
   i64 columns_read() const { return (thread_columns - 1) * x.stride + x.filter; }
   i64 rows_read() const { return (thread_rows - 1) * y.stride + y.filter; }
-  i64 input_tiles() const {
-    return ceil_div(std::min<i64>(patch_height(), y.size) * std::min<i64>(patch_width(), x.size), 16);
-  }
+  i64 input_tiles() const { return ceil_div(window_height() * window_width(), 16); }
   i64 expand_steps() const { return expand != nullptr ? ceil_div(i64{expand->channels}, 16) : 0; }
   i64 output_tiles() const { return ceil_div(height * width, 16); }
   i64 project_units() const { return project != nullptr ? ceil_div(i64{project->filters}, 16) : 0; }
   i64 warp_tiles() const { return ceil_div(output_tiles(), warps / filter_warps); }
   i64 warp_units() const { return ceil_div(project_units(), filter_warps); }
   i64 project_sums() const { return 8 * warp_tiles() * warp_units(); }
-  bool merges_moments() const { return chain.moments && image_tiles() > 1; }
+  bool merges_moments() const { return chain.moments && image_tiles().most() > 1; }
 
   i64 registers() const {
     const i64 open_rows = std::min(thread_rows, ceil_div(y.filter, y.stride));
@@ -93,7 +94,7 @@ struct Block : Layers {
   }
   i64 resident(const Device& device) const {
     return std::min(resident_blocks(device, {32 * warps, registers(), shared_bytes}),
-                    ceil_div(blocks(), device.multiprocessors));
+                    ceil_div(blocks().typical(), device.multiprocessors));
   }
 
   void lay_out() {
@@ -192,7 +193,7 @@ Prediction predict(const Block& block, const Device& device) {
   const double chunks = real(ceil_div(block.chunks(), block.split));
   const double input_copies = real(block.input_tiles() * block.expand_steps()) / real(block.warps);
   const double ends = kBlockInstructions + input_copies * kCopyInstructions + 6 * real(block.project_sums());
-  const i64 each = ceil_div(block.blocks(), device.multiprocessors);
+  const i64 each = ceil_div(block.blocks().typical(), device.multiprocessors);
   const i64 resident = block.resident(device);
   Prediction prediction{
       .waves = ceil_div(each, resident),
@@ -228,7 +229,7 @@ Assessment assess(const ChainProblem& chain, const Device& device, const Config&
     if (!block.quads().fits()) return {.refusal = kTooFewWarps};
   }
   if (block.split > (block.project != nullptr ? 1 : block.chunks())) return {.refusal = kSplitTooFine};
-  if (block.blocks() > kMostBlocks) return {.refusal = kTooManyBlocks};
+  if (block.blocks().most() > kMostBlocks) return {.refusal = kTooManyBlocks};
   if (block.shared_bytes > device.shared_per_block) return {.refusal = kTooMuchShared};
   if (block.project_sums() > kMostProjectSums || block.resident(device) == 0 ||
       (block.expand != nullptr && block.input_tiles() > kMostExpandTiles * block.warps)) {
@@ -240,7 +241,7 @@ Assessment assess(const ChainProblem& chain, const Device& device, const Config&
   const auto repeats = [&](const Axis& axis, i64 limit) {
     return limit % 8 == 0 && smaller_tile_suffices(axis.output(), limit, limit / 8);
   };
-  const auto overhangs = [&](const Axis& axis, i64 limit) { return limit >= 2 * axis.output() && limit > 7; };
+  const auto overhangs = [&](const Axis& axis, i64 limit) { return limit >= 2 * axis.output().typical() && limit > 7; };
   const i64 rows = config.number("tile_height");
   const i64 columns = config.number("tile_width");
   const bool is_wasteful =
@@ -274,6 +275,13 @@ Kernel kernel_of(const Block& block, const Device& device) {
                         {"thread_columns", block.thread_columns},
                         {"chunk_channels", block.chunk},
                         {"channel_split", block.split},
+                        {"height", block.y.size},
+                        {"width", block.x.size},
+                        {"out_height", block.y.output()},
+                        {"out_width", block.x.output()},
+                        {"window_height", block.window_height()},
+                        {"window_width", block.window_width()},
+                        {"merges_moments", block.merges_moments()},
                         {"patch_height", block.patch_height()},
                         {"patch_width", block.patch_width()},
                         {"patch_row_pixels", block.patch_row_pixels()},
@@ -311,7 +319,6 @@ Kernel kernel_of(const Block& block, const Device& device) {
 class InvertedResidualFamily final : public DirectFamily {
  public:
   std::string_view name() const override { return "inverted_residual"; }
-  bool takes_ranges() const override { return false; }
 
   bool takes(const Problem& problem) const override {
     const auto* chain = problem.as<ChainProblem>();
@@ -322,8 +329,8 @@ class InvertedResidualFamily final : public DirectFamily {
     const auto is_usual = [](const Axis& axis) { return axis.dilation == 1 && axis.stride <= 2; };
     return depthwise.axes.size() == 2 && std::ranges::all_of(depthwise.axes, is_usual) &&
            depthwise.taps() <= kMostTaps && depthwise.filters % 8 == 0 && !depthwise.epilogue.residual &&
-           std::max(depthwise.a_elements() / depthwise.channels, depthwise.out_elements() / depthwise.batch) <
-               kMostBlocks / 4 &&
+           std::max(depthwise.a_elements().most() / i64{depthwise.channels},
+                    (image_pixels(depthwise) * depthwise.filters).most()) < kMostBlocks / 4 &&
            (expand == nullptr || (is_pointwise(*expand) && expand->channels % 8 == 0 && !expand->epilogue.residual)) &&
            (project == nullptr || (is_pointwise(*project) && project->filters % 8 == 0)) &&
            (!chain->moments || (project == nullptr && !chain->moments->with_variance));

@@ -32,7 +32,7 @@ class Tiling {
   i64 block_filters() const { return 16 * filter_tiles * filter_warps; }
   i64 block_rows() const { return 8 * row_tiles; }
   i64 filter_blocks() const { return ceil_div(product_.group_filters(), block_filters()); }
-  i64 blocks() const { return filter_blocks() * ceil_div(product_.pixels(), block_rows()); }
+  i64 blocks() const { return filter_blocks() * ceil_div(product_.pixels().typical(), block_rows()); }
   i64 round_depth() const { return round_steps * kStepDepth; }
   i64 rounds() const { return ceil_div(product_.depth(), depth_warps * round_depth()); }
 
@@ -50,7 +50,7 @@ class Tiling {
     const i64 waves = ceil_div(own_blocks, resident);
     const double steps = real(own_blocks) * real(filter_warps * depth_warps * rounds() * round_steps);
     const double step_weights = real(16 * filter_tiles * kStepDepth);
-    const double rows = real(std::min<i64>(block_rows(), product_.pixels()));
+    const double rows = real(std::min<i64>(block_rows(), product_.pixels().typical()));
 
     const double unpacking = steps * (step_weights / 64 * kUnpackingInstructions + real(16 * row_tiles)) / 4;
     const double tensor = steps * step_weights * real(block_rows()) / mma_sync_rate(device, product_.dtype);
@@ -79,14 +79,13 @@ class Tiling {
 class PackedMmaFamily final : public ProductFamily {
  public:
   std::string_view name() const override { return "packed_mma"; }
-  bool takes_ranges() const override { return false; }
   bool unpacks_weights() const override { return true; }
 
   Reason misfit(const Product& /*product*/) const override { return ""; }
 
   Reason pointless(const Product& product, const Device& /*device*/, const Config::Entry& setting) const override {
     const i64 half = std::get<i64>(setting.second) / 2;
-    const bool half_suffices = setting.first == "row_tiles"           ? 8 * half >= product.pixels()
+    const bool half_suffices = setting.first == "row_tiles"           ? 8 * half >= product.pixels().typical()
                                : setting.first.starts_with("filter_") ? 16 * half >= product.group_filters()
                                                                       : kStepDepth * half >= product.depth();
     return half_suffices ? kTileTooLarge : "";
@@ -97,7 +96,8 @@ class PackedMmaFamily final : public ProductFamily {
     if (!tiling.in_range()) return {.refusal = kOutOfRange};
     const Footprint footprint = tiling.footprint();
     if (footprint.threads > 1024) return {.refusal = kTooManyThreads};
-    if (tiling.blocks() > kMostBlocks) return {.refusal = kTooManyBlocks};
+    if (ceil_div(product.pixels().most(), tiling.block_rows()) * tiling.filter_blocks() > kMostBlocks)
+      return {.refusal = kTooManyBlocks};
     if (footprint.shared_bytes > Device::kPortableSharedBytes) return {.refusal = kTooMuchShared};
     if (resident_blocks(device, footprint) == 0) return {.refusal = kTooManyRegisters};
     const bool has_idle_warps = (tiling.depth_warps - 1) * tiling.round_depth() >= product.depth();
@@ -128,7 +128,7 @@ class PackedMmaFamily final : public ProductFamily {
     kernel.resident_blocks = resident_blocks(device, tiling.footprint());
     kernel.launch.shared_bytes = tiling.footprint().shared_bytes;
     kernel.launch.block = {32, tiling.filter_warps, tiling.depth_warps};
-    kernel.launch.grid[0] = ceil_div(Dim::batch(), tiling.block_rows()) * tiling.filter_blocks();
+    kernel.launch.grid[0] = ceil_div(product.plans_batch(), tiling.block_rows()) * tiling.filter_blocks();
     return {kernel};
   }
 };

@@ -68,6 +68,7 @@ void add_shortcut(Kernel& kernel, const Tile& tile, const hopper::Plan& plan, co
 class WgmmaFamily final : public hopper::WarpSpecialisedFamily {
  public:
   std::string_view name() const override { return "wgmma"; }
+  bool takes_varying_weights() const override { return true; }
 
   bool fuses(const ChainProblem& chain) const override {
     const auto can_gather = [](const ProductProblem& shortcut) {
