@@ -35,6 +35,21 @@ def _with_e4m3_levels(path: Path) -> None:
     onnx.save(model, path)
 
 
+def _without_pairs_before_sums(path: Path) -> None:
+    """Of a residual block's two terms, NVIDIA's tools quantise only the shortcut. PyTorch exports that one last."""
+    onnx = importlib.import_module("onnx")
+    model = onnx.load(path)
+    writers = {node.output[0]: node for node in model.graph.node}
+    for node in [each for each in model.graph.node if each.op_type == "Add"]:
+        dequantiser = writers[node.input[0]]
+        if dequantiser.op_type == "DequantizeLinear":
+            quantiser = writers[dequantiser.input[0]]
+            node.input[0] = quantiser.input[0]
+            model.graph.node.remove(dequantiser)
+            model.graph.node.remove(quantiser)
+    onnx.save(model, path)
+
+
 def quantise(model: nn.Module, samples: Tensor, row: Row, path: Path) -> None:
     """Symmetrically. If the row lists operators, only their inputs are quantised, as NVIDIA's tools do it."""
     quantization, source = importlib.import_module("onnxruntime.quantization"), path.with_stem("float")
@@ -49,6 +64,8 @@ def quantise(model: nn.Module, samples: Tensor, row: Row, path: Path) -> None:
         per_channel=True,
         extra_options={"ActivationSymmetric": True, "OpTypesToExcludeOutputQuantization": operators},
     )
+    if "Add" in operators:
+        _without_pairs_before_sums(path)
     if row["levels"] == "e4m3":
         _with_e4m3_levels(path)
 

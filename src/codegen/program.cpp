@@ -81,6 +81,7 @@ std::string with_wgmma_spelled_out(std::string code, const WgmmaShape& shape, Da
     code = replace_all(code, fmt::format("$AFTER_SUMS_{}", i), std::to_string(shape.n / 2 + i));
   }
   std::string options = dtype == DataType::s8 ? "" : ", 1, 1";
+  code = replace_all(code, "$REGISTER_OPTIONS", options + (size_of(dtype) == 2 ? ", 0" : ""));
   if (size_of(dtype) == 2) options += fmt::format(", {:d}, {:d}", shape.a_transposed, shape.b_transposed);
   return replace_all(replace_all(code, "$WGMMA_OPTIONS", options), "$WGMMA_SHAPE", fmt::format("m64n{}", shape.n));
 }

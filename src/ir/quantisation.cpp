@@ -97,6 +97,20 @@ std::optional<Dequantisation> dequantisation_behind(const Graph& graph, Expr val
   return as_dequantisation(value);
 }
 
+std::pair<Expr, double> value_and_scale(const Graph& graph, const Expr& steps) {
+  const auto* quotient = steps.op() == Op::load ? graph[steps.number()].as<node::Compute>() : nullptr;
+  const bool divides = quotient != nullptr && quotient->reduced.empty() && quotient->value.op() == Op::div &&
+                       quotient->value.arg(1).as_real() &&
+                       in_range(steps.args(), graph.shape(steps.number())).as_integer() == 1;
+  if (!divides) return {steps, 1};
+  return {substitute(quotient->value.arg(0), steps.args()), *quotient->value.arg(1).as_real()};
+}
+
+Expr lowest_value(DataType dtype) {
+  if (!is_real(dtype)) return range_of(dtype).least;
+  return is_float8(dtype) ? -largest_value(dtype) : -HUGE_VAL;
+}
+
 bool is_unsigned_level(const Expr& value) {
   return is_shifted_level(value) && value.number() == kUnsignedOffset && value.arg(0).fields().dtype == DataType::s8;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "ir/graph.hpp"
 
@@ -43,5 +44,11 @@ bool is_unsigned_level(const Expr& value);
 
 // Whether any tensor has 8 bits.
 bool has_levels(const Graph& graph);
+
+// The value that a quantisation divides, and the scale. A scale of 1 leaves no division in the graph.
+std::pair<Expr, double> value_and_scale(const Graph& graph, const Expr& steps);
+
+// What a max pool of this type pads with.
+Expr lowest_value(DataType dtype);
 
 }  // namespace convtune

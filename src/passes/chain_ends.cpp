@@ -7,6 +7,7 @@
 #include <set>
 
 #include "ir/linear.hpp"
+#include "ir/quantisation.hpp"
 #include "ir/walk.hpp"
 #include "passes/affine.hpp"
 
@@ -59,6 +60,22 @@ std::optional<FoundPrologue> as_prologue(const Graph& graph, const Expr& value, 
     return found.prologue != ChainProblem::Prologue() ? std::optional(found) : std::nullopt;
   }
   return std::nullopt;
+}
+
+struct QuantisedLoad {
+  Expr load;
+  ChainProblem::Levels levels;
+};
+
+// If the value is a level less its zero point, what was quantised to give it.
+std::optional<QuantisedLoad> quantised_load(const Graph& graph, const Expr& value) {
+  const std::optional<Dequantisation> level = dequantisation_behind(graph, value);
+  if (!level || level->scale.as_real() != 1.0 || !is_in_range(graph, level->level)) return std::nullopt;
+  const std::optional<Quantisation> found = as_quantisation(graph[level->level.number()]);
+  if (!found || found->zero_point != level->zero_point) return std::nullopt;
+  const auto [load, scale] = value_and_scale(graph, substitute(found->steps, level->level.args()));
+  if (load.op() != Op::load) return std::nullopt;
+  return {{load, {level->dtype(), static_cast<float>(scale), found->zero_point}}};
 }
 
 // A reduction over `planes` whole channels in a row, of which the first is `first_plane` among those of all images.
@@ -141,7 +158,7 @@ std::optional<std::vector<Axis>> max_pool_windows(const Graph& graph, ValueId id
   index.push_back(axis(1, shape[1]));
   const Expr inside = in_range(index, source);
   const auto is_maximum_of = [&](const Expr& value) {
-    return compute->value == apply(Op::maximum, {select(inside, value, -HUGE_VAL)});
+    return compute->value == apply(Op::maximum, {select(inside, value, lowest_value(graph.dtype(call)))});
   };
   const Expr element = graph.at(call, index);
   return is_maximum_of(element) || is_maximum_of(select(inside, element, 0)) ? std::optional(windows) : std::nullopt;
@@ -149,19 +166,21 @@ std::optional<std::vector<Axis>> max_pool_windows(const Graph& graph, ValueId id
 
 }  // namespace
 
-std::optional<ValueId> find_planar_input(const CallSurvey& survey, ValueId call) {
+std::optional<FoundPlanarInput> find_planar_input(const CallSurvey& survey, ValueId call) {
   const Graph& graph = survey.graph();
   const ValueId operand = *survey.operand(call, Buffer::a);
   if (!graph[operand].is_view() || survey.users(operand).size() != 1 || survey.whole_source(operand) != operand)
     return std::nullopt;
-  const Expr element = graph.element(operand);
+  const std::optional<QuantisedLoad> quantised = quantised_load(graph, graph.element(operand));
+  const Expr element = quantised ? quantised->load : graph.element(operand);
   const Node& source = graph[element.number()];
   const Shape& shape = graph.shape(operand);
   const bool is_planar =
       source.as<node::Input>() != nullptr && source.type.elements() == elements_of(shape) &&
       is_in_range(graph, element) &&
       offset_of(element.args(), dense_strides(source.type.shape)) == offset_of(axes_of(shape), planar_strides(shape));
-  return is_planar ? std::optional<ValueId>(element.number()) : std::nullopt;
+  if (!is_planar) return std::nullopt;
+  return {{static_cast<ValueId>(element.number()), quantised ? std::optional(quantised->levels) : std::nullopt}};
 }
 
 bool has_planar_output(const CallSurvey& survey, ValueId call) {

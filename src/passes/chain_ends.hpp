@@ -8,8 +8,13 @@
 // Recognises the work before and after a call that its kernel might take on. ChainProblem describes each kind.
 namespace convtune {
 
-// The graph's input, if the call reads all of it, with its channels moved to the end or in another type.
-std::optional<ValueId> find_planar_input(const CallSurvey& survey, ValueId call);
+struct FoundPlanarInput {
+  ValueId node = 0;
+  std::optional<ChainProblem::Levels> levels{};
+};
+
+// The graph's input, if the call reads all of it, with its channels moved to the end, in another type or quantised.
+std::optional<FoundPlanarInput> find_planar_input(const CallSurvey& survey, ValueId call);
 
 // Whether the call's result is only an output of the graph, with its channels moved to the front.
 bool has_planar_output(const CallSurvey& survey, ValueId call);

@@ -19,7 +19,7 @@ ProductProblem over_pixels(ProductProblem layer, const Shape& shape) {
 
 // The problem as a chain's layer. A GEMM is a pointwise convolution of one row.
 std::optional<ProductProblem> as_layer(ProductProblem problem) {
-  if (size_of(problem.dtype) != 2 || problem.epilogue.alpha != 1 || problem.epilogue.beta != 1) return std::nullopt;
+  if (size_of(problem.dtype) > 2 || problem.epilogue.alpha != 1 || problem.epilogue.beta != 1) return std::nullopt;
   problem.constant_weights = false;
   if (!problem.is_gemm()) return problem;
   problem.operation = Operation::fprop;
@@ -196,9 +196,12 @@ class ChainSearch {
       }
     }
     if (survey_.graph().shape(*survey_.operand(first, Buffer::a)) != chain.problem.layers[0].a_shape()) return;
-    if (const std::optional<ValueId> input = find_planar_input(survey_, first)) {
-      const auto add = [&](ChainProblem& problem) { problem.planar_input = survey_.graph().dtype(*input); };
-      if (extend(FusionRule::planar_input, first, {}, add)) chain.planar_input = input;
+    if (const std::optional<FoundPlanarInput> input = find_planar_input(survey_, first)) {
+      const auto add = [&](ChainProblem& problem) {
+        problem.planar_input = survey_.graph().dtype(input->node);
+        problem.input_levels = input->levels;
+      };
+      if (extend(FusionRule::planar_input, first, {}, add)) chain.planar_input = input->node;
     } else if (const std::optional<FoundPrologue> found = find_prologue(survey_, first)) {
       if (extend(FusionRule::prologue, first, {}, [&](ChainProblem& problem) { problem.prologue = found->prologue; }))
         chain.prologue = found;

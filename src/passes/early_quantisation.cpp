@@ -71,8 +71,7 @@ class LevelBuilder {
     // Quantising more elements pays only if it is free, or lets a layer write fewer bytes.
     const Expr whole = old_.at(input, axes_of(old_.shape(input)));
     if (dequantisation_behind(old_, whole) ? !early_level(whole, moves) : !is_sole_load(whole)) return std::nullopt;
-    const Expr lowest = is_real(dtype_) ? Expr(-largest_value(dtype_)) : Expr(range_of(dtype_).least);
-    const Expr level = select(inside, rebuilder_.at(levels_of(input, moves), load.args()), lowest);
+    const Expr level = select(inside, rebuilder_.at(levels_of(input, moves), load.args()), lowest_value(dtype_));
     return rebuilder_.compute({dtype_, pool.type.shape}, apply(Op::maximum, {level}), compute->reduced);
   }
 
@@ -84,16 +83,6 @@ class LevelBuilder {
   double scale_;
   i64 zero_point_;
 };
-
-// The value that a quantisation divides, and the scale. A scale of 1 leaves no division in the graph.
-std::pair<Expr, double> value_and_scale(const Graph& graph, const Expr& steps) {
-  const auto* quotient = steps.op() == Op::load ? graph[steps.number()].as<node::Compute>() : nullptr;
-  const bool divides = quotient != nullptr && quotient->reduced.empty() && quotient->value.op() == Op::div &&
-                       quotient->value.arg(1).as_real() &&
-                       in_range(steps.args(), graph.shape(steps.number())).as_integer() == 1;
-  if (!divides) return {steps, 1};
-  return {substitute(quotient->value.arg(0), steps.args()), *quotient->value.arg(1).as_real()};
-}
 
 }  // namespace
 

@@ -53,6 +53,10 @@ class EpilogueSearch {
 
   DataType operand_type() const { return graph_.dtype(graph_[product_].inputs[0]); }
 
+  Size depth() const {
+    return graph_[graph_[product_].inputs[1]].type.elements() / shape_[channel_axis_of(graph_[product_])];
+  }
+
   bool is_own(ValueId id) const { return graph_[id].origin == graph_[product_].origin; }
 
   bool has_only_constants(const Expr& expr) const {
@@ -203,7 +207,7 @@ class EpilogueSearch {
     fused.epilogue = {.bias = fused.bias.has_value(), .activation = Activation::none, .scale = true};
     const bool is_smooth = take_formula(formula, 0, fused.epilogue);
     if (fused.epilogue.residual) fused.residual = other->level;
-    return is_smooth || suits_product_kernel(fused.epilogue.smooth_formula(operand_type(), dtype));
+    return is_smooth || suits_product_kernel(fused.epilogue.smooth_formula(operand_type(), dtype, depth()));
   }
 
   void consider_ending_at(ValueId id) {
@@ -258,6 +262,13 @@ class EpilogueSearch {
   FusedProduct best_;
 };
 
+// Two layers of levels cannot share their sums. The one without a stride should add them, as it can join a chain.
+bool chooses_late(const Graph& graph, ValueId product) {
+  const auto* convolution = graph[product].as<node::Convolution>();
+  return convolution != nullptr && holds_levels(graph.dtype(graph[product].inputs[0])) &&
+         std::ranges::any_of(convolution->axes, [](const Axis& axis) { return axis.stride > 1; });
+}
+
 }  // namespace
 
 std::vector<FusedProduct> fuse_epilogues(const Graph& graph, Folding folding, std::vector<bool> kept) {
@@ -265,11 +276,15 @@ std::vector<FusedProduct> fuse_epilogues(const Graph& graph, Folding folding, st
   std::vector<bool> taken = std::move(kept);
   taken.resize(graph.size());
   std::vector<FusedProduct> products;
-  for (ValueId id = 0; id < graph.size(); ++id) {
-    if (!graph[id].is_product() || graph[id].is_constant || users[id].empty()) continue;
-    products.push_back(EpilogueSearch(graph, users, taken, id, folding).run());
-    for (const ValueId folded : products.back().folded) taken[folded] = true;
+  for (const bool is_late : {false, true}) {
+    for (ValueId id = 0; id < graph.size(); ++id) {
+      if (!graph[id].is_product() || graph[id].is_constant || users[id].empty() || chooses_late(graph, id) != is_late)
+        continue;
+      products.push_back(EpilogueSearch(graph, users, taken, id, folding).run());
+      for (const ValueId folded : products.back().folded) taken[folded] = true;
+    }
   }
+  std::ranges::sort(products, {}, &FusedProduct::product);
   return products;
 }
 

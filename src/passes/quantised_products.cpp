@@ -5,6 +5,7 @@
 #include "ir/quantisation.hpp"
 #include "ir/walk.hpp"
 #include "passes/epilogues.hpp"
+#include "problem/product_problem.hpp"
 
 namespace convtune {
 namespace {
@@ -46,14 +47,21 @@ class QuantisedProduct {
   ValueId build() {
     Node product = product_;
     product.type.dtype = DataType::f32;
-    ValueId input = rebuilder_.compute({a_->dtype, old_.shape(product_.inputs[0])}, rebuilder_.translate(a_->level));
-    if (convolution_ != nullptr && a_->zero_point != 0) input = padded(input, std::get<node::Convolution>(product.op));
-    const ValueId weights = rebuilder_.compute({b_->dtype, b_shape_}, rebuilder_.translate(b_->level));
+    const bool widens = has_few_channels();
+    const i64 zero_point = widens ? 0 : a_->zero_point;
+    const auto operand = [&](const LevelOperand& levels, const Shape& shape) {
+      return rebuilder_.compute(
+          {widens ? DataType::f16 : levels.dtype, shape},
+          rebuilder_.translate(widens ? dequantise(levels.level, levels.zero_point, 1.0) : levels.level));
+    };
+    ValueId input = operand(*a_, old_.shape(product_.inputs[0]));
+    if (convolution_ != nullptr && zero_point != 0) input = padded(input, std::get<node::Convolution>(product.op));
+    const ValueId weights = operand(*b_, b_shape_);
     const Exprs index = axes_of(product_.type.shape);
     const ValueId sums = rebuilder_.traced(graph_.add_copy(product, {input, weights}), id_, index);
 
     Expr sum = graph_.at(sums, index);
-    if (a_->zero_point != 0) sum = sum - filter_totals(weights, index) * a_->zero_point;
+    if (zero_point != 0) sum = sum - filter_totals(weights, index) * zero_point;
     const Expr scale = a_->scale * substitute(b_->scale, Exprs(b_shape_.size(), index[channel_axis_of(product_)]));
     return rebuilder_.compute(product_.type, sum * rebuilder_.translate(scale));
   }
@@ -61,6 +69,13 @@ class QuantisedProduct {
  private:
   size_t filter_axis() const { return convolution_ == nullptr ? 2 : convolution_->transposed ? 1 : 0; }
   i64 depth() const { return convolution_ == nullptr ? b_shape_[1] : elements_of(b_shape_) / b_shape_[filter_axis()]; }
+
+  // An image's few bytes would leave the 8-bit kernels' loads nearly empty. Its levels are exact in f16 too, where the
+  // zero point can be taken off first.
+  bool has_few_channels() const {
+    return convolution_ != nullptr && !convolution_->transposed && convolution_->groups == 1 && b_shape_[1] < 8 &&
+           depth() <= kDeepestExactSum;
+  }
 
   // Kernels pad with level 0, and the model with the zero point. So the padding moves from the window to the tensor.
   ValueId padded(ValueId input, node::Convolution& convolution) {

@@ -28,14 +28,15 @@ void require_of_chain(bool holds, std::string_view otherwise) {
 
 void check_layers(const ChainProblem& chain) {
   require_of_chain(!chain.layers.empty() && chain.layers.size() <= kMostLayers, "has one to three layers");
-  require_of_chain(chain.dtype() == DataType::f16 || chain.dtype() == DataType::bf16, "is in f16 or bf16");
+  require_of_chain(size_of(chain.dtype()) <= 2, "has a type of 8 or 16 bits");
   for (size_t i = 0; i < chain.layers.size(); ++i) {
     const ProductProblem& layer = chain.layers[i];
     check(layer);
-    const bool may_convert = chain.planar_output && i + 1 == chain.layers.size() && layer.out_dtype <= DataType::f32;
+    const bool may_convert = i + 1 == chain.layers.size() && (chain.planar_output || chain.has_levels());
     require_of_chain(layer.operation == Operation::fprop && layer.layout == Layout::nhwc && !layer.half_sums &&
                          layer.dtype == chain.dtype() && (layer.out_dtype == layer.dtype || may_convert),
                      "has forward, channels-last convolutions of one type");
+    require_of_chain(layer.epilogue.scale || !chain.has_levels(), "needs scales for levels");
     require_of_chain(i == 0 || layer.a_shape() == chain.layers[i - 1].out_shape(), "has sizes that do not follow on");
   }
   if (!chain.shortcut) return;
@@ -54,6 +55,15 @@ void check_ends(const ChainProblem& chain) {
                    "needs a planar input that is dense, and of 16 or 32 bits");
   require_of_chain(!chain.planar_output || (last.pitch.out == 0 && !last.epilogue.residual),
                    "needs a planar output that is dense, and has no residual");
+  require_of_chain(!chain.has_levels() || (!chain.prologue && !chain.shortcut && !chain.moments),
+                   "has no prologue, shortcut or moments in 8 bits");
+  if (const auto& levels = chain.input_levels) {
+    const i64 most_zero_point = levels->dtype == DataType::s8 ? 127 : 0;
+    require_of_chain(chain.planar_input && chain.dtype() == DataType::f16 && holds_levels(levels->dtype) &&
+                         levels->scale > 0x1p-64F && levels->scale < 0x1p64F && levels->zero_point <= most_zero_point &&
+                         levels->zero_point >= -128,
+                     "quantises only a planar input for a layer in f16");
+  }
   require_of_chain(!chain.moments || is_wide_real(chain.moments->dtype), "needs moments of 16 or 32 bits");
   require_of_chain((chain.keeps_last || !chain.pool.empty()) && (!chain.keeps_first || chain.layers.size() > 1),
                    "stores outputs that it does not have, or none");
@@ -133,14 +143,15 @@ std::vector<ChainTensor> ChainProblem::tensors() const {
     all.push_back({weights, i, {dtype(), layer.b_shape()}});
     if (const i64 tables = layer.epilogue.bias_tables())
       all.push_back({bias, i, {layer.bias_dtype(), {tables, layer.filters}}});
-    if (layer.epilogue.residual) all.push_back({residual, i, {dtype(), layer.out_shape()}, layer.pitch.residual});
+    if (layer.epilogue.residual)
+      all.push_back({residual, i, {layer.out_dtype, layer.out_shape()}, layer.pitch.residual});
   }
   for (size_t i = 0; i < layers.size(); ++i) {
     if (stores(i)) all.push_back({output, i, {layers[i].out_dtype, layers[i].out_shape()}, layers[i].pitch.out});
   }
   if (planar_output) all.back().type.shape = channels_first(last.out_shape());
   if (!pool.empty())
-    all.push_back({pooled, 0, {dtype(), {last.batch, pool[0].output(), pool[1].output(), last.filters}}});
+    all.push_back({pooled, 0, {last.out_dtype, {last.batch, pool[0].output(), pool[1].output(), last.filters}}});
   if (moments) all.push_back({mean, 0, {moments->dtype, {last.batch, last.filters}}});
   if (moments && moments->with_variance) all.push_back({variance, 0, all.back().type});
   return all;
@@ -195,6 +206,7 @@ std::string canonical_key(const ChainProblem& problem) { return "chain " + hash_
 std::string to_flags(const ChainProblem& problem) {
   std::vector<std::string> parts;
   if (problem.planar_input) parts.push_back(fmt::format("planar {}", to_string(*problem.planar_input)));
+  if (problem.input_levels) parts.push_back(fmt::format("quantise to {}", to_string(problem.input_levels->dtype)));
   if (problem.prologue) parts.push_back("prologue " + to_string(problem.prologue->formula, {"x"}));
   for (size_t i = 0; i < problem.layers.size(); ++i) {
     parts.push_back(to_flags(problem.layers[i]));
@@ -211,6 +223,10 @@ std::string to_flags(const ChainProblem& problem) {
 void to_json(Json& json, const ChainProblem& problem) {
   json = {{"op", "chain"}, {"layers", problem.layers}};
   if (problem.planar_input) json["planar_input"] = to_string(*problem.planar_input);
+  if (const auto& levels = problem.input_levels) {
+    json["input_levels"] = {
+        {"dtype", to_string(levels->dtype)}, {"scale", levels->scale}, {"zero_point", levels->zero_point}};
+  }
   if (const auto& prologue = problem.prologue) {
     json["prologue"] = {{"scale", table_json(prologue->scale)},
                         {"shift", table_json(prologue->shift)},
@@ -237,6 +253,11 @@ void from_json(const Json& json, ChainProblem& problem) {
                      .keeps_last = json.value("keeps_last", true),
                      .planar_output = json.value("planar_output", false)};
   if (json.contains("planar_input")) chain.planar_input = data_type_named(json["planar_input"].get<std::string>());
+  if (json.contains("input_levels")) {
+    const Json& levels = json["input_levels"];
+    chain.input_levels = {data_type_named(levels.at("dtype").get<std::string>()), levels.at("scale").get<float>(),
+                          levels.at("zero_point").get<i64>()};
+  }
   if (json.contains("prologue")) {
     const Json& prologue = json["prologue"];
     const Exprs roots = exprs_from_json(prologue.at("formula"));

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/quantisation.hpp"
 #include "plan/launch_plan.hpp"
 #include "problem/product_problem.hpp"
 
@@ -60,6 +61,15 @@ struct ChainProblem {
     bool operator==(const Prologue&) const = default;
   };
 
+  // The first layer reads its input x quantised: as the level of x / scale, less the zero point.
+  struct Levels {
+    DataType dtype = DataType::s8;
+    float scale = 1;
+    i64 zero_point = 0;
+
+    bool operator==(const Levels&) const = default;
+  };
+
   // Of each channel of each image of the last layer's output.
   struct Moments {
     DataType dtype = DataType::f32;
@@ -68,9 +78,10 @@ struct ChainProblem {
     bool operator==(const Moments&) const = default;
   };
 
-  // Forward and channels-last, in f16 or bf16. Each reads the output of the one before.
+  // Forward and channels-last, in a type of 8 or 16 bits. Each reads the output of the one before.
   std::vector<ProductProblem> layers;
   std::optional<DataType> planar_input{};  // the input has this type, and is [N][C][sizes...]
+  std::optional<Levels> input_levels{};    // only for a planar input
   std::optional<Prologue> prologue{};
   // A 1x1 convolution of another input, without an epilogue. Its sums are added to the first layer's.
   std::optional<ProductProblem> shortcut{};
@@ -81,6 +92,7 @@ struct ChainProblem {
   std::optional<Moments> moments{};
 
   DataType dtype() const { return layers.front().dtype; }
+  bool has_levels() const { return holds_levels(dtype()) || holds_levels(layers.back().out_dtype); }
   bool stores(size_t layer) const { return layer + 1 == layers.size() ? keeps_last : layer == 0 && keeps_first; }
   // Its buffers are tensor_buffer(0), tensor_buffer(1), ... in this order.
   std::vector<ChainTensor> tensors() const;

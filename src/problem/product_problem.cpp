@@ -57,8 +57,9 @@ Expr Epilogue::checked_formula(DataType out_dtype) const {
   return out_dtype == DataType::s8 ? without_last_rounding(given) : given;
 }
 
-Expr Epilogue::smooth_formula(DataType dtype, DataType out_dtype) const {
-  return dtype == DataType::s8 ? without_rounding(checked_formula(out_dtype)) : checked_formula(out_dtype);
+Expr Epilogue::smooth_formula(DataType dtype, DataType out_dtype, Size depth) const {
+  const bool is_short = dtype == DataType::f16 && out_dtype == DataType::s8 && depth.most() <= kDeepestExactSum;
+  return dtype == DataType::s8 || is_short ? without_rounding(checked_formula(out_dtype)) : checked_formula(out_dtype);
 }
 
 i64 ProductProblem::taps() const {

@@ -14,6 +14,9 @@
 
 namespace convtune {
 
+// So many products of two 8-bit integers add up exactly in f32, even if they are multiplied in f16.
+inline constexpr i64 kDeepestExactSum = 256;
+
 enum class Operation { fprop, dgrad, wgrad, transposed, gemm };
 enum class Layout { nhwc, nchw };
 
@@ -27,15 +30,15 @@ struct Epilogue {
   float alpha = 1;  // 1 except in a GEMM
   float beta = 1;   // 1 except in a GEMM with a residual
   // In place of the activation and beta, any continuous function of variable(0), which is alpha * sum * scale + bias,
-  // and variable(1), the residual. For example, silu(x0) + x1. With s8 operands it may also round to whole numbers, and
-  // with an s8 output it may end in round(y) + n.
+  // and variable(1), the residual. For example, silu(x0) + x1. With s8 operands, or a short f16 sum to s8, it may also
+  // round to whole numbers, and with an s8 output it may end in round(y) + n.
   std::optional<Expr> formula{};
 
   Expr output() const;  // by those two variables, whether or not there is a formula
 
-  // What a kernel's check computes, and the same with no jumps, if these types allow its roundings.
+  // What a kernel's check computes, and the same with no jumps, if its sums are precise enough for its roundings.
   Expr checked_formula(DataType out_dtype) const;
-  Expr smooth_formula(DataType dtype, DataType out_dtype) const;
+  Expr smooth_formula(DataType dtype, DataType out_dtype, Size depth) const;
 
   // The bias buffer holds the scales, then the biases, each if there are any. With scales it is f32.
   i64 bias_tables() const { return (scale ? 1 : 0) + (bias ? 1 : 0); }

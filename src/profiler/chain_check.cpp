@@ -24,24 +24,43 @@ i64 number_of(const ChainProblem& chain, Role role, size_t layer = 0) {
   return chain.has(role, layer) ? static_cast<i64>(*chain.place_of(role, layer)) : -1;
 }
 
-// How each tensor lies, and the size of its test data. Weights keep the sums near 1.
+// The deviation of test data that uses a type's range.
+float typical_size(DataType dtype) { return dtype == DataType::s8 ? 40 : 1; }
+
+// Weights keep the sums near 1. In a chain with levels, the scales bring them to the outputs' size instead.
+float spread_of(const ChainProblem& chain, const ChainTensor& tensor) {
+  const ProductProblem& layer = chain.layers[tensor.layer];
+  if (tensor.role == Role::input && chain.input_levels)
+    return typical_size(chain.input_levels->dtype) * chain.input_levels->scale;
+  if (tensor.role == Role::bias) return typical_size(layer.out_dtype);
+  const bool is_weight = tensor.role == Role::weights || tensor.role == Role::shortcut_weights;
+  if (!is_weight || chain.has_levels()) return typical_size(tensor.type.dtype);
+  return 1 / std::sqrt(static_cast<float>(i64{tensor.type.elements() / layer.filters}));
+}
+
+float typical_scale(const ChainProblem& chain, const ProductProblem& layer) {
+  const float input = typical_size(chain.input_levels ? chain.input_levels->dtype : layer.dtype);
+  const float depth = chain.has_levels() ? static_cast<float>(i64{layer.b_elements() / layer.filters}) : 1;
+  return typical_size(layer.out_dtype) / (input * typical_size(layer.dtype) * std::sqrt(depth));
+}
+
+// How each tensor lies, and the size of its test data.
 std::string tensor_rules(const ChainProblem& chain) {
   std::string cases;
   size_t number = 0;
   for (const ChainTensor& tensor : chain.tensors()) {
     const ProductProblem& layer = chain.layers[tensor.layer];
     const i64 run = tensor.type.shape.back();
-    const bool is_weight = tensor.role == Role::weights || tensor.role == Role::shortcut_weights;
     const i64 scales = tensor.role == Role::scale                          ? i64{tensor.type.elements()}
                        : tensor.role == Role::bias && layer.epilogue.scale ? i64{layer.filters}
                                                                            : 0;
-    const i64 depth = is_weight ? i64{tensor.type.elements() / layer.filters} : 1;
-    cases += fmt::format("  if (tensor == {}) return {{Type::{}, {{{}, {}}}, {:#}f, {}, {}}};\n", number++,
-                         to_string(tensor.type.dtype), run, std::max(run, tensor.pitch),
-                         1 / std::sqrt(static_cast<float>(depth)), scales, tensor.is_constant());
+    cases += fmt::format("  if (tensor == {}) return {{Type::{}, {{{}, {}}}, {:#}f, {:#}f, {}, {}}};\n", number++,
+                         to_string(tensor.type.dtype), run, std::max(run, tensor.pitch), spread_of(chain, tensor),
+                         typical_scale(chain, layer), scales, tensor.is_constant());
   }
   return fmt::format(
-      "struct TensorRule {{\n  Type type;\n  Slice slice;\n  float spread;\n  i64 scales;\n  bool is_constant;\n}};\n"
+      "struct TensorRule {{\n  Type type;\n  Slice slice;\n  float spread, scale;\n  i64 scales;\n  bool "
+      "is_constant;\n}};\n"
       "__device__ inline TensorRule rule_of(int tensor) {{\n{}  return {{Type::f32, {{1, 1}}}};\n}}\n",
       cases);
 }
@@ -78,10 +97,19 @@ std::string layer_struct(const ChainProblem& chain, size_t number) {
   const ProductProblem& layer = chain.layers[number];
   return fmt::format(
       "struct Layer{0} {{\n{1}  static constexpr int number = {0}, bias = {2}, residual = {3}, output = {4};\n"
-      "  static constexpr bool has_scale = {5}, has_bias = {6};\n{7}}};\n",
+      "  static constexpr bool has_scale = {5}, has_bias = {6};\n  static constexpr Type out_type = "
+      "Type::{8};\n{7}}};\n",
       number, layer_members(layer, number_of(chain, Role::weights, number)), number_of(chain, Role::bias, number),
       number_of(chain, Role::residual, number), number_of(chain, Role::output, number), layer.epilogue.scale,
-      layer.epilogue.bias, formula_function("operator()", layer.epilogue.output()));
+      layer.epilogue.bias, formula_function("operator()", layer.epilogue.output()), to_string(layer.out_dtype));
+}
+
+std::string level_constants(const ChainProblem& chain) {
+  const ChainProblem::Levels levels = chain.input_levels.value_or(ChainProblem::Levels{chain.dtype()});
+  return fmt::format(
+      "constexpr Type kLevelType = Type::{};\nconstexpr float kLevelScale = {:#}f, kZeroPoint = {};\n"
+      "using WeightBits = unsigned {};\n",
+      to_string(levels.dtype), levels.scale, levels.zero_point, size_of(chain.dtype()) == 1 ? "char" : "short");
 }
 
 std::string chain_constants(const ChainProblem& chain) {
@@ -106,10 +134,11 @@ std::string chain_constants(const ChainProblem& chain) {
 
 std::string portable_chain_check_source(const ChainProblem& chain) {
   std::string source;
-  for (const char* file : {"types", "formula", "values", "tally", "nest/allowed", "nest/arrays"}) {
+  for (const char* file : {"types", "formula", "chain_rounding", "values", "tally", "nest/allowed", "nest/arrays"}) {
     source += resource(fmt::format("templates/check/{}.cuh", file));
   }
   return source.append(tensor_rules(chain))
+      .append(level_constants(chain))
       .append(chain_constants(chain))
       .append(resource("templates/check/chain.cuh"));
 }
@@ -121,7 +150,8 @@ std::string chain_check_source(const ChainProblem& chain) {
 CheckedCall checked_call_of(const ChainProblem& chain) {
   CheckedCall call{.inputs = {}, .outputs = {}, .roundings = [](TestData /*data*/) { return 0.0; }};
   for (const ChainTensor& tensor : chain.tensors()) {
-    const reference::Array array(tensor.type.dtype, tensor.span(), 0);
+    reference::Array array(tensor.type.dtype, tensor.span(), 0);
+    array.is_real = 1;  // s8 too, since its levels are rounded reals
     if (tensor.is_output()) {
       call.outputs.push_back(array);
     } else {

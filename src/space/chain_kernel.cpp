@@ -43,11 +43,12 @@ std::string layer_code(const ProductProblem& layer, size_t number) {
 Kernel kernel_for(const ChainProblem& chain) {
   Kernel kernel;
   kernel.add_constants({{"Index", "using", "int"},
-                        {"Element", "using", "unsigned short"},
-                        {"Out", "using", "unsigned short"},
+                        bits_type("Element", chain.dtype()),
+                        bits_type("Out", chain.dtype()),
                         {"Bias", "using", "unsigned short"},
-                        {"Sum", "using", "float"},
-                        format_constant("format", chain.dtype())});
+                        {"Sum", "using", chain.dtype() == DataType::s8 ? "int" : "float"},
+                        format_constant("format", chain.dtype()),
+                        format_constant("out_format", chain.dtype())});
   for (size_t i = 0; i < chain.layers.size(); ++i) kernel.prelude += layer_code(chain.layers[i], i);
   return kernel;
 }

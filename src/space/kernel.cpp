@@ -37,11 +37,6 @@ bool needs_wide_index(const Product& product) {
 
 namespace {
 
-Constant bits_type(std::string_view name, DataType type) {
-  const i64 bytes = size_of(type);
-  return {name, "using", bytes == 1 ? "unsigned char" : bytes == 2 ? "unsigned short" : "unsigned int"};
-}
-
 void add_types(Kernel& kernel, const Product& product) {
   kernel.add_constants({{"Index", "using", needs_wide_index(product) ? "long long" : "int"},
                         bits_type("Element", product.dtype),
@@ -114,11 +109,20 @@ Constant format_constant(std::string_view name, DataType type) {
   return {name, "Format", fmt::format("Format::{}", to_string(type))};
 }
 
+Constant bits_type(std::string_view name, DataType type) {
+  const i64 bytes = size_of(type);
+  return {name, "using", bytes == 1 ? "unsigned char" : bytes == 2 ? "unsigned short" : "unsigned int"};
+}
+
 SplitFormula::SplitFormula(const Epilogue& epilogue)
     : ends_in_relu(epilogue.activation == Activation::relu || epilogue.activation == Activation::relu6) {
   Epilogue rest = epilogue;
   if (ends_in_relu) rest.activation = Activation::none;
   before_relu = epilogue.activation == Activation::relu6 ? min(rest.output(), 6.0) : rest.output();
+  if (epilogue.formula && before_relu.op() == Op::max && before_relu.arg(1).as_real() == 0.0) {
+    before_relu = Expr(before_relu.arg(0));
+    ends_in_relu = true;
+  }
 }
 
 std::string formula_code(std::string_view name, const Expr& formula, DataType dtype) {

@@ -27,6 +27,7 @@ struct Constant {
 };
 
 Constant format_constant(std::string_view name, DataType type);
+Constant bits_type(std::string_view name, DataType type);  // an unsigned integer of its size
 
 // The one form of wgmma that a kernel uses.
 struct WgmmaShape {
@@ -54,7 +55,8 @@ struct Kernel {
   void add_constants(const std::vector<Constant>& more);
 };
 
-// An epilogue's formula. A ReLU comes free with rounding to 16 bits, so a kernel is told of it apart from the rest.
+// An epilogue's formula. A ReLU comes free with rounding to 8 or 16 bits, so a kernel is told of it apart from the
+// rest.
 struct SplitFormula {
   explicit SplitFormula(const Epilogue& epilogue);
 

@@ -151,7 +151,7 @@ std::string ScalarCode::real_code(const Expr& expr, const std::vector<std::strin
     case Op::min: return call("smaller_or_nan");
     case Op::max: return call("larger_or_nan");
     case Op::abs: return call("fabsf");
-    case Op::round: return call("rintf");
+    case Op::round: return call(fast ? "fast_round" : "rintf");
     case Op::exp: return call(fast ? "__expf" : "expf");
     case Op::sigmoid: return call(fast ? "fast_sigmoid" : "exact_sigmoid");
     case Op::gelu: return call(fast ? "fast_gelu" : "exact_gelu");

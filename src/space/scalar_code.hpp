@@ -12,7 +12,7 @@ namespace convtune {
 // How closely generated code follows the operations' definitions.
 enum class Maths {
   exact,  // IEEE division, and CUDA's own functions
-  fast,   // approximations of division, exp, sigmoid and GELU that are good to about 20 bits
+  fast,   // approximations of division, rounding, exp, sigmoid and GELU that are good to about 20 bits
 };
 
 // Fast, unless some output would show the difference: one of over 16 bits, or one that follows from rounding a real to

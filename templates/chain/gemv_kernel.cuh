@@ -5,8 +5,8 @@
 #include "ptx/async_copy.cuh"
 
 // Shared memory holds all of the first layer's weights, the block's part of the second's, and the values in between.
-inline constexpr int kSecondWeights = 2 * Layer0::filters * Layer0::channels;
-inline constexpr int kHidden = kSecondWeights + 2 * P::block_filters * Layer1::channels;
+inline constexpr int kSecondWeights = kElementBytes * Layer0::filters * Layer0::channels;
+inline constexpr int kHidden = kSecondWeights + kElementBytes * P::block_filters * Layer1::channels;
 
 __device__ __forceinline__ void copy_weights(Address to, const char* from, u32 bytes) {
   for (u32 byte = 16 * threadIdx.x; byte < bytes; byte += 16 * P::threads)
@@ -27,8 +27,8 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, first_filter = blockIdx.y * P::block_filters;
   const int filters = min(P::block_filters, Layer1::filters - first_filter);
   copy_weights(shared, tensors.weights0, kSecondWeights);
-  copy_weights(shared + kSecondWeights, tensors.weights1 + 2 * first_filter * Layer1::channels,
-               2 * filters * Layer1::channels);
+  copy_weights(shared + kSecondWeights, tensors.weights1 + kElementBytes * first_filter * Layer1::channels,
+               kElementBytes * filters * Layer1::channels);
   RunTerms<1> first_terms[kWarpFilters], second_terms[kThreadFilters];
 #pragma unroll
   for (int i = 0; i < kWarpFilters; ++i) {
@@ -47,8 +47,8 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   Floats<8> inputs[kLaneVectors] = {};
 #pragma unroll
   for (int v = 0; v < kLaneVectors; ++v) {
-    const char* from = tensors.input + 2 * ((long long)blockIdx.x * P::input_pitch + 8 * (lane + 32 * v));
-    if (lane + 32 * v < kVectors) inputs[v] = unpack<P::format, 8>(load_global<16>(from));
+    const char* from = tensors.input + kElementBytes * ((long long)blockIdx.x * P::input_pitch + 8 * (lane + 32 * v));
+    if (lane + 32 * v < kVectors) inputs[v] = unpack<P::format, 8>(load_global<8 * kElementBytes>(from));
   }
 #pragma unroll
   for (int i = 0; i < kWarpFilters; ++i) {
@@ -57,8 +57,8 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
 #pragma unroll
     for (int v = 0; v < kLaneVectors; ++v) {
       if (lane + 32 * v >= kVectors) continue;
-      const Floats<8> weights =
-          unpack<P::format, 8>(load_shared<16>(shared + 16 * (filter * kVectors + lane + 32 * v)));
+      const Floats<8> weights = unpack<P::format, 8>(
+          load_shared<8 * kElementBytes>(shared + 8 * kElementBytes * (filter * kVectors + lane + 32 * v)));
 #pragma unroll
       for (int c = 0; c < 8; ++c) sum += weights.at[c] * inputs[v].at[c];
     }
@@ -80,12 +80,13 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
 #pragma unroll 16
     for (int first = 0; first < Layer1::channels; first += kRun) {
       const Floats<kRun> hidden = load_shared_floats<kRun>(shared + kHidden + 4 * first);
-      const Floats<kRun> weights = unpack<P::format, kRun>(
-          load_shared<2 * kRun>(shared + kSecondWeights + 2 * (filter * Layer1::channels + first)));
+      const Floats<kRun> weights = unpack<P::format, kRun>(load_shared<kElementBytes * kRun>(
+          shared + kSecondWeights + kElementBytes * (filter * Layer1::channels + first)));
 #pragma unroll
       for (int c = 0; c < kRun; ++c) sum += weights.at[c] * hidden.at[c];
     }
-    store_global<2>(tensors.output + 2 * ((long long)blockIdx.x * P::output_pitch + first_filter + filter),
-                    {{finish_one<Layer1>(sum, second_terms[i])}});
+    store_global<kOutBytes>(
+        tensors.output + kOutBytes * ((long long)blockIdx.x * P::output_pitch + first_filter + filter),
+        {{finish_one<Layer1>(sum, second_terms[i])}});
   }
 }

@@ -57,10 +57,12 @@ __device__ __forceinline__ float clamped(float value) {
 // Clamps and rounds two values. Where it can, rounding applies the ReLU at no cost, and the limit takes both at once.
 template <class Layer>
 __device__ __forceinline__ u32 round_pair(float low, float high) {
-  if constexpr (!kRoundingClamps) return narrow_pair<P::format, false>(clamped<Layer>(low), clamped<Layer>(high));
+  if constexpr (!kRoundingClamps || (kOutBytes == 1 && Layer::ends_at_six))
+    return narrow_pair<P::format, false>(clamped<Layer>(low), clamped<Layer>(high));
   const u32 pair = narrow_pair < P::format, Layer::ends_in_relu && kRoundingClamps > (low, high);
   constexpr u32 kSixes = P::format == Format::f16 ? 0x46004600 : 0x40C040C0;
-  if constexpr (Layer::ends_at_six && kRoundingClamps) return smaller_of_each<P::format>(pair, kSixes);
+  if constexpr (Layer::ends_at_six && kRoundingClamps && kOutBytes == 2)
+    return smaller_of_each<P::format>(pair, kSixes);
   return pair;
 }
 
@@ -71,4 +73,20 @@ __device__ __forceinline__ u32 finish_pair(float low, float high, const RunTerms
   const Floats<2> other = Layer::has_residual ? unpack<P::format, 2>(Packed<4>{{residual}}) : Floats<2>{};
   return round_pair<Layer>(before_relu<Layer>(low, terms, first, other.at[0]),
                            before_relu<Layer>(high, terms, first + 1, other.at[1]));
+}
+
+// The same for all four sums of a run, which are pairs from two neighbouring blocks of 8 columns.
+template <class Layer>
+__device__ __forceinline__ Outs<4> finish_four(const Sum* low, const Sum* high, const RunTerms<4>& terms,
+                                               const Outs<4>& residual) {
+  Floats<4> values = Layer::has_residual ? unpack<P::format, 4>(residual) : Floats<4>{};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) values.at[i] = before_relu<Layer>((i < 2 ? low : high)[i % 2], terms, i, values.at[i]);
+  if constexpr (kOutBytes == 1 && !Layer::ends_at_six) return pack<Layer::ends_in_relu>(values);
+  Outs<4> outputs = {};
+#pragma unroll
+  for (int i = 0; i < 2; ++i)
+    outputs.words[i * (kOutBytes - 1)] |= round_pair<Layer>(values.at[2 * i], values.at[2 * i + 1])
+                                          << i * kOutBytes % 2 * 16;
+  return outputs;
 }

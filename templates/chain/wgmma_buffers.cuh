@@ -26,7 +26,7 @@ class InputRing {
   __device__ __forceinline__ void request(u32 round) const {
     if (round >= rounds_of_block()) return;
     const Box first = tile_box(round, consumer_, 0);
-    arrive_expecting(barrier(round), (kInputPanels + kShortcutPanels) * P::patch_height * P::patch_width * 128);
+    arrive_expecting(barrier(round), (kInputPanels + kShortcutPanels) * P::patch_height * P::patch_width * kRowBytes);
 #pragma unroll 1
     for (int i = 0; i < kInputPanels + kShortcutPanels; ++i) {
       const bool is_own = i < kInputPanels;

@@ -7,9 +7,10 @@
 #include "ptx/matrix.cuh"
 #include "ptx/wgmma.cuh"
 
-// Of a panel, as wgmma gives it, and as wgmma takes it from registers: four steps of 16 channels.
-using PanelSums = float[32];
-using PanelOperand = u32[4][4];
+// Of a panel, as wgmma gives it, and as wgmma takes it from registers: in steps of 32 bytes.
+inline constexpr int kSteps = steps_for(64);
+using PanelSums = Sum[32];
+using PanelOperand = u32[kSteps][4];
 
 // A consumer's place in the ring of weights. A panel is released a step late, so that the tensor cores always have
 // work.
@@ -26,7 +27,7 @@ class WeightReader {
   __device__ __forceinline__ void multiply(bool is_first, Issue issue) {
     ring_.wait_until_full();
     begin_products();
-    issue(describe_matrix(ring_.data(), 16, 1024, 128));
+    issue(describe_matrix(ring_.data(), 16, 8 * kRowBytes, kRowBytes));
     commit_products();
     if (!P::resident_weights && !is_first) {
       wait_for_products<1>();
@@ -49,11 +50,10 @@ class WeightReader {
 // One chunk of the first layer. A tap only moves the descriptor of the patch.
 __device__ __forceinline__ void multiply_first(PanelSums& sums, WeightReader& weights, Address input) {
   const auto multiply_panel = [&](bool is_first, Address start, int channels) {
-    const u64 x = describe_matrix(start, 16, P::tile_width == 8 ? P::patch_width * 128 : 1024, 128);
+    const u64 x = describe_matrix(start, 16, (P::tile_width == 8 ? P::patch_width : 8) * kRowBytes, kRowBytes);
     weights.multiply(is_first, [&](u64 w) {
 #pragma unroll
-      for (int k = 0; k < ceil_div(smaller(channels, 64), 16); ++k)
-        wgmma(sums, moved(x, 32 * k), moved(w, 32 * k), !is_first || k > 0);
+      for (int k = 0; k < steps_for(channels); ++k) wgmma(sums, moved(x, 32 * k), moved(w, 32 * k), !is_first || k > 0);
     });
   };
   // The first product ignores the sums, but an older ptxas serialises wgmma unless they have been written.
@@ -65,7 +65,7 @@ __device__ __forceinline__ void multiply_first(PanelSums& sums, WeightReader& we
                      tap % Layer0::filter_width * Layer0::dilation_x;
 #pragma unroll
     for (int i = 0; i < kInputPanels; ++i)
-      multiply_panel(tap + i == 0, input + i * P::patch_bytes + cell * 128, Layer0::channels - 64 * i);
+      multiply_panel(tap + i == 0, input + i * P::patch_bytes + cell * kRowBytes, Layer0::channels - 64 * i);
   }
 #pragma unroll
   for (int i = 0; i < kShortcutPanels; ++i)
@@ -95,22 +95,29 @@ template <class Layer, bool kStores>
 __device__ __forceinline__ void finish_panel(const PanelSums& sums, Address terms, u32 first_filter, Address slot,
                                              PanelOperand& outputs) {
   const u32 thread = threadIdx.x % 128, lane = thread % 32;
-  const auto row = [&](int k) { return slot + swizzled<128>(thread / 32 * 16 + lane % 16, 32 * k + lane / 16 * 16); };
+  const auto row = [&](int k) {
+    return slot + swizzled<kRowBytes>(thread / 32 * 16 + lane % 16, 32 * k + lane / 16 * 16);
+  };
 #pragma unroll
-  for (int k = 0; k < 4 && Layer::has_residual; ++k) load_matrices<4>(outputs[k], row(k));
+  for (int k = 0; k < kSteps && Layer::has_residual; ++k) load_matrices<4>(outputs[k], row(k));
 #pragma unroll
-  for (int j = 0; j < 8; ++j) {
-    const RunTerms<2> own = TermFormat<Layer>::template from_shared<2>(terms, first_filter + 8 * j + lane % 4 * 2,
-                                                                       SharedTerms<Layer>::kFilters);
+  for (int j = 0; j < 2 * kSteps; ++j) {
+    constexpr int kRun = 4 / kElementBytes;  // the outputs in a word
+    const RunTerms<kRun> own = TermFormat<Layer>::template from_shared<kRun>(
+        terms, first_filter + (4 * j + lane % 4) * kRun, SharedTerms<Layer>::kFilters);
 #pragma unroll
     for (int lower = 0; lower < 2; ++lower) {
-      u32& pair = outputs[j / 2][j % 2 * 2 + lower];
-      pair = finish_pair<Layer>(sums[4 * j + 2 * lower], sums[4 * j + 2 * lower + 1], own, 0,
-                                Layer::has_residual ? pair : 0);
+      u32& word = outputs[j / 2][j % 2 * 2 + lower];
+      const Sum* run = sums + 2 * kRun * j + 2 * lower;
+      if constexpr (kElementBytes == 1) {
+        word = finish_four<Layer>(run, run + 4, own, {{Layer::has_residual ? word : 0}}).words[0];
+      } else {
+        word = finish_pair<Layer>(run[0], run[1], own, 0, Layer::has_residual ? word : 0);
+      }
     }
   }
 #pragma unroll
-  for (int k = 0; k < 4 && kStores; ++k) store_matrices<4, false>(row(k), outputs[k]);
+  for (int k = 0; k < kSteps && kStores; ++k) store_matrices<4, false>(row(k), outputs[k]);
 }
 
 __device__ __forceinline__ void consume(const Tensors& tensors, Address shared, int consumer) {
@@ -154,7 +161,7 @@ __device__ __forceinline__ void consume(const Tensors& tensors, Address shared, 
       for (int i = 0; i < kSecondPanels; ++i) {
         weights.multiply(i == 0, [&](u64 w) {
 #pragma unroll
-          for (int k = 0; k < ceil_div(smaller(Layer0::filters, 64), 16); ++k)
+          for (int k = 0; k < steps_for(Layer0::filters); ++k)
             wgmma_from_registers(totals[i], operand[k], moved(w, 32 * k), true);
         });
       }

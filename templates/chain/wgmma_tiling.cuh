@@ -4,7 +4,12 @@
 #include "ptx/tma_box.cuh"
 
 // Everything moves in panels of 64 rows by 64 channels. A row is a pixel or a filter.
-inline constexpr int kPanelBytes = 64 * 128;
+inline constexpr int kRowBytes = 64 * kElementBytes, kPanelBytes = 64 * kRowBytes;
+
+// One wgmma is 32 bytes deep.
+__host__ __device__ constexpr int steps_for(int channels) {
+  return ceil_div(smaller(channels, 64) * kElementBytes, 32);
+}
 
 // The first layer's filters are taken in chunks of 64. For each chunk, a panel of weights meets each panel of the
 // input at each tap, and then each panel of a shortcut's input. The chunk's outputs are 64 of the second layer's depth.
@@ -32,12 +37,19 @@ __device__ __forceinline__ Box tile_box(u32 round, int consumer, int channel) {
 
 // The producer loads the weights in the order in which every consumer uses them. They are constants, so it does not
 // wait for the previous kernel.
+//
+// wgmma gives a thread two neighbouring columns of each 8, and takes four neighbouring bytes from it. So in 8 bits, the
+// map brings each 16 filters in the order 0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15.
 __device__ __forceinline__ void load_weights(const Tensors& tensors, Address shared) {
   WeightRing ring(shared);
   const auto load = [&](const TensorMap* map, Box box) {
     ring.wait_until_empty();
     arrive_expecting(ring.full(), kPanelBytes);
-    load_box<false>(ring.data(), map, ring.full(), box);
+    if constexpr (kElementBytes == 1) {
+      load_box_5d(ring.data(), map, ring.full(), box.x + box.z * Layer0::channels, box.y / 16);
+    } else {
+      load_box<false>(ring.data(), map, ring.full(), box);
+    }
     ring.advance();
   };
 #pragma unroll 1

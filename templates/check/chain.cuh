@@ -6,8 +6,7 @@
 // Roundings are independent, so their squares add.
 
 constexpr float kDeviations = 4;  // of such a distance that the check allows
-constexpr float kRounding = kType == Type::f16 ? 0x1p-11f : 0x1p-8f;
-constexpr float kSmallestStep = kType == Type::f16 ? 0x1p-25f : 0;
+constexpr bool kIsFloat8 = kType == Type::e4m3 || kType == Type::e5m2;
 constexpr float kApproximation = 0x1p-19f;  // of fast activations
 
 struct alignas(8) Estimate {
@@ -20,7 +19,7 @@ __device__ inline u64 test_bits(const TestInput& input, int which, i64 index, u6
   if (rule.slice.skips(index)) return 0xFFFFFFFF >> (32 - 8 * input.array.bytes);
   const float number = rule.is_constant ? test_real({}, 0, mix(mix(which + 1) + index), Data::normal)
                                         : test_real(input, index, random, data);
-  return encode(Type(input.array.type), index < rule.scales ? 1 + number / 4 : number * rule.spread);
+  return encode(Type(input.array.type), index < rule.scales ? (1 + number / 4) * rule.scale : number * rule.spread);
 }
 
 struct Pointers {
@@ -34,15 +33,21 @@ __device__ inline Estimate* estimates(const Pointers& pointers, int stage) {
 
 __device__ inline float square(float value) { return value * value; }
 
-__device__ inline Estimate after_rounding(Estimate estimate) {
-  return {estimate.value, estimate.variance + square(kRounding * estimate.value + kSmallestStep)};
-}
-
 __device__ inline float margin_of(Estimate estimate) { return kDeviations * sqrtf(estimate.variance); }
+
+// A level is exact, unless it lies near a tie. Several of those may go wrong together, so each counts in full.
+__device__ inline Estimate after_rounding(Estimate x, Type type = kType) {
+  if (size_of(type) > 1) {
+    const float rounding = type == Type::bf16 ? 0x1p-8f : 0x1p-11f;
+    return {x.value, x.variance + square(rounding * x.value + (type == Type::f16 ? 0x1p-25f : 0))};
+  }
+  return {rounded(type, x.value),
+          square(rounded(type, x.value + margin_of(x)) - rounded(type, x.value - margin_of(x)))};
+}
 
 template <class Formula>
 __device__ inline Estimate through(Formula formula, Estimate x, float residual) {
-  const float value = formula(x.value, residual), margin = margin_of(x);
+  const float value = formula(x.value, residual), margin = margin_of(x) + kApproximation * fabsf(x.value);
   const float change =
       fmaxf(fabsf(formula(x.value + margin, residual) - value), fabsf(formula(x.value - margin, residual) - value));
   return {value, square(change / kDeviations + kApproximation * (1 + fabsf(x.value) + fabsf(residual)))};
@@ -71,7 +76,12 @@ __device__ inline void read_input(const Pointers& pointers) {
       if (kShift >= 0) x.value += element(pointers, kShift, kShiftPerImage * image * kChannels + channel);
       x = through(Prologue(), x, 0);
     }
-    estimates(pointers, 0)[i] = kHasPrologue || rule_of(0).type != kType ? after_rounding(x) : x;
+    if (kLevelType != kType) {
+      const float steps = x.value / kLevelScale;
+      x.value = rounded(kLevelType, kLevelType == Type::s8 ? rintf(steps) + kZeroPoint : steps) - kZeroPoint;
+    }
+    estimates(pointers, 0)[i] =
+        kHasPrologue || (rule_of(0).type != kType && kLevelType == kType) ? after_rounding(x) : x;
   }
 }
 
@@ -95,8 +105,9 @@ template <class Layer, int kCount, class Input>
 __device__ inline void add_products(const Pointers& pointers, i64 pixel, i64 first, Input input,
                                     Estimate (&sums)[kCount]) {
   constexpr i64 kGroupChannels = Layer::channels / Layer::groups, kDepth = Layer::taps * kGroupChannels;
-  constexpr float kSumming = 0x1p-16f + kDepth * 0x1p-26f;  // tensor cores truncate as they sum
-  const auto* weights = static_cast<const unsigned short*>(pointers.at[Layer::weights]);
+  // Tensor cores truncate as they sum, and keep only about 14 bits for 8-bit floats.
+  constexpr float kSumming = kIsFloat8 ? 0x1p-10f : 0x1p-16f + kDepth * 0x1p-26f;
+  const auto* weights = static_cast<const WeightBits*>(pointers.at[Layer::weights]);
   const i64 first_channel = first / (Layer::filters / Layer::groups) * kGroupChannels;
 #pragma unroll 1
   for (i64 tap = 0; tap < Layer::taps; ++tap) {
@@ -105,10 +116,10 @@ __device__ inline void add_products(const Pointers& pointers, i64 pixel, i64 fir
     constexpr int kRun = kGroupChannels % 8 == 0 ? 8 : 1;
 #pragma unroll 1
     for (i64 channel = 0; channel < kGroupChannels; channel += kRun) {
-      Vector<unsigned short, kRun> runs[kCount];
+      Vector<WeightBits, kRun> runs[kCount];
       for (int f = 0; f < kCount; ++f) {
-        runs[f] = *reinterpret_cast<const Vector<unsigned short, kRun>*>(weights + (first + f) * kDepth +
-                                                                         tap * kGroupChannels + channel);
+        runs[f] = *reinterpret_cast<const Vector<WeightBits, kRun>*>(weights + (first + f) * kDepth +
+                                                                     tap * kGroupChannels + channel);
       }
 #pragma unroll
       for (int c = 0; c < kRun; ++c) {
@@ -157,7 +168,7 @@ __device__ inline void compute_layer(const Pointers& pointers, Settings settings
           Layer::has_bias ? element(pointers, Layer::bias, Layer::has_scale * Layer::filters + filter) : 0;
       const Estimate y = through(Layer(), {sums[f].value * scale + bias, sums[f].variance * square(scale)},
                                  Layer::residual >= 0 ? element(pointers, Layer::residual, index) : 0);
-      estimates(pointers, Layer::number + 1)[filter * kPixels + pixel] = after_rounding(y);
+      estimates(pointers, Layer::number + 1)[filter * kPixels + pixel] = after_rounding(y, Layer::out_type);
       if (Layer::output < 0) continue;
       const i64 planar =
           (pixel / Layer::out_pixels * Layer::filters + filter) * Layer::out_pixels + pixel % Layer::out_pixels;
@@ -177,8 +188,9 @@ __device__ inline void compute_pool(const Pointers& pointers, Settings settings)
       const i64 source = source_of<Pool>(pixel, tap);
       if (source < 0) continue;
       const Estimate y = estimates(pointers, Last::number + 1)[filter * kImages * Last::out_pixels + source];
-      least = fmaxf(least, y.value - margin_of(y));
-      most = fmaxf(most, y.value + margin_of(y));
+      const float margin = size_of(Last::out_type) == 1 ? sqrtf(y.variance) : margin_of(y);
+      least = fmaxf(least, y.value - margin);
+      most = fmaxf(most, y.value + margin);
     }
     allow(pointers, kPooled, pixel * Last::filters + filter, settings, least, most);
   }

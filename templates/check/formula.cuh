@@ -9,10 +9,6 @@ __device__ inline float op_tanh(float a) { return tanhf(a); }
 __device__ inline float op_erf(float a) { return erff(a); }
 __device__ inline float op_sigmoid(float a) { return 1 / (1 + expf(-a)); }
 __device__ inline float op_gelu(float a) { return a * (1 + erff(a * 0.70710678f)) / 2; }
-// So near a tie, a correct kernel may round either way. The NaN tells `compare` to accept any output there.
-__device__ inline float op_round(float a) {
-  return fabsf(a - rintf(a)) > 0.5f - 1.0f / 512 ? __uint_as_float(0x7FC00000) : rintf(a);
-}
 __device__ inline float op_add(float a, float b) { return a + b; }
 __device__ inline float op_sub(float a, float b) { return a - b; }
 __device__ inline float op_mul(float a, float b) { return a * b; }

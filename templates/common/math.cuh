@@ -24,6 +24,9 @@ __device__ __forceinline__ float fast_gelu(float x) {
   return x * (x < 0 ? tail : 1 - tail);
 }
 
+// Two additions, where rintf runs at an eighth of their speed. Beyond 2^22 it may be a unit or two off.
+__device__ __forceinline__ float fast_round(float x) { return x + 0x1.8p23f - 0x1.8p23f; }
+
 __device__ __forceinline__ long long truncated(float x) {
   return x != x ? 0 : x >= 0x1p63f ? 0x7FFFFFFFFFFFFFFF : x <= -0x1p63f ? -0x7FFFFFFFFFFFFFFF - 1 : (long long)x;
 }

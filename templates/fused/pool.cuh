@@ -1,7 +1,7 @@
 #pragma once
 
+#include "common/wide_outputs.cuh"
 #include "hopper/panel.cuh"
-#include "ptx/maximum.cuh"
 
 // A max pool of a finished panel. The windows do not overlap, and each lies within one consumer's rectangle.
 __device__ __forceinline__ void summarise(const Tensors& tensors, const Consumer& consumer, const Destination& to,
@@ -19,16 +19,14 @@ __device__ __forceinline__ void summarise(const Tensors& tensors, const Consumer
     Packed<16> largest;
 #pragma unroll
     for (int tap = 0; tap < P::pool_window_y * P::pool_window_x; ++tap) {
-      const Packed<16> values =
-          load_shared<16>(panel.at(corner + tap / P::pool_window_x * P::tile_columns + tap % P::pool_window_x, column));
-#pragma unroll
-      for (int i = 0; i < 4; ++i)
-        largest.words[i] = tap == 0 ? values.words[i] : larger_of_each(largest.words[i], values.words[i]);
+      const Packed<16> values = widened_outputs(load_shared<8 * kOutBytes>(
+          panel.at(corner + tap / P::pool_window_x * P::tile_columns + tap % P::pool_window_x, column)));
+      largest = tap == 0 ? values : larger(largest, values);
     }
     const int y = origin.y / P::pool_window_y + down, x = origin.x / P::pool_window_x + across;
     if (y < P::pooled_height && x < P::pooled_width) {
       const Index pixel = (Index(origin.image) * P::pooled_height + y) * P::pooled_width + x;
-      store_global(tensors.pooled + pixel * kGroupFilters + filter, largest);
+      store_global(tensors.pooled + pixel * kGroupFilters + filter, narrowed_outputs(largest));
     }
   }
 }

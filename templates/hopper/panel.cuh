@@ -45,9 +45,22 @@ class Panel {
         output, [&](u32 row, u32 filter) { return at(row, filter); }, [&](u32 row) { return to_.rows.pixel(row); });
   }
 
-  // Finishes the panel's sums and writes them, two 8-column blocks at a time.
+  // Finishes the panel's sums and writes them.
   __device__ __forceinline__ void write(const Sums& sums, const TermTable& table) const {
     const Consumer consumer{consumer_.index, opaque(consumer_.thread), consumer_.shared};
+    if constexpr (kOutBytes == 1) {
+      write_bytes(consumer, sums, table);
+    } else {
+      write_words(consumer, sums, table);
+    }
+  }
+
+ private:
+  static constexpr int kBlocks = P::pixels_on_m ? P::panel_filters / 8 : P::n / 8;
+
+  // Two 8-column blocks at a time.
+  __device__ __forceinline__ void write_words(const Consumer& consumer, const Sums& sums,
+                                              const TermTable& table) const {
     const int first_block = P::pixels_on_m ? index_ * kBlocks : 0, blocks = smaller(kBlocks, P::n / 8 - first_block);
     // All loads come first, because none may move ahead of a store.
     BlockTerms terms[P::pixels_on_m ? kBlocks + 1 : 2];
@@ -65,11 +78,39 @@ class Panel {
     }
   }
 
- private:
-  static constexpr int kBlocks = P::pixels_on_m ? P::panel_filters / 8 : P::n / 8;
-
   __device__ __forceinline__ RowTransfer<OutputRows::kCount, P::panel_columns, 128> transfer() const {
     return {to_.group, first_filter(), opaque(consumer_.thread)};
+  }
+
+  // ldmatrix and stmatrix move no bytes, so each thread loads and stores its own, for several blocks at a time.
+  __device__ __forceinline__ void write_bytes(const Consumer& consumer, const Sums& sums,
+                                              const TermTable& table) const {
+    constexpr int kRun = P::pixels_on_m ? 2 : 1, kBatch = 4, kMatrices = P::pixels_on_m ? P::m_tiles : 1;
+    const int first_block = P::pixels_on_m ? index_ * kBlocks : 0, blocks = smaller(kBlocks, P::n / 8 - first_block);
+    BlockTerms terms[kBatch];
+    if constexpr (!P::pixels_on_m) terms[0] = table.of_block(index_, 0);
+#pragma unroll
+    for (int step = 0; step < ceil_div(blocks, kBatch) * kMatrices; ++step) {
+      const int m = step % kMatrices, j = step / kMatrices * kBatch, count = smaller(kBatch, blocks - j);
+      const Sum* first = sums[P::pixels_on_m ? m : index_] + 4 * (first_block + j);
+      Outs<kRun> residuals[kBatch][4] = {};
+#pragma unroll
+      for (int i = 0; i < count; ++i) {
+        if (P::pixels_on_m && m == 0) terms[i] = table.of_block(index_, first_block + j + i);
+        consumer.for_each_run<kRun>(first + 4 * i, m, j + i, [&](u32 slot, u32 filter, Several<Sum, kRun>, int which) {
+          if constexpr (P::has_residual)
+            residuals[i][which] = load_shared<kRun * kOutBytes>(at(OutputRows::row_of(slot), filter));
+        });
+      }
+#pragma unroll
+      for (int i = 0; i < count; ++i) {
+        consumer.for_each_run<kRun>(
+            first + 4 * i, m, j + i, [&](u32 slot, u32 filter, Several<Sum, kRun> run, int which) {
+              store_shared(at(OutputRows::row_of(slot), filter),
+                           finish(run, terms[P::pixels_on_m ? i : 0].of<kRun>(which), residuals[i][which]));
+            });
+      }
+    }
   }
 
   template <int kCount>

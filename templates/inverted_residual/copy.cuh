@@ -22,7 +22,7 @@ class Patch {
         [&](u32 pixel, u32 vector) {
           const int y = tile_.top() + pixel / P::patch_width, x = tile_.left() + pixel % P::patch_width;
           const int channel = chunk * P::chunk_channels + 8 * vector;
-          return Source<long long>{2 * ((long long)tile_.input_pixel(y, x) * P::input_pitch + channel),
+          return Source<long long>{kElementBytes * ((long long)tile_.input_pixel(y, x) * P::input_pitch + channel),
                                    within(y, P::height) && within(x, P::width) && is_channel(channel)};
         });
   }

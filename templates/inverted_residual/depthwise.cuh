@@ -4,10 +4,10 @@
 
 // A chunk's depthwise outputs go to shared memory, one pixel after another. For a mean, several slots of threads each
 // leave their totals there too. The extra 16 bytes spread a column over the banks.
-inline constexpr int kResultBytes = 2 * P::chunk_channels + 16;
+inline constexpr int kResultBytes = kElementBytes * P::chunk_channels + 16;
 
 __device__ __forceinline__ Address result_of(Address shared, u32 output, u32 channel) {
-  return shared + P::result_offset + output * kResultBytes + 2 * channel;
+  return shared + P::result_offset + output * kResultBytes + kElementBytes * channel;
 }
 
 __device__ __forceinline__ Address total_of(Address shared, u32 slot, u32 channel) {
@@ -21,7 +21,7 @@ __device__ __forceinline__ void request_depthwise(const Tensors& tensors, Addres
       tensors.depthwise_weights, [&](u32) { return stage + P::depthwise_weights_offset; },
       [&](u32, u32 vector) {
         const u32 offset = first * kFilterTaps + 8 * vector;
-        return Source<u32>{2 * offset, is_channel(offset / kFilterTaps)};
+        return Source<u32>{kElementBytes * offset, is_channel(offset / kFilterTaps)};
       });
   copy_terms<Depthwise>(stage + P::depthwise_terms_offset, tensors.depthwise_bias, first);
 }

@@ -26,8 +26,8 @@ class Patch {
       // One spare pixel after the patch takes those that are not wanted.
       const bool wanted =
           pixel < kHeight * kWidth && is_in_image(pixel) && within(y, P::patch_height) && within(x, P::patch_width);
-      targets_[i] =
-          data(0) + (wanted ? y * P::patch_row_pixels + x : kPatchPixels) * P::patch_pitch + threadIdx.x % 4 * 8;
+      targets_[i] = data(0) + (wanted ? y * P::patch_row_pixels + x : kPatchPixels) * P::patch_pitch +
+                    threadIdx.x % 4 * 4 * kElementBytes;
     }
   }
 
@@ -36,11 +36,11 @@ class Patch {
   __device__ __forceinline__ void request_constants(int chunk) const {
     const Address stage = stage_of(shared_, chunk);
     const int first = chunk * P::chunk_channels;
-    copy_rows<P::chunk_channels, 2 * kSteps>(
+    copy_rows<P::chunk_channels, kRowVectors>(
         tensors_.expand_weights,
         [&](u32 filter) { return stage + P::expand_weights_offset + row_of_filter(filter) * kRowBytes; },
         [&](u32 filter, u32 vector) {
-          return Source<u32>{2 * (first + filter) * Expand::channels + 16 * vector,
+          return Source<u32>{kElementBytes * (first + filter) * Expand::channels + kVectorBytes * vector,
                              is_channel(first + filter) && is_depth(vector)};
         });
     copy_terms<Expand>(stage + P::expand_terms_offset, tensors_.expand_bias, first);
@@ -49,12 +49,13 @@ class Patch {
   // All of the input comes with the first chunk.
   __device__ __forceinline__ void request_input(int, bool is_first) const {
     if (!is_first) return;
-    copy_rows<kHeight * kWidth, 2 * kSteps>(
+    copy_rows<kHeight * kWidth, kRowVectors>(
         tensors_.input, [&](u32 pixel) { return shared_ + P::input_offset + pixel * kRowBytes; },
         [&](u32 pixel, u32 vector) {
           const long long offset =
               (long long)tile_.input_pixel(top_ + pixel / kWidth, left_ + pixel % kWidth) * P::input_pitch;
-          return Source<long long>{2 * offset + 16 * vector, is_depth(vector) && is_in_image(pixel)};
+          return Source<long long>{kElementBytes * offset + kVectorBytes * vector,
+                                   is_depth(vector) && is_in_image(pixel)};
         });
   }
 
@@ -72,7 +73,7 @@ class Patch {
                ((first + m + 1) * P::warps <= kTiles || warp + (first + m) * P::warps < kTiles);
       };
       if (!exists(0)) break;
-      float sums[kBatch][kUnits][2][4] = {};
+      Sum sums[kBatch][kUnits][2][4] = {};
 #pragma unroll
       for (int k = 0; k < kSteps; ++k) {
         u32 a[kBatch][4] = {};
@@ -98,11 +99,9 @@ class Patch {
 #pragma unroll
         for (int i = 0; i < 2 * kBatch; ++i) {
           if (!exists(i / 2)) continue;
-          const auto pair = [&](int half) {
-            const float* own = sums[i / 2][unit][half] + i % 2 * 2;
-            return finish_pair<Expand>(own[0], own[1], terms, 2 * half, 0);
-          };
-          store_shared<8>(targets_[smaller(2 * first + i, 2 * kWarpTiles - 1)] + 32 * unit, {{pair(0), pair(1)}});
+          store_shared(
+              targets_[smaller(2 * first + i, 2 * kWarpTiles - 1)] + 16 * kElementBytes * unit,
+              finish_four<Expand>(sums[i / 2][unit][0] + i % 2 * 2, sums[i / 2][unit][1] + i % 2 * 2, terms, {}));
         }
       }
     }
@@ -111,9 +110,10 @@ class Patch {
  private:
   static constexpr int kHeight = P::window_height, kWidth = P::window_width;
   static constexpr int kPatchPixels = P::patch_height * P::patch_row_pixels;
-  // Tiles of 16 pixels, units of 16 filters, and steps of 16 channels.
+  // Tiles of 16 pixels, units of 16 filters, and steps of 32 bytes.
   static constexpr int kTiles = ceil_div(kHeight * kWidth, 16), kWarpTiles = ceil_div(kTiles, P::warps);
-  static constexpr int kUnits = P::chunk_channels / 16, kSteps = ceil_div(Expand::channels, 16);
+  static constexpr int kUnits = P::chunk_channels / 16, kSteps = ceil_div(Expand::channels * kElementBytes, 32);
+  static constexpr int kRowVectors = 32 * kSteps / kVectorBytes;
   static constexpr int kBatch = smaller(kUnits > 2 ? 1 : 2, kWarpTiles);
   static constexpr int kRowBytes = 32 * kSteps + 16;  // the extra 16 bytes spread a column over the banks
 
@@ -126,7 +126,7 @@ class Patch {
   }
 
   __device__ __forceinline__ static bool is_depth(u32 vector) {
-    return Expand::channels % 16 == 0 || 8 * vector < Expand::channels;
+    return Expand::channels == 8 * kRowVectors || 8 * vector < Expand::channels;
   }
 
   const Tensors& tensors_;

@@ -4,7 +4,7 @@
 
 // The depthwise layer in f32. A thread takes two channels of some pieces of the tile, each `thread_rows` by
 // `thread_columns`. Neighbouring threads differ in channel, and those with the same pieces are a slot.
-inline constexpr int kLanes = P::chunk_channels / 2;
+inline constexpr int kLanes = P::chunk_channels / 2, kPairBytes = 2 * kElementBytes;
 inline constexpr int kPiecesAcross = P::tile_width / P::thread_columns;
 inline constexpr int kPieces = kPiecesAcross * (P::tile_height / P::thread_rows);
 inline constexpr int kSlots = smaller(kThreads / kLanes, kPieces);
@@ -26,8 +26,8 @@ __device__ __forceinline__ void convolve_chunk(Address shared, int chunk, Addres
   float weights[2 * kFilterTaps];
 #pragma unroll
   for (int i = 0; i < kFilterTaps; ++i) {
-    const Floats<2> pair =
-        unpack<P::format, 2>(load_shared<4>(stage + P::depthwise_weights_offset + 4 * (lane * kFilterTaps + i)));
+    const Floats<2> pair = unpack<P::format, 2>(
+        load_shared<kPairBytes>(stage + P::depthwise_weights_offset + kPairBytes * (lane * kFilterTaps + i)));
 #pragma unroll
     for (int j = 0; j < 2; ++j)
       weights[2 * i + j] = pair.at[j] * (Depthwise::has_scale ? terms.scales.at[(2 * i + j) / kFilterTaps] : 1);
@@ -38,7 +38,7 @@ __device__ __forceinline__ void convolve_chunk(Address shared, int chunk, Addres
     const int top = piece / kPiecesAcross * P::thread_rows, left = piece % kPiecesAcross * P::thread_columns;
     const Address corner =
         patch + (top * Depthwise::stride_y * P::patch_row_pixels + left * Depthwise::stride_x) * P::patch_pitch +
-        4 * lane;
+        kPairBytes * lane;
     float sums[P::thread_rows][P::thread_columns][2];
     // Each value is loaded and widened once. A row of outputs leaves as soon as it is complete, which saves registers.
 #pragma unroll
@@ -46,7 +46,8 @@ __device__ __forceinline__ void convolve_chunk(Address shared, int chunk, Addres
       Floats<2> values[kColumnsRead];
 #pragma unroll
       for (int x = 0; x < kColumnsRead; ++x)
-        values[x] = unpack<P::format, 2>(load_shared<4>(corner + (row * P::patch_row_pixels + x) * P::patch_pitch));
+        values[x] =
+            unpack<P::format, 2>(load_shared<kPairBytes>(corner + (row * P::patch_row_pixels + x) * P::patch_pitch));
 #pragma unroll
       for (int y = 0; y < P::thread_rows; ++y) {
         const int tap_y = row - y * Depthwise::stride_y;
@@ -61,8 +62,8 @@ __device__ __forceinline__ void convolve_chunk(Address shared, int chunk, Addres
 #pragma unroll
         for (int x = 0; x < P::thread_columns && tap_y == Depthwise::filter_height - 1; ++x) {
           const float low = Depthwise::apply(sums[y][x][0], 0), high = Depthwise::apply(sums[y][x][1], 0);
-          store_shared<4>(result_of(shared, (top + y) * P::tile_width + left + x, 2 * lane),
-                          {{round_pair<Depthwise>(low, high)}});
+          store_shared<kPairBytes>(result_of(shared, (top + y) * P::tile_width + left + x, 2 * lane),
+                                   {{round_pair<Depthwise>(low, high)}});
           if (!P::has_mean || tile.output_pixel(top + y, left + x) < 0) continue;
           totals.at[0] += clamped<Depthwise>(low);
           totals.at[1] += clamped<Depthwise>(high);

@@ -19,7 +19,7 @@ class Output {
         },
         [&](u32 filter, u32 vector) {
           return Source<u32>{
-              2 * (filter * Project::channels + first) + 16 * vector,
+              kElementBytes * (filter * Project::channels + first) + kVectorBytes * vector,
               (Project::filters % 16 == 0 || filter < Project::filters) && is_channel(first + 8 * vector)};
         });
   }
@@ -27,12 +27,12 @@ class Output {
   // Warps at an edge repeat the last tile or unit.
   __device__ __forceinline__ void add_chunk(int chunk) {
     const u32 lane = threadIdx.x % 32;
-    const Address pixels = result_of(shared_, lane % 16, lane / 16 * 8);
+    const Address pixels = result_of(shared_, lane % 16, lane / 16 * 16 / kElementBytes);
     const Address weights = stage_of(shared_, chunk) + P::project_weights_offset +
                             (lane / 16 * 8 + lane % 8) * kRowBytes + lane / 8 % 2 * 16;
     if (first_tile() >= kTiles || first_unit() >= kUnits) return;
 #pragma unroll
-    for (int k = 0; k < P::chunk_channels / 16; ++k) {
+    for (int k = 0; k < P::chunk_channels * kElementBytes / 32; ++k) {
       u32 a[kWarpTiles][4];
 #pragma unroll
       for (int m = 0; m < kWarpTiles; ++m)
@@ -61,20 +61,19 @@ class Output {
       const int filter = 16 * (first_unit() + unit) + lane % 4 * 4;
       if (filter >= Project::filters) break;
       const RunTerms<4> terms = TermFormat<Project>::from_global<4>(tensors_.project_bias, filter);
-      Packed<8> values[2 * kWarpTiles] = {};
+      Outs<4> values[2 * kWarpTiles] = {};
 #pragma unroll
       for (int i = 0; i < 2 * kWarpTiles && Project::has_residual; ++i) {
         if (pixels[i] >= 0)
-          values[i] = load_global<8>(tensors_.residual + 2 * (pixels[i] * P::residual_pitch + filter));
+          values[i] =
+              load_global<4 * kOutBytes>(tensors_.residual + kOutBytes * (pixels[i] * P::residual_pitch + filter));
       }
 #pragma unroll
       for (int i = 0; i < 2 * kWarpTiles; ++i) {
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          const float* own = sums_[i / 2][unit][half] + i % 2 * 2;
-          values[i].words[half] = finish_pair<Project>(own[0], own[1], terms, 2 * half, values[i].words[half]);
-        }
-        if (pixels[i] >= 0) store_global(tensors_.output + 2 * (pixels[i] * P::output_pitch + filter), values[i]);
+        values[i] = finish_four<Project>(sums_[i / 2][unit][0] + i % 2 * 2, sums_[i / 2][unit][1] + i % 2 * 2, terms,
+                                         values[i]);
+        if (pixels[i] >= 0)
+          store_global(tensors_.output + kOutBytes * (pixels[i] * P::output_pitch + filter), values[i]);
       }
     }
   }
@@ -91,5 +90,5 @@ class Output {
   const Tensors& tensors_;
   Address shared_;
   const BlockTile& tile_;
-  float sums_[kWarpTiles][kWarpUnits][2][4] = {};
+  Sum sums_[kWarpTiles][kWarpUnits][2][4] = {};
 };

@@ -18,9 +18,9 @@ class Output {
     if (is_channel(channel) && threadIdx.x < kAtOnce * kVectors) {
 #pragma unroll 4
       for (u32 output = threadIdx.x / kVectors; output < kTilePixels; output += kAtOnce) {
-        const Packed<16> values = load_shared<16>(result_of(shared_, output, own));
+        const Outs<8> values = load_shared<kVectorBytes>(result_of(shared_, output, own));
         const long long pixel = pixel_of(tile_, output);
-        if (pixel >= 0) store_global(tensors_.output + 2 * (pixel * P::output_pitch + channel), values);
+        if (pixel >= 0) store_global(tensors_.output + kOutBytes * (pixel * P::output_pitch + channel), values);
       }
     }
     if constexpr (P::has_mean) store_mean(chunk);

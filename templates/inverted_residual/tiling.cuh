@@ -42,15 +42,18 @@ struct BlockTile {
   }
 };
 
-// Where 16 bytes come from. They are zeros unless they exist.
+// Eight values move together.
+inline constexpr int kVectorBytes = 8 * kElementBytes;
+
+// Where a vector's bytes come from. They are zeros unless they exist.
 template <class Offset>
 struct Source {
   Offset byte;
   bool exists;
 };
 
-// Starts copying kRows rows of kVectors 16-byte vectors. `from(row, vector)` gives a Source within the tensor.
-template <int kRows, int kVectors, class To, class From>
+// Starts copying kRows rows of kVectors vectors. `from(row, vector)` gives a Source within the tensor.
+template <int kRows, int kVectors, int kBytes = kVectorBytes, class To, class From>
 __device__ __forceinline__ void copy_rows(const char* tensor, To to, From from) {
   constexpr int kCount = kRows * kVectors;
 #pragma unroll(kCount <= 6 * kThreads ? 6 : 2)
@@ -58,7 +61,7 @@ __device__ __forceinline__ void copy_rows(const char* tensor, To to, From from) 
     const u32 i = first + threadIdx.x, row = i / kVectors, vector = i % kVectors;
     if (first + kThreads > kCount && i >= kCount) break;
     const auto source = from(row, vector);
-    copy_or_zero<16>(to(row) + 16 * vector, tensor + (source.exists ? source.byte : 0), source.exists);
+    copy_or_zero<kBytes>(to(row) + kBytes * vector, tensor + (source.exists ? source.byte : 0), source.exists);
   }
 }
 
@@ -78,7 +81,7 @@ template <class Layer>
 __device__ __forceinline__ void copy_terms(Address to, const char* terms, int first) {
   using Stored = TermFormat<Layer>;
   constexpr int kTableBytes = Stored::bytes * P::chunk_channels;
-  copy_rows<Stored::tables, kTableBytes / 16>(
+  copy_rows<Stored::tables, kTableBytes / 16, 16>(
       terms, [&](u32 table) { return to + table * kTableBytes; },
       [&](u32 table, u32 vector) {
         const u32 filter = first + vector * (16 / Stored::bytes);

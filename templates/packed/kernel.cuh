@@ -46,21 +46,50 @@ __device__ __forceinline__ void multiply_step(WarpSums& sums, const StepWeights&
   }
 }
 
-// The warps along the depth take turns, each for a round of steps whose weights are in flight together.
+// The warps along the depth take turns, each for a round of steps. The next round's weights arrive while one is
+// multiplied, and constant ones start to arrive before the previous kernel has ended.
 __device__ __forceinline__ WarpSums stream_weights(const Tensors& tensors, u32 first_filter, Index first_row) {
-  constexpr u32 kRoundDepth = P::round_steps * kStepDepth;
-  WarpSums sums = {};
-#pragma unroll 1
-  for (u32 start = threadIdx.z * kRoundDepth; start < kDepth; start += P::depth_warps * kRoundDepth) {
-    const u32 depth = start + threadIdx.x % 4 * kRun;
-    StepWeights weights[P::round_steps];
-#pragma unroll
-    for (int i = 0; i < P::round_steps; ++i) load_step(weights[i], tensors, first_filter, depth + i * kStepDepth);
+  constexpr u32 kRoundDepth = P::round_steps * kStepDepth, kStride = P::depth_warps * kRoundDepth;
+  constexpr int kRounds = ceil_div(kDepth, kStride);
+  const u32 first_depth = threadIdx.z * kRoundDepth + threadIdx.x % 4 * kRun;
+  StepWeights weights[2][P::round_steps];
+  const auto request = [&](int round, int buffer) {
 #pragma unroll
     for (int i = 0; i < P::round_steps; ++i)
-      multiply_step(sums, weights[i], tensors, first_row, depth + i * kStepDepth);
+      load_step(weights[buffer][i], tensors, first_filter, first_depth + round * kStride + i * kStepDepth);
+  };
+  if constexpr (P::constant_weights) request(0, 0);
+  wait_for_inputs();
+  if constexpr (!P::constant_weights) request(0, 0);
+  WarpSums sums = {};
+#pragma unroll 1
+  for (int first = 0; first < kRounds; first += 2) {
+#pragma unroll
+    for (int buffer = 0; buffer < 2; ++buffer) {
+      const int round = first + buffer;
+      if (round >= kRounds) break;
+      if (round + 1 < kRounds) request(round + 1, 1 - buffer);
+#pragma unroll
+      for (int i = 0; i < P::round_steps; ++i)
+        multiply_step(sums, weights[buffer][i], tensors, first_row, first_depth + round * kStride + i * kStepDepth);
+    }
   }
   return sums;
+}
+
+// While the previous kernel ends, asks L2 for the start of each of the block's filters, and for their scales.
+__device__ __forceinline__ void prefetch_weights(const Tensors& tensors, u32 first_filter, u32 thread) {
+  constexpr Index kRowBytes = kDepth / kRun * kRunBytes;
+  if constexpr (P::dependent_launch && P::prefetch_row_bytes > 0) {
+    const char* bytes = reinterpret_cast<const char*>(tensors.weights);
+    const auto prefetch = [&](Index start, Index size) {
+      if (size >= 16) prefetch_to_l2(bytes + (start & ~Index(15)), size & ~Index(15));
+    };
+    const u32 filters = min(kBlockFilters, kGroupFilters - first_filter);
+    if (thread == 0) prefetch(P::scales_start + 2 * Index(first_filter) * P::row_groups, 2 * filters * P::row_groups);
+    for (u32 filter = thread; filter < filters; filter += kThreads)
+      prefetch((first_filter + filter) * kRowBytes, P::prefetch_row_bytes);
+  }
 }
 
 // Shared memory holds [depth warps][block rows][block filters]. Four spare floats in a row spread it over the banks.
@@ -85,16 +114,15 @@ __device__ __forceinline__ void share_sums(const WarpSums& sums, Address shared)
 
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   constexpr u32 kFilterBlocks = ceil_div(kGroupFilters, kBlockFilters);
-  prefetch_inputs(tensors);
+  const u32 thread = threadIdx.x + 32 * (threadIdx.y + P::filter_warps * threadIdx.z);
   const u32 first_filter = blockIdx.x % kFilterBlocks * kBlockFilters;
   const Index first_row = Index(blockIdx.x / kFilterBlocks) * kBlockRows;
-  wait_for_inputs();
+  prefetch_weights(tensors, first_filter, thread);
 
   const u32 line = threadIdx.x / 4;
   share_sums(stream_weights(tensors, first_filter + threadIdx.y * kWarpFilters + line, first_row + line), shared);
   __syncthreads();
 
-  const u32 thread = threadIdx.x + 32 * (threadIdx.y + P::filter_warps * threadIdx.z);
   for (u32 index = thread; index < kBlockRows * kBlockFilters; index += kThreads) {
     const u32 row = index / kBlockFilters, column = index % kBlockFilters, filter = first_filter + column;
     if (filter >= kGroupFilters || first_row + row >= pixels_of(tensors).count) continue;

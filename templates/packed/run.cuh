@@ -28,15 +28,19 @@ class WeightRun {
   }
 
   // A level in the low bits of the float 1024 (in bf16, 128) adds itself to that number, so no conversion is needed.
+  // One that lies a few bits higher is scaled down afterwards, which saves a shift.
   // Flipping a signed level's top bit makes it unsigned, with the zero point that `load` set.
   __device__ __forceinline__ u32 pair(int index) const {
     constexpr u32 kBoth = 0x00010001, kNegative = 0x8000;
     constexpr u32 kBase = P::format == Format::bf16 ? 0x4300 : 0x6400,
                   kOne = P::format == Format::bf16 ? 0x3F80 : 0x3C00;
     constexpr u32 kField = (1 << P::weight_bits) - 1, kFlip = P::has_zero_points ? 0 : 1 << (P::weight_bits - 1);
-    const u32 fields = levels_.words[index / kWordPairs] >> index % kWordPairs * P::weight_bits & kField * kBoth;
-    const u32 steps =
-        multiply_add_pairs(fields ^ (kBase | kFlip) * kBoth, kOne * kBoth, (kNegative | kBase | zero_point_) * kBoth);
+    const u32 bit = index % kWordPairs * P::weight_bits, place = bit % (P::format == Format::bf16 ? 4 : 8);
+    const u32 scaled_down = place << (P::format == Format::bf16 ? 7 : 10);  // in the exponent
+    const u32 fields = masked_and_flipped(levels_.words[index / kWordPairs] >> (bit - place), (kField << place) * kBoth,
+                                          (kBase | kFlip << place) * kBoth);
+    const u32 steps = multiply_add_pairs(fields, (kOne - scaled_down) * kBoth,
+                                         (kNegative | (kBase - scaled_down) | zero_point_ << place) * kBoth);
     return multiply_add_pairs(steps, scale_ * kBoth, 0);
   }
 

@@ -39,3 +39,9 @@ __device__ __forceinline__ float smaller_or_nan(float a, float b) {
     return a;
   }
 }
+
+// (bits & mask) ^ flips in one instruction. With two constants, the compiler would take two.
+__device__ __forceinline__ u32 masked_and_flipped(u32 bits, u32 mask, u32 flips) {
+  asm("lop3.b32 %0, %0, %1, %2, 0x6A;" : "+r"(bits) : "r"(mask), "r"(flips));
+  return bits;
+}

@@ -29,6 +29,15 @@ __device__ __forceinline__ void load_box(Address to, const TensorMap* map, Addre
   }
 }
 
+// From a map of five axes, of which the box covers the middle three.
+__device__ __forceinline__ void load_box_5d(Address to, const TensorMap* map, Address barrier, int inner, int outer) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes "
+      "[%0], [%1, {%3, %5, %5, %5, %4}], [%2];" ::"r"(to),
+      "l"(map), "r"(barrier), "r"(inner), "r"(outer), "r"(0)
+      : "memory");
+}
+
 __device__ __forceinline__ u64 evict_first() {
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));

@@ -50,11 +50,12 @@ __device__ __forceinline__ void wgmma(Sum (&d)[P::n / 2], u64 a, u64 b, bool acc
       : "l"(a), "l"(b), "r"(int(accumulate)));
 }
 
-// The same for 16-bit operands, with a in registers.
-__device__ __forceinline__ void wgmma_from_registers(float (&d)[P::n / 2], const u32 (&a)[4], u64 b, bool accumulate) {
+// The same with a in registers.
+__device__ __forceinline__ void wgmma_from_registers(Sum (&d)[P::n / 2], const u32 (&a)[4], u64 b, bool accumulate) {
   asm volatile(
       "{.reg .pred p; setp.ne.b32 p, %$AFTER_SUMS_5, 0; wgmma.mma_async.sync.aligned.$WGMMA_SHAPE$DEPTH.$TYPES "
-      "{$SUM_SLOTS}, {%$AFTER_SUMS_0, %$AFTER_SUMS_1, %$AFTER_SUMS_2, %$AFTER_SUMS_3}, %$AFTER_SUMS_4, p, 1, 1, 0;}"
+      "{$SUM_SLOTS}, {%$AFTER_SUMS_0, %$AFTER_SUMS_1, %$AFTER_SUMS_2, %$AFTER_SUMS_3}, %$AFTER_SUMS_4, "
+      "p$REGISTER_OPTIONS;}"
       : $SUM_OPERANDS
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"(int(accumulate)));
 }

@@ -3,6 +3,7 @@
 #include "common/epilogue.cuh"
 #include "common/prologue.cuh"
 #include "common/swizzle.cuh"
+#include "common/wide_outputs.cuh"
 #include "ptx/barrier.cuh"
 #include "ptx/matrix.cuh"
 #include "ptx/wgmma.cuh"
@@ -24,7 +25,7 @@ __device__ __forceinline__ void multiply_row(float (&sums)[P::n / 2], const Weig
   pin(sums);
 }
 
-// Finishes the sums, and transposes them into a swizzled [n pixels][64 filters] panel.
+// Finishes the sums, and transposes them into a swizzled [n pixels][64 filters] panel of wide outputs.
 __device__ __forceinline__ void stage_row(Address panel, const float (&sums)[P::n / 2], const Terms (&terms)[2]) {
   const u32 lane = threadIdx.x % 32;
   const Address first = panel + swizzled<128>(lane / 16 * 8 + lane % 8, threadIdx.x / 32 * 32 + lane / 8 % 2 * 16);
@@ -33,7 +34,8 @@ __device__ __forceinline__ void stage_row(Address panel, const float (&sums)[P::
     u32 pairs[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      pairs[i] = finish<2>({sums[8 * j + 2 * i], sums[8 * j + 2 * i + 1]}, {terms[i % 2], terms[i % 2]}, {}).words[0];
+      pairs[i] = wide_pair(
+          finish<2>({sums[8 * j + 2 * i], sums[8 * j + 2 * i + 1]}, {terms[i % 2], terms[i % 2]}, {}).words[0]);
     }
     store_matrices<4, true>(first + j * 16 * 128, pairs);
   }

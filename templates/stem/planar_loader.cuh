@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/column_walk.cuh"
+#include "common/math.cuh"
 #include "ptx/async_copy.cuh"
 #include "ptx/convert.cuh"
 #include "stem/slices.cuh"
@@ -28,10 +29,27 @@ __device__ __forceinline__ void request_rows(Address raw, const Element* input, 
   commit_copies();
 }
 
-// Two operands from the bits of two of the input's values.
+// The level of x less the zero point, though that of an 8-bit float is not yet rounded. NaN is level 0 in s8.
+__device__ __forceinline__ float steps_of(float x) {
+  constexpr bool kIsInteger = P::level_format == Format::s8;
+  constexpr float kMost = kIsInteger ? 127 - P::zero_point : 57344, kLeast = kIsInteger ? kMost - 255 : -kMost;
+  constexpr float kReciprocal = 1 / P::level_step;
+  x = smaller_or_nan(larger_or_nan(x, kLeast * P::level_step), kMost * P::level_step);
+  // One correction by the remainder gives a division's result, without its branches.
+  const float rough = x * kReciprocal, steps = fmaf(fmaf(-rough, P::level_step, x), kReciprocal, rough);
+  return !kIsInteger ? steps : x == x ? fast_round(steps) : -P::zero_point;
+}
+
+// Two operands from the bits of two of the input's values, which may have to be quantised first.
 __device__ __forceinline__ u32 operand_pair(u32 low, u32 high) {
-  if constexpr (P::source_format == P::format) return low | high << 16;
-  return narrow_pair<P::format, false>(to_float<P::source_format>(low), to_float<P::source_format>(high));
+  const float first = to_float<P::source_format>(low), second = to_float<P::source_format>(high);
+  if constexpr (P::level_format == P::format) {
+    return P::source_format == P::format ? low | high << 16 : narrow_pair<P::format, false>(first, second);
+  } else if constexpr (P::level_format == Format::s8) {
+    return narrow_pair<P::format, false>(steps_of(first), steps_of(second));
+  } else {
+    return float8_to_halves<P::level_format>(narrow_pair<P::level_format, false>(steps_of(first), steps_of(second)));
+  }
 }
 
 // Interleaves the channels, and spreads the rows over the planes.

@@ -2,7 +2,7 @@
 
 #include "common/geometry.cuh"
 #include "common/swizzle.cuh"
-#include "ptx/maximum.cuh"
+#include "common/wide_outputs.cuh"
 #include "ptx/memory.cuh"
 
 // A tile is `pooled_rows` by `pooled_columns` windows of a max pool, and computes every output that they cover.
@@ -22,7 +22,6 @@ __device__ __forceinline__ Place origin_of_tile(u32 tile) {
 // belongs to at most two rows of windows: it is then the last of one, and the first of the next.
 struct RowWriter {
   static constexpr int kLanes = smaller(64, kGroupFilters) / 8, kEach = ceil_div(P::pooled_columns * kLanes, 128);
-  static constexpr u32 kLowest = P::format == Format::f16 ? 0xFC00FC00 : 0xFF80FF80;  // twice -infinity
 
   const Tensors& tensors;
   int first_filter;
@@ -34,7 +33,7 @@ struct RowWriter {
     window = first_window_of(tile);
     end_y = min(window.y + P::pooled_rows, P::pooled_height);
 #pragma unroll
-    for (int i = 0; i < kEach; ++i) largest[i] = {{kLowest, kLowest, kLowest, kLowest}};
+    for (int i = 0; i < kEach; ++i) largest[i] = {{kLowestPair, kLowestPair, kLowestPair, kLowestPair}};
   }
 
   // Takes a [n pixels][64 filters] panel that all threads have just written.
@@ -59,19 +58,13 @@ struct RowWriter {
       ++window.y;
 #pragma unroll
       for (int i = 0; i < kEach; ++i)
-        largest[i] = top() <= first.y ? of_row[i] : Packed<16>{{kLowest, kLowest, kLowest, kLowest}};
+        largest[i] = top() <= first.y ? of_row[i] : Packed<16>{{kLowestPair, kLowestPair, kLowestPair, kLowestPair}};
     }
   }
 
   __device__ __forceinline__ void finish() const {}
 
   __device__ __forceinline__ int top() const { return window.y * P::pool_stride_y - P::pool_pad_y; }
-
-  __device__ __forceinline__ static Packed<16> larger(Packed<16> a, const Packed<16>& b) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) a.words[i] = larger_of_each(a.words[i], b.words[i]);
-    return a;
-  }
 
   __device__ __forceinline__ void store_windows() const {
     const Index first_pixel = (Index(window.image) * P::pooled_height + window.y) * P::pooled_width + window.x;
@@ -80,7 +73,7 @@ struct RowWriter {
       const u32 item = threadIdx.x + 128 * i;
       const int across = item / kLanes, filter = first_filter + item % kLanes * 8;
       if (across < P::pooled_columns && window.x + across < P::pooled_width && filter < kGroupFilters) {
-        store_global(tensors.pooled + (first_pixel + across) * kGroupFilters + filter, largest[i]);
+        store_global(tensors.pooled + (first_pixel + across) * kGroupFilters + filter, narrowed_outputs(largest[i]));
       }
     }
   }

@@ -106,6 +106,21 @@ ChainProblem sliced(ChainProblem chain) {
   return chain;
 }
 
+// Its outputs have 8 bits, and so do its operands unless they are to stay in f16.
+ChainProblem with_levels(ChainProblem chain, DataType dtype, bool keeps_operands = false) {
+  for (ProductProblem& layer : chain.layers) {
+    layer.out_dtype = dtype;
+    layer.dtype = keeps_operands ? layer.dtype : dtype;
+    layer.epilogue.scale = true;
+  }
+  return chain;
+}
+
+ChainProblem quantising(ChainProblem chain, ChainProblem::Levels levels) {
+  chain.input_levels = levels;
+  return with_levels(from_planar(std::move(chain), DataType::f32), levels.dtype, true);
+}
+
 struct ChainRow {
   const char* family;
   const char* pinned;  // the best prediction supplies the other parameters
@@ -177,12 +192,33 @@ std::vector<ChainRow> rows_of_several_layers() {
   };
 }
 
+std::vector<ChainRow> rows_of_levels() {
+  using enum DataType;
+  const Expr rounded = clamp(apply(Op::round, {variable(0)}), -128, 127);
+  const Epilogue requantised{
+      .activation = Activation::none, .residual = true, .formula = max(rounded * 0.6 + variable(1) * 0.7, 0.0)};
+  return {
+      {"stem", "n=16,tile_rows=2",
+       with_pool(quantising(chain_of({2, 22, 72, 3}, {{64, 7, {}, 2}}), {s8, 0.02F, -37}), 3)},
+      {"stem", "", quantising(chain_of({2, 9, 20, 3}, {{24, 3, kSilu}}), {e4m3, 0.7F})},
+      {"halo", "m_side=pixels", with_pool(with_levels(chain_of({1, 12, 20, 32}, {{144, 3}}), s8), 2, true)},
+      {"halo", "m_side=filters", with_pool(with_levels(chain_of({1, 10, 12, 32}, {{32, 3, kBiasOnly}}), e5m2), 2)},
+      {"chain_wgmma", "consumers=2,slots=3",
+       keeping_first(with_levels(chain_of({2, 11, 13, 48}, {{144, 1, requantised}, {80}}), s8))},
+      {"chain_wgmma", "consumers=1", with_levels(chain_of({1, 13, 11, 48}, {{64, 3}, {96, 1, kWithResidual}}), e4m3)},
+      {"chain_gemv", "threads=128", with_levels(chain_of({3, 1, 1, 144}, {{6}, {144, 1, kBiasOnly}}), s8)},
+      {"inverted_residual", "warps=4,chunk_channels=32",
+       with_levels(chain_of({2, 13, 11, 24}, {{80}, {0, 3}, {24, 1, requantised}}), s8)},
+      {"inverted_residual", "warps=4,chunk_channels=64",
+       with_levels(chain_of({1, 9, 12, 72}, {{0, 5, kRelu6, 2}, {16, 1, kBiasOnly}}), s8)}};
+}
+
 }  // namespace
 
 Specimens chain_cases(const Device& device) {
   const Device planned = with_multiprocessors(device, 2);
   Specimens all;
-  for (const std::vector<ChainRow>& rows : {rows_of_one_layer(), rows_of_several_layers()}) {
+  for (const std::vector<ChainRow>& rows : {rows_of_one_layer(), rows_of_several_layers(), rows_of_levels()}) {
     for (const ChainRow& row : rows) {
       const std::vector<std::string> families = families_on(device);
       if (std::ranges::count(families, row.family) == 0 || (device.arch < 80 && row.chain.dtype() == DataType::bf16))

@@ -26,7 +26,9 @@ namespace {
 
 const ChainProblem& chain_in(const Specimen& specimen) { return *specimen.problem.as<ChainProblem>(); }
 
-// Inputs that keep every sum near 1, with NaN between their rows, and then outputs of NaN.
+double typical_size(DataType dtype) { return dtype == DataType::s8 ? 40 : 1; }
+
+// Inputs that keep every output near its type's typical size, with NaN between their rows, and then outputs of NaN.
 std::vector<std::string> random_tensors(const ChainProblem& chain) {
   std::mt19937 engine(7);
   std::normal_distribution<double> normal;
@@ -36,7 +38,15 @@ std::vector<std::string> random_tensors(const ChainProblem& chain) {
         tensor.role == ChainTensor::Role::weights || tensor.role == ChainTensor::Role::shortcut_weights;
     const i64 depth = is_weight ? i64{tensor.type.elements() / tensor.type.shape[0]} : 1;
     std::vector<double> values(tensor.type.elements());
-    std::ranges::generate(values, [&] { return normal(engine) / std::sqrt(depth); });
+    const double spread = chain.has_levels() ? typical_size(tensor.type.dtype) : 1 / std::sqrt(depth);
+    std::ranges::generate(values, [&] { return normal(engine) * spread; });
+    if (tensor.role == ChainTensor::Role::bias && chain.has_levels()) {
+      const ProductProblem& layer = chain.layers[tensor.layer];
+      const double sums = typical_size(layer.out_dtype) * typical_size(layer.dtype) *
+                          std::sqrt(real(layer.b_elements() / layer.filters));
+      for (i64 i = 0; i < std::ssize(values); ++i)
+        values[i] *= typical_size(layer.out_dtype) / (i < layer.filters ? sums : 1);
+    }
     tensors.push_back(
         with_gaps(real_tensor(tensor.type.shape, tensor.type.dtype, values).bytes, tensor.type, tensor.pitch));
     if (tensor.is_output()) std::ranges::fill(tensors.back(), static_cast<char>(kPoison));
@@ -51,15 +61,18 @@ std::string chain_mistakes(const ChainProblem& chain, const std::vector<std::str
   if (!std::equal(before.begin(), before.begin() + static_cast<i64>(inputs), after.begin()))
     return "an input has been changed";
   // An inner value may round the other way, which moves what follows by a part of its own size.
-  const double step = chain.dtype() == DataType::f16 ? 0x1p-9 : 0x1p-6;
+  const double step = chain.has_levels() ? 0 : chain.dtype() == DataType::f16 ? 0x1p-9 : 0x1p-6;
   for (size_t i = inputs; i < before.size(); ++i) {
     const ChainTensor tensor = chain.tensors()[i];
     const std::string dense = without_gaps(after[i], tensor.type, tensor.pitch);
     if (with_gaps(dense, tensor.type, tensor.pitch) != after[i]) return "it wrote between the rows of an output";
     const std::vector<double> got = values_of(tensor.type.dtype, dense);
+    size_t spare_levels = chain.has_levels() ? got.size() / 16 : 0;  // that may land beside the right one
     for (size_t at = 0; at < got.size(); ++at) {
       const double wanted = outputs[i - inputs][at];
       if (std::abs(got[at] - wanted) <= step * (1 + std::abs(wanted))) continue;
+      const double level = tensor.type.dtype == DataType::s8 ? 1 : (1 + std::abs(wanted)) / 4;
+      if (std::abs(got[at] - wanted) <= level && spare_levels-- > 0) continue;
       return fmt::format("wrong outputs: element {} of {} {} is {}, not {}", at, to_string(tensor.role), tensor.layer,
                          got[at], wanted);
     }
@@ -114,7 +127,8 @@ auto writer_of_outputs(const ChainProblem& chain, double factor_of_last = 1) {
 TEST(ChainCheck, AcceptsRightOutputsAndRejectsSlightlyWrongOnes) {
   const Device device = target_device("h100");
   const Specimens all = chain_cases(device);
-  for (const char* part : {" + ", "mean and variance", "max pool 3x3", "> planar", "(stored)", "--groups 80"}) {
+  for (const char* part : {" + ", "mean and variance", "max pool 3x3", "> planar", "(stored)", "--groups 80",
+                           "quantise to s8", "round(x)"}) {
     const auto one = std::ranges::find_if(
         all, [&](const Specimen& each) { return to_flags(each.problem).find(part) != std::string::npos; });
     ASSERT_NE(one, all.end()) << part;
@@ -129,6 +143,7 @@ TEST(ChainCheck, AcceptsRightOutputsAndRejectsSlightlyWrongOnes) {
     EXPECT_GT(check.rejected_outputs(TestData::normal, writer_of_outputs(chain, 1.01)), 0);
     ChainProblem other = chain;
     other.layers[0].epilogue.activation = Activation::sigmoid;
+    other.layers[0].epilogue.formula.reset();
     EXPECT_GT(check.rejected_outputs(TestData::normal, writer_of_outputs(other)), 0);
   }
 }

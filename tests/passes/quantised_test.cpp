@@ -28,13 +28,17 @@ class QuantisedTest : public testing::Test, protected QuantisedBuilder {
   }
 
   // Each kernel as its kind and the type that it writes. They must also be right.
-  std::vector<std::string> kernels_for(ValueId y, i64 zero_point = 0) {
+  std::vector<std::string> kernels_for(ValueId y, i64 zero_point = 0, const FusionPolicy& policy = {}) {
     const ValueId result = quantised(y, 0x1p-5, zero_point);
     output(rank(y) == 4 ? transposed(result, {0, 2, 3, 1}) : result);
-    lowered_ = lower_model(graph, {.inner = DataType::f16}, every_fusion());
+    lowered_ = lower_model(graph, {.inner = DataType::f16}, policy);
     EXPECT_EQ(level_faults(*this, lowered_), "");
     std::vector<std::string> kinds;
     for (const LoweredModel::Step& step : lowered_.steps) {
+      if (step.problem.as<ChainProblem>() != nullptr) {
+        kinds.push_back(to_flags(step.problem));
+        continue;
+      }
       const auto* loops = step.problem.as<LoopProblem>();
       kinds.push_back(loops != nullptr ? fmt::format("{} to {}", loops->reduces() ? "reduce" : "map",
                                                      to_string(loops->nest.outputs[0].dtype))
@@ -74,6 +78,20 @@ TEST_F(QuantisedTest, AResidualJoinsTheLayerWhetherOrNotItsSumIsQuantisedFirst) 
   const ValueId first = pair(relu(add(layer(x, 16, 1), x)), 0x1p-4, -7);
   ASSERT_EQ(kernels_for(relu(add(pair(layer(first, 16, 1), 0x1p-6, 5), first))), Kinds(2, "s8 to s8"));
   EXPECT_TRUE(step(0).epilogue.residual && step(1).epilogue.residual);
+}
+
+TEST_F(QuantisedTest, TheFirstLayerQuantisesTheImageAndPoolsItsLevels) {
+  const ValueId first = layer(pair(input({2, 3, 12, 12}), 0x1p-5, -20), 16, 5);
+  EXPECT_THAT(
+      kernels_for(pool(Op::maximum, relu(first), 3, 2, 1), 0, every_fusion()),
+      testing::ElementsAre(testing::ContainsRegex("planar f32 > quantise to s8 > .*--out-dtype s8.* > max pool")));
+}
+
+TEST_F(QuantisedTest, TheLayerWithoutAStrideTakesTheResidualAndStartsAChain) {
+  const ValueId x = image(16), shortcut = pair(layer(x, 16, 1, 2));
+  const ValueId sum = pair(relu(add(shortcut, pair(layer(slice(slice(x, 2, 0, 3), 3, 0, 3), 16, 1)))));
+  EXPECT_THAT(kernels_for(layer(sum, 16, 1), 0, every_fusion()),
+              testing::Contains(testing::ContainsRegex("chain .--shape 2,16,3,3,16,1,1,0 .*residual.* > ")));
 }
 
 TEST_F(QuantisedTest, PaddingIsTheZeroPoint) {

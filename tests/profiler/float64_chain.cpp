@@ -61,6 +61,15 @@ class Float64Chain {
     const i64 image = first.a_elements() / first.batch;
     Reals x = reals_of(Role::input);
     if (chain_.planar_input) x = transposed_matrices(x, first.channels, image / first.channels);
+    if (const auto& levels = chain_.input_levels) {
+      for (double& value : x) {
+        const double steps = static_cast<float>(value) / levels->scale;
+        const auto zero_point = static_cast<double>(levels->zero_point);
+        value = decode(levels->dtype,
+                       encode(levels->dtype, is_real(levels->dtype) ? steps : std::nearbyint(steps) + zero_point)) -
+                zero_point;
+      }
+    }
     if (!chain_.prologue) return x;
     const Reals scale = chain_.prologue->scale ? reals_of(Role::scale) : Reals(first.channels, 1);
     const Reals shift = chain_.prologue->shift ? reals_of(Role::shift) : Reals(first.channels, 0);

@@ -142,6 +142,7 @@ std::string portable_check_source(const ProductProblem& problem, Definition defi
   const Layer layer = reference::layer_of(problem);
   std::string source(resource("templates/check/types.cuh"));
   source += resource("templates/check/formula.cuh");
+  source += resource("templates/check/near_ties.cuh");
   source += layer_constants(layer) + tile_constants(tiling_of(layer)) + tensor_constants(problem) +
             packed_constants(problem) + epilogue_constants(problem, layer);
   if (definition != Definition::product) source += choice("Definition", "definition", definition);

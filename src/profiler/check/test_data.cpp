@@ -171,7 +171,9 @@ Tolerance tolerance_of(const ProductProblem& problem, TestData data) {
       std::max(sum_size(problem, data, spread.operands) * spread.scales, added * std::sqrt(mean_square(data)));
   const float slope =
       epilogue.formula
-          ? static_cast<float>(steepest_slope(epilogue.smooth_formula(problem.dtype, problem.out_dtype)).value())
+          ? static_cast<float>(steepest_slope(epilogue.smooth_formula(problem.dtype, problem.out_dtype,
+                                                                      problem.b_elements() / problem.out_channels()))
+                                   .value())
           : std::abs(epilogue.slope);
   return {.relative = static_cast<float>(relative_error(problem, data)),
           .typical = static_cast<float>(typical) * std::max(1.0F, slope),

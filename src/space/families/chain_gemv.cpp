@@ -24,11 +24,12 @@ struct Block {
       : first(chain.layers[0]),
         second(chain.layers[1]),
         threads(config.number("threads")),
-        filters(round_up(ceil_div(second.filters, std::max<i64>(1, config.number("filter_split"))), 8)) {}
+        filters(round_up(ceil_div(second.filters, std::max<i64>(1, config.number("filter_split"))),
+                         16 / size_of(first.dtype))) {}
 
   Size pixels() const { return first.batch * image_pixels(first); }
   i64 weights() const { return first.filters * (first.channels + filters); }
-  i64 shared_bytes() const { return 2 * weights() + 4 * first.filters; }
+  i64 shared_bytes() const { return size_of(first.dtype) * weights() + 4 * first.filters; }
   i64 filter_blocks() const { return ceil_div(second.filters, filters); }
 
   const ProductProblem &first, &second;
@@ -42,13 +43,15 @@ class ChainGemvFamily final : public DirectFamily {
 
   bool takes(const Problem& problem) const override {
     const auto* chain = problem.as<ChainProblem>();
-    if (chain == nullptr || chain->layers.size() != 2 || *chain != ChainProblem{chain->layers}) return false;
+    if (chain == nullptr || chain->layers.size() != 2 || chain->layers[1].out_dtype != chain->dtype() ||
+        *chain != ChainProblem{chain->layers})
+      return false;
     const auto is_simple = [](const ProductProblem& layer) { return is_pointwise(layer) && !layer.epilogue.residual; };
     const ProductProblem& first = chain->layers[0];
     const Size pixels = first.batch * image_pixels(first);
     return std::ranges::all_of(chain->layers, is_simple) && pixels.typical() <= kMostPixels &&
-           pixels.most() <= kMostBlocks && first.channels % 8 == 0 && first.channels <= kMostChannels &&
-           chain->layers[1].filters % 8 == 0;
+           pixels.most() <= kMostBlocks && first.channels <= kMostChannels &&
+           (first.channels | chain->layers[1].filters) * size_of(first.dtype) % 16 == 0;
   }
 
   Assessor assessor(const Problem& problem, const Device& device) const override {
@@ -64,7 +67,7 @@ class ChainGemvFamily final : public DirectFamily {
       const double rate = std::min(kInstructionsPerCycle, real(block.threads) / 4);
       Prediction prediction{.waves = waves,
                             .arithmetic = real(waves * block.weights()) * kInstructionsPerProduct / rate,
-                            .l2 = real(waves * 2 * block.weights()) / kL2BytesPerCycle,
+                            .l2 = real(waves * size_of(chain.dtype()) * block.weights()) / kL2BytesPerCycle,
                             .waiting = kStepCycles};
       prediction.us = kernel_us(device, prediction.waiting + prediction.arithmetic + kUnhiddenLoads * prediction.l2);
       return {.waste = block.filter_blocks() < config.number("filter_split") ? kSplitTooFine : "",

@@ -3,6 +3,7 @@
 #include "space/chain_kernel.hpp"
 #include "space/cost.hpp"
 #include "space/cuda_version.hpp"
+#include "space/families/hopper_tile.hpp"
 #include "space/family.hpp"
 
 namespace convtune {
@@ -11,12 +12,11 @@ namespace {
 using Role = ChainTensor::Role;
 
 constexpr i64 kPanel = 64;  // rows, and channels
-constexpr i64 kPanelBytes = 2 * kPanel * kPanel;
 constexpr i64 kSquareSide = 8;
 constexpr i64 kWarpgroup = 128;
 constexpr i64 kMostSecondFilters = 256;  // their sums stay in registers
 constexpr i64 kMostStreamedStages = 16;
-constexpr i64 kBarrierBytes = 1024;
+constexpr i64 kBarrierBytes = 1536;
 constexpr i64 kOtherRegisters = 80;  // a chunk's sums and outputs, and addresses
 constexpr i64 kProducerRegisters = 24;
 
@@ -35,15 +35,16 @@ struct Plan {
         input_stages(config.number("input_stages")),
         slots(config.number("slots")) {
     const i64 room = device.shared_per_block - consumers * consumer_bytes() - terms_bytes() - kBarrierBytes;
-    is_resident = room / kPanelBytes >= chunks * chunk_panels();
-    weight_stages = is_resident ? chunks * chunk_panels() : std::min(room / kPanelBytes, kMostStreamedStages);
+    is_resident = room / panel_bytes >= chunks * chunk_panels();
+    weight_stages =
+        is_resident ? chunks * chunk_panels() : std::min(room / panel_bytes, kMostStreamedStages * 2 / element_bytes);
   }
 
   i64 tile_width() const { return in_runs ? kPanel : kSquareSide; }
   i64 tile_height() const { return kPanel / tile_width(); }
   i64 patch_width() const { return tile_width() + first.axes.back().reach() - 1; }
   i64 patch_height() const { return tile_height() + first.axes.front().reach() - 1; }
-  i64 patch_bytes() const { return round_up(patch_width() * patch_height() * 2 * kPanel, 1024); }
+  i64 patch_bytes() const { return round_up(patch_width() * patch_height() * element_bytes * kPanel, 1024); }
   // The width, height and images of a channels-last tensor. Runs see all its pixels as one row.
   Shape extents_of(const Shape& shape) const {
     return in_runs ? Shape{elements_of(shape) / shape.back(), 1, 1} : Shape{shape[2], shape[1], shape[0]};
@@ -56,9 +57,9 @@ struct Plan {
   i64 rounds() const { return all_rounds().typical(); }
   i64 chunk_panels() const { return first.taps() * input_panels + shortcut_panels + second_panels; }
   i64 consumer_bytes() const {
-    return input_stages * (input_panels + shortcut_panels) * patch_bytes() + slots * kPanelBytes;
+    return input_stages * (input_panels + shortcut_panels) * patch_bytes() + slots * panel_bytes;
   }
-  i64 terms_offset() const { return weight_stages * kPanelBytes + consumers * consumer_bytes(); }
+  i64 terms_offset() const { return weight_stages * panel_bytes + consumers * consumer_bytes(); }
   i64 terms_bytes() const {
     i64 bytes = 0;
     for (const ProductProblem& layer : chain.layers) {
@@ -79,6 +80,7 @@ struct Plan {
   const ChainProblem& chain;
   const ProductProblem& first = chain.layers[0];
   const ProductProblem& second = chain.layers[1];
+  i64 element_bytes = size_of(chain.dtype()), panel_bytes = element_bytes * kPanel * kPanel;
   bool in_runs = is_pointwise(first);
   i64 shortcut_channels = chain.shortcut ? i64{chain.shortcut->channels} : 0;
   i64 chunks = ceil_div(first.filters, kPanel);
@@ -100,7 +102,7 @@ Prediction predict(const Plan& plan, const Device& device) {
   // For one consumer's tile.
   const i64 depth = plan.first.taps() * round_up(plan.first.channels, 16) + round_up(plan.shortcut_channels, 16) +
                     plan.second_panels * kPanel;
-  const double multiplying = real(plan.chunks * depth) / 16 * kStepCycles;
+  const double multiplying = real(plan.chunks * depth * plan.element_bytes) / 32 * kStepCycles;
   const double finishing =
       real(plan.chunks) * epilogue_cycles(plan.first) + real(plan.second_panels) * epilogue_cycles(plan.second);
   const i64 residuals =
@@ -110,7 +112,8 @@ Prediction predict(const Plan& plan, const Device& device) {
       plan.is_resident ? 0 : real(plan.chunks * plan.chunk_panels()) / real(plan.weight_stages - 1) * kMemoryLatency;
   const double alone = multiplying + finishing + 2 * real(plan.chunks) * kDrainCycles;
 
-  const double weight_bytes = real((plan.is_resident ? 1 : waves) * plan.chunks * plan.chunk_panels() * kPanelBytes);
+  const double weight_bytes =
+      real((plan.is_resident ? 1 : waves) * plan.chunks * plan.chunk_panels() * plan.panel_bytes);
   const double fill = real(waves * device.multiprocessors) / real(plan.rounds());
   Prediction prediction{
       .waves = waves,
@@ -126,13 +129,26 @@ Prediction predict(const Plan& plan, const Device& device) {
 }
 
 // Panels of 64 channels, with three more axes.
-TensorMap panel_map(Buffer buffer, i64 channels, const Shape& sizes, const Strides& strides, const Shape& box) {
+TensorMap panel_map(Buffer buffer, i64 bytes, i64 channels, const Shape& sizes, const Strides& strides,
+                    const Shape& box) {
   return {.base = {buffer},
+          .element_bytes = bytes,
           .dims = {channels, sizes[0], sizes[1], sizes[2]},
-          .byte_strides = {2 * strides[0], 2 * strides[1], 2 * strides[2]},
+          .byte_strides = {bytes * strides[0], bytes * strides[1], bytes * strides[2]},
           .element_strides = {1, 1, 1, 1},
           .box = {kPanel, box[0], box[1], 1},
-          .swizzle_bytes = 2 * kPanel};
+          .swizzle_bytes = bytes * kPanel};
+}
+
+// Panels of 8-bit weights, with the filters in the order that templates/chain/wgmma_tiling.cuh gives.
+TensorMap reordering_map(Buffer buffer, i64 filters, i64 depth) {
+  return {.base = {buffer},
+          .element_bytes = 1,
+          .dims = {depth, 2, 4, 2, filters / 16},
+          .byte_strides = {depth, 4 * depth, 2 * depth, 16 * depth},
+          .element_strides = {1, 1, 1, 1, 1},
+          .box = {kPanel, 2, 4, 2, kPanel / 16},
+          .swizzle_bytes = kPanel};
 }
 
 void add_maps(Kernel& kernel, const Plan& plan) {
@@ -145,16 +161,19 @@ void add_maps(Kernel& kernel, const Plan& plan) {
     if (tensor.is_constant()) {
       const i64 depth = tensor.type.elements() / shape[0];
       return kernel.add_argument(name, "const TensorMap",
-                                 panel_map(buffer, shape.back(), {shape[0], depth / shape.back(), 1},
-                                           {depth, shape.back(), depth}, {kPanel, 1}));
+                                 plan.element_bytes == 1
+                                     ? reordering_map(buffer, shape[0], depth)
+                                     : panel_map(buffer, 2, shape.back(), {shape[0], depth / shape.back(), 1},
+                                                 {depth, shape.back(), depth}, {kPanel, 1}));
     }
     const Shape sizes = plan.extents_of(shape);
     const i64 pitch = pitch_or(tensor.pitch, shape.back());
     const bool is_patch = role == Role::input;
-    kernel.add_argument(name, "const TensorMap",
-                        panel_map(buffer, shape.back(), sizes, {pitch, pitch * sizes[0], pitch * sizes[0] * sizes[1]},
-                                  {is_patch ? plan.patch_width() : plan.tile_width(),
-                                   is_patch ? plan.patch_height() : plan.tile_height()}));
+    kernel.add_argument(
+        name, "const TensorMap",
+        panel_map(
+            buffer, plan.element_bytes, shape.back(), sizes, {pitch, pitch * sizes[0], pitch * sizes[0] * sizes[1]},
+            {is_patch ? plan.patch_width() : plan.tile_width(), is_patch ? plan.patch_height() : plan.tile_height()}));
   };
   add("input_map", Role::input, 0);
   add("shortcut_map", Role::shortcut_input, 0);
@@ -186,8 +205,12 @@ class ChainWgmmaFamily final : public DirectFamily {
     const auto fits_patch = [](const Axis& axis) { return axis.stride == 1 && axis.reach() <= kSquareSide; };
     const bool first_fits = is_pointwise(first) || (first.axes.size() == 2 && first.groups == 1 && !chain->shortcut &&
                                                     std::ranges::all_of(first.axes, fits_patch));
-    return first_fits && is_pointwise(second) && second.filters <= kMostSecondFilters &&
-           (first.channels | first.filters | second.filters) % 8 == 0 &&
+    // It has no room to move sums of 8-bit floats to f32 on the way.
+    const bool sums_fit =
+        !is_float8(first.dtype) || max(first.taps() * first.channels, first.filters) <= hopper::kFloat8Run;
+    return first_fits && sums_fit && is_pointwise(second) && second.filters <= kMostSecondFilters &&
+           second.out_dtype == first.dtype &&
+           (first.channels | first.filters | second.filters) * size_of(first.dtype) % 16 == 0 &&
            first.out_elements().most() / first.filters < kMostBlocks / 2 &&
            (!chain->shortcut || (is_pointwise(*chain->shortcut) && chain->shortcut->channels % 8 == 0));
   }

@@ -65,7 +65,9 @@ void add_fused_work(Kernel& kernel, const Plan& plan, const Product& product) {
 
 bool WarpSpecialisedFamily::fuses(const ChainProblem& chain) const {
   const int endings = (chain.planar_output ? 1 : 0) + (chain.pool.empty() ? 0 : 1) + (chain.moments ? 1 : 0);
-  return !chain.planar_input && endings <= 1 && !(chain.prologue && chain.shortcut) && chain.layers[0].groups == 1;
+  const bool pools_too_wide = !chain.pool.empty() && size_of(chain.layers[0].out_dtype) > 2;
+  return !chain.planar_input && !pools_too_wide && endings <= 1 && !(chain.prologue && chain.shortcut) &&
+         chain.layers[0].groups == 1;
 }
 
 Reason WarpSpecialisedFamily::misfit(const Product& product) const {

@@ -61,7 +61,7 @@ bool plan_registers(Plan& plan, const Tile& tile, const PixelSource& source, con
 
 i64 panel_filters(const Tile& tile, const Plan& plan, const Product& product) {
   if (!tile.pixels_on_m) return 64;
-  const i64 widest = std::min<i64>(64, 128 / product.output.element_bytes);
+  const i64 widest = 128 / product.output.element_bytes;
   // A panel may overhang its tile only where no other tile's filters follow.
   if (plan.filter_tiles * tile.filter_parts() > 1 || product.filters_formula().varies())
     return std::gcd(tile.n, widest);

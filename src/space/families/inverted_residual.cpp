@@ -64,7 +64,9 @@ struct Block : Layers {
   i64 patch_height() const { return (height - 1) * y.stride + y.filter; }
   i64 patch_width() const { return (width - 1) * x.stride + x.filter; }
   i64 patch_row_pixels() const { return uses_mma ? Quads::row_pixels(patch_width()) : patch_width(); }
-  i64 patch_pitch() const { return uses_mma || expand != nullptr ? Quads::pixel_bytes(chunk) : 2 * chunk; }
+  i64 patch_pitch() const {
+    return uses_mma || expand != nullptr ? Quads::pixel_bytes(chunk * element_bytes / 2) : element_bytes * chunk;
+  }
   Quads quads() const { return {height, width, y.filter, x.filter, slots()}; }
   // The part of the patch that the image can fill.
   i64 window_height() const { return std::min(patch_height(), y.size.most()); }
@@ -77,7 +79,7 @@ struct Block : Layers {
   i64 columns_read() const { return (thread_columns - 1) * x.stride + x.filter; }
   i64 rows_read() const { return (thread_rows - 1) * y.stride + y.filter; }
   i64 input_tiles() const { return ceil_div(window_height() * window_width(), 16); }
-  i64 expand_steps() const { return expand != nullptr ? ceil_div(i64{expand->channels}, 16) : 0; }
+  i64 expand_steps() const { return expand != nullptr ? ceil_div(i64{expand->channels} * element_bytes, 32) : 0; }
   i64 output_tiles() const { return ceil_div(height * width, 16); }
   i64 project_units() const { return project != nullptr ? ceil_div(i64{project->filters}, 16) : 0; }
   i64 warp_tiles() const { return ceil_div(output_tiles(), warps / filter_warps); }
@@ -101,9 +103,9 @@ struct Block : Layers {
     i64 end = 0;
     const auto take = [&](i64 bytes) { return std::exchange(end, end + bytes); };
     const i64 input_row = 32 * expand_steps() + 16;
-    const i64 result_row = 2 * chunk + 16;
+    const i64 result_row = element_bytes * chunk + 16;
     const i64 patch_bytes = (patch_height() * patch_row_pixels() + 1) * patch_pitch();
-    depthwise_weights = take(2 * chunk * depthwise.taps());
+    depthwise_weights = take(element_bytes * chunk * depthwise.taps());
     depthwise_terms = take(8 * chunk);
     project_weights = take(16 * project_units() * result_row);
     if (expand != nullptr) {
@@ -126,6 +128,7 @@ struct Block : Layers {
   const ChainProblem& chain;
   const ProductProblem& depthwise = chain.layers[middle];
   const Axis &y = depthwise.axes[0], &x = depthwise.axes[1];
+  i64 element_bytes = size_of(chain.dtype());
   bool uses_mma;  // for the depthwise layer
   i64 thread_rows, thread_columns, chunk, warps, split, height, width;
   i64 filter_warps = 1;
@@ -216,13 +219,15 @@ Assessment assess(const ChainProblem& chain, const Device& device, const Config&
     return config.number(name) >= 1 && config.number(name) <= most;
   };
   if (!within("tile_height", 64) || !within("tile_width", 64) || !within("thread_rows", 8) ||
-      !within("thread_columns", 8) || !within("chunk_channels", 64) || config.number("chunk_channels") % 16 != 0 ||
-      !within("warps", 16) || config.number("warps") < 2 || !within("channel_split", 64) ||
+      !within("thread_columns", 8) || !within("chunk_channels", 64) ||
+      config.number("chunk_channels") * size_of(chain.dtype()) % 32 != 0 || !within("warps", 16) ||
+      config.number("warps") < 2 || !within("channel_split", 64) ||
       (config.word("depthwise") != "fma" && config.word("depthwise") != "mma")) {
     return {.refusal = kOutOfRange};
   }
   const Block block(chain, config);
   if (block.uses_mma) {
+    if (chain.has_levels()) return {.refusal = "depthwise=mma needs f16 or bf16"};
     const auto suits = [](const Axis& axis) { return axis.stride == 1 && Quads::suits_filter(axis.filter); };
     if (!suits(block.y) || !suits(block.x) || block.thread_rows != 2 || block.thread_columns != 2)
       return {.refusal = "depthwise=mma needs stride 1, an odd filter, and 2 thread_rows and thread_columns"};
@@ -322,7 +327,9 @@ class InvertedResidualFamily final : public DirectFamily {
 
   bool takes(const Problem& problem) const override {
     const auto* chain = problem.as<ChainProblem>();
-    if (chain == nullptr || *chain != ChainProblem{.layers = chain->layers, .moments = chain->moments}) return false;
+    if (chain == nullptr || is_float8(chain->dtype()) || chain->layers.back().out_dtype != chain->dtype() ||
+        *chain != ChainProblem{.layers = chain->layers, .moments = chain->moments})
+      return false;
     const auto [middle, expand, project] = Layers(*chain);
     if (middle > 1 || middle == chain->layers.size() || middle + 2 < chain->layers.size()) return false;
     const ProductProblem& depthwise = chain->layers[middle];

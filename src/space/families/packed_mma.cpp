@@ -8,8 +8,8 @@ namespace {
 
 constexpr i64 kStepDepth = 4 * PackedWeights::kRun;  // as in templates/packed/kernel.cuh
 constexpr i64 kLargestParameter = 32;
-constexpr double kUnpackingInstructions = 4;  // for a pair of weights: a shift, a mask and two multiply-adds
-constexpr double kInputLinesPerRow = 8;       // that L1 looks up in a step: two for each of four loads
+constexpr double kUnpackingInstructions = 3.25;  // for a pair of weights: a mask and two multiply-adds
+constexpr double kInputLinesPerRow = 8;          // that L1 looks up in a step: two for each of four loads
 constexpr double kFinishCycles = 400;
 
 class Tiling {
@@ -20,13 +20,14 @@ class Tiling {
         filter_warps(config.number("filter_warps")),
         depth_warps(config.number("depth_warps")),
         round_steps(config.number("round_steps")),
+        prefetch_quarters(config.number_or("prefetch_quarters", 0)),
         product_(product) {}
 
-  i64 filter_tiles, row_tiles, filter_warps, depth_warps, round_steps;
+  i64 filter_tiles, row_tiles, filter_warps, depth_warps, round_steps, prefetch_quarters;
 
   bool in_range() const {
     const auto [least, most] = std::minmax({filter_tiles, row_tiles, filter_warps, depth_warps, round_steps});
-    return least >= 1 && most <= kLargestParameter;
+    return least >= 1 && most <= kLargestParameter && prefetch_quarters >= 0 && prefetch_quarters <= 4;
   }
 
   i64 block_filters() const { return 16 * filter_tiles * filter_warps; }
@@ -39,7 +40,8 @@ class Tiling {
   Footprint footprint() const {
     const i64 run_registers = product_.packed->bits() + (product_.packed->has_zero_points() ? 2 : 1);
     return {32 * filter_warps * depth_warps,
-            2 * filter_tiles * round_steps * run_registers + (16 + 4 * filter_tiles) * row_tiles + 40,
+            2 * std::min<i64>(2, rounds()) * filter_tiles * round_steps * run_registers +
+                (16 + 4 * filter_tiles) * row_tiles + 40,
             4 * depth_warps * block_rows() * (block_filters() + 4)};
   }
 
@@ -83,7 +85,9 @@ class PackedMmaFamily final : public ProductFamily {
 
   Reason misfit(const Product& /*product*/) const override { return ""; }
 
-  Reason pointless(const Product& product, const Device& /*device*/, const Config::Entry& setting) const override {
+  Reason pointless(const Product& product, const Device& device, const Config::Entry& setting) const override {
+    if (setting.first == "prefetch_quarters")
+      return std::get<i64>(setting.second) > 0 && !device.has_dependent_launch() ? kWrongArchitecture : "";
     const i64 half = std::get<i64>(setting.second) / 2;
     const bool half_suffices = setting.first == "row_tiles"           ? 8 * half >= product.pixels().typical()
                                : setting.first.starts_with("filter_") ? 16 * half >= product.group_filters()
@@ -98,7 +102,7 @@ class PackedMmaFamily final : public ProductFamily {
     if (footprint.threads > 1024) return {.refusal = kTooManyThreads};
     if (ceil_div(product.pixels().most(), tiling.block_rows()) * tiling.filter_blocks() > kMostBlocks)
       return {.refusal = kTooManyBlocks};
-    if (footprint.shared_bytes > Device::kPortableSharedBytes) return {.refusal = kTooMuchShared};
+    if (footprint.shared_bytes > device.shared_per_block) return {.refusal = kTooMuchShared};
     if (resident_blocks(device, footprint) == 0) return {.refusal = kTooManyRegisters};
     const bool has_idle_warps = (tiling.depth_warps - 1) * tiling.round_depth() >= product.depth();
     return {.waste = has_idle_warps ? kSplitTooFine : "",
@@ -123,7 +127,8 @@ class PackedMmaFamily final : public ProductFamily {
                           {"filter_warps", tiling.filter_warps},
                           {"depth_warps", tiling.depth_warps},
                           {"round_steps", tiling.round_steps},
-                          {"ragged_depth", product.depth() % tiling.round_depth() != 0}});
+                          {"prefetch_row_bytes", product.depth() * packed.bits() / 8 * tiling.prefetch_quarters / 4},
+                          {"ragged_depth", product.depth() % (tiling.depth_warps * tiling.round_depth()) != 0}});
     add_tensors(kernel, product, 1);
     kernel.resident_blocks = resident_blocks(device, tiling.footprint());
     kernel.launch.shared_bytes = tiling.footprint().shared_bytes;

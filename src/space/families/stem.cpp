@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <numeric>
 
 #include "space/chain_kernel.hpp"
 #include "space/cost.hpp"
@@ -27,6 +28,8 @@ struct Slices {
 };
 
 bool is_planar(const Product& product) { return product.chain && product.chain->planar_input; }
+
+bool is_narrow(const Product& product) { return product.output.element_bytes == 1; }
 
 struct Tiling {
   Tiling(const Product& product, const Config& config)
@@ -85,7 +88,8 @@ Prediction predict(const Tiling& tiling, const Product& product, const Device& d
   const double together = real(ceil_div(blocks * tiling.filter_tiles, device.multiprocessors));
   const double multiplies = real(tiling.computed_rows * tiling.slices.products * tiling.n) / 2;
   const double stores = real(tiling.computed_rows * tiling.n * std::min<i64>(64, product.group_filters())) /
-                        (tiling.tma_store || product.has_pool() ? 6 : 3) / real(product.store_vector());
+                        (tiling.tma_store || product.has_pool() ? 6 : 3) /
+                        real(std::min<i64>(8, product.store_vector()));
   const double repack =
       real(ceil_div(tiling.patch_height * tiling.plane_pixels, kThreads) * (tiling.slices.planes + 1)) * 25;
   const double alone = multiplies + stores + 2 * repack + 250 * real(tiling.computed_rows + 1);
@@ -127,9 +131,11 @@ class StemFamily final : public ProductFamily {
         product.is_transposed() || product.is_volume()) {
       return "needs a forward convolution of one or two axes, with channels last";
     }
-    if (product.element_bytes() != 2 || product.output.element_bytes != 2 || product.epilogue.residual) {
-      return "needs 16-bit operands and outputs, and no residual";
+    if (product.element_bytes() != 2 || product.output.element_bytes > 2 || product.epilogue.residual) {
+      return "needs 16-bit operands, outputs of 8 or 16 bits, and no residual";
     }
+    if (is_narrow(product) && std::gcd(product.store_vector(), product.group_filters()) < 8)
+      return "needs a multiple of 8 filters for 8-bit outputs";
     if (product.has_input_pitch()) return "needs the pixels of a row side by side";
     if (x.dilation != 1 && x.filter != 1) return "needs no dilation along the width";
     if (x.stride * product.channels() > 64 || Slices(product).products > kMostProducts) return kFiltersTooLarge;
@@ -148,7 +154,8 @@ class StemFamily final : public ProductFamily {
   Assessment assess(const Product& product, const Device& device, const Config& config) const override {
     const Tiling tiling(product, config);
     if (!tiling.in_range()) return {.refusal = kOutOfRange};
-    if (tiling.tma_store && product.has_pool()) return {.refusal = "threads store the pooled outputs"};
+    if (tiling.tma_store && (product.has_pool() || is_narrow(product)))
+      return {.refusal = "threads store pooled and 8-bit outputs"};
     if (tiling.tma_store && product.store_vector() < 8) return {.refusal = "TMA needs a multiple of 8 filters"};
     if (tiling.shared_bytes > device.shared_per_block) return {.refusal = kTooMuchShared};
     if (tiling.registers() > register_limit(kThreads, tiling.resident)) return {.refusal = kTooManyRegisters};
@@ -165,11 +172,18 @@ class StemFamily final : public ProductFamily {
     const Tiling tiling(product, config);
     Kernel kernel = kernel_for(product);
     kernel.headers = {is_planar(product) ? "stem/planar_loader.cuh" : "stem/loader.cuh",
-                      product.has_pool() ? "stem/pooled_output.cuh"
-                      : tiling.tma_store ? "stem/tma_output.cuh"
-                                         : "stem/thread_output.cuh",
+                      product.has_pool()   ? "stem/pooled_output.cuh"
+                      : is_narrow(product) ? "stem/narrow_output.cuh"
+                      : tiling.tma_store   ? "stem/tma_output.cuh"
+                                           : "stem/thread_output.cuh",
                       "stem/kernel.cuh"};
-    if (is_planar(product)) kernel.add_constants({format_constant("source_format", *product.chain->planar_input)});
+    if (is_planar(product)) {
+      const ChainProblem::Levels levels = product.chain->input_levels.value_or(ChainProblem::Levels{product.dtype});
+      kernel.add_constants({format_constant("source_format", *product.chain->planar_input),
+                            format_constant("level_format", levels.dtype),
+                            {"level_step", levels.scale},
+                            {"zero_point", levels.zero_point}});
+    }
     if (product.has_pool()) add_pool(kernel, *product.chain);
     kernel.add_constants(
         {{"n", tiling.n},
