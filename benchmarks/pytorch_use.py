@@ -1,4 +1,4 @@
-"""Measures what using convtune in PyTorch costs: a call, memory, new weights, and a step of training."""
+"""Measures what using convtune in PyTorch costs: a call, memory, new weights, a new size, and a step of training."""
 
 import functools
 import os
@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -93,6 +94,22 @@ def _weights(job: Job, row: Row) -> Figures:
     return only_engines(fast) | figures
 
 
+def _new_size(job: Job, row: Row) -> Figures:
+    """The first call at another batch, height and width, for which nothing has been compiled."""
+    model, x = _model(row).half(), _images(row).half()
+    other = channels_last(torch.randn(len(x) + 2, 3, x.shape[2] + 32, x.shape[3] - 32, device="cuda")).half()
+    with job.alone():
+        fast = job.optimize(model, x)
+        with patch.dict(os.environ, XDG_CACHE_HOME=str(job.folder)):
+            began = time.perf_counter()
+            result = fast(other)
+            torch.cuda.synchronize()
+            figures: Figures = {"new_size_s": time.perf_counter() - began}
+    if distance(result, model(other)) > 0.02:
+        figures["failure"] = "the result at a new size is wrong"
+    return only_engines(fast) | figures
+
+
 def _training(job: Job, row: Row) -> Figures:
     model, x = _model(row).train(), _images(row)
     labels = torch.randint(1000, (len(x),), device="cuda")
@@ -124,4 +141,5 @@ def _training(job: Job, row: Row) -> Figures:
 
 
 def measure(job: Job, row: Row) -> Figures:
-    return {"calls": _calls, "weights": _weights, "training": _training}[row["name"]](job, row)
+    measures = {"calls": _calls, "weights": _weights, "new_size": _new_size, "training": _training}
+    return measures[row["name"]](job, row)

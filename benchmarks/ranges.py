@@ -1,11 +1,14 @@
 """Compares an engine for a range of sizes with engines that are each built for one size."""
 
 import copy
+import os
 import random
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -48,9 +51,14 @@ def _export(model: nn.Module, row: Row, path: str) -> None:
         torch.onnx.export(model, (x,), path, dynamo=False, opset_version=20, input_names=["x"], dynamic_axes=names)
 
 
-def _compiled(job: Job, *flags: str) -> tuple[Model, float]:
-    began = time.perf_counter()
-    return job.compile_export("--dtype=f16", *flags), time.perf_counter() - began
+def _compiled_from_nothing(job: Job, name: str, *flags: str) -> tuple[Model, float]:
+    """With a database and a cache of its own."""
+    folder = job.folder / name
+    folder.mkdir()
+    alone = replace(job, effort=replace(job.effort, db=folder / "trials.sqlite"))
+    with patch.dict(os.environ, XDG_CACHE_HOME=str(folder)):
+        began = time.perf_counter()
+        return alone.compile_export("--dtype=f16", *flags), time.perf_counter() - began
 
 
 def _host_us(engine: Model, x: Tensor) -> float:
@@ -79,16 +87,18 @@ def measure(job: Job, row: Row) -> Figures:
     model = network(row["source"], _shape(row["least"]), "cuda")
     _export(model, row, str(job.model_path))
     with job.alone():
-        _, one_size_s = _compiled(job, f"--shapes={row['input']}")
+        usual, one_size_s = _compiled_from_nothing(job, "usual", f"--shapes={row['input']}")
         ends = f"--min-shapes={row['least']}", f"--max-shapes={row['most']}"
-        ranged, further_s = _compiled(job, f"--shapes={row['input']}", *ends)  # it reuses the first one's trials
+        ranged, range_s = _compiled_from_nothing(job, "ranged", f"--shapes={row['input']}", *ends)
         ratios = []
         for size in (row["input"], row["most"], *row["others"].split()):
-            x, (fixed, _) = torch.randn(_shape(size), device="cuda"), _compiled(job, f"--shapes={size}")
+            fixed = usual if size == row["input"] else job.compile_export("--dtype=f16", f"--shapes={size}")
+            x = torch.randn(_shape(size), device="cuda")
             us, fixed_us = timing.take_turns([timing.warm_graph(partial(each, x)) for each in (ranged, fixed)])
             ratios.append(us / fixed_us)
+            print(f"{row['source']} at {size}: {us:.0f} us, and {fixed_us:.0f} us for that size alone", flush=True)
         return _at_random_sizes(ranged, model, row) | {
             "time_ratio": statistics.geometric_mean(ratios),
             "worst_time_ratio": max(ratios),
-            "compile_ratio": (one_size_s + further_s) / one_size_s,
+            "compile_ratio": range_s / one_size_s,
         }

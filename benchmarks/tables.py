@@ -50,6 +50,7 @@ _PYTORCH_FIGURES: list[Column] = [
     ("that PyTorch holds besides", "held_mb", "{:.1f} MB"),
     ("in a saved module", "saved_mb", "{:.1f} MB"),
     ("loading new ones", "new_weights_s", "{:.3f} s"),
+    ("its first call", "new_size_s", "{:.1f} s"),
     ("forward and backward", "us", "{:.0f} µs"),
     ("the same with `torch.compile`", "compiled_us", "{:.0f} µs"),
     ("speed-up", "speedup", "{:.2f}x"),

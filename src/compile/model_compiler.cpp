@@ -138,7 +138,7 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
   const BuildTarget& target = supply.target();
   Precision precision = precision_for(options, target.device);
   require_compilable(graph, precision, target.device);
-  const std::vector<ProfileSizes> profiles = profile_sizes(graph.ranges(), varying_elements(graph));
+  const std::vector<ProfileSizes> profiles = profile_sizes(graph.ranges(), varying_elements(graph), NearEnds::guessed);
 
   // The unfused graph runs first, since the sizes of its values decide which tensors a narrow type can hold.
   std::deque<CheckAtSize> checks;

@@ -27,7 +27,7 @@ i64 between(i64 from, i64 to, double share) {
 
 }  // namespace
 
-std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Size work) {
+std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Size work, NearEnds near_ends) {
   std::vector<ProfileSizes> profiles;
   const auto add = [&](bool is_tuned, const auto& value_of) {
     SizeValues values;
@@ -40,12 +40,15 @@ std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Si
     if (end == typical) continue;
     const double gap = std::abs(std::log(real(substitute(work, end)) / real(substitute(work, typical))));
     const int parts = std::min(static_cast<int>(std::ceil(gap / std::log(kWidestGap + 0.5))), kMostPartsOfAGap);
+    if (parts <= 1 && near_ends == NearEnds::guessed)
+      std::ranges::find(profiles, end, &ProfileSizes::values)->is_tuned = false;
     for (int part = 1; part < parts; ++part) {
       add(false, [&](const SizeRange& range) {
         return nearest_admitted(range, between(range.typical, end.at(range.name), real(part) / parts));
       });
     }
   }
+  std::ranges::stable_partition(profiles, &ProfileSizes::is_tuned);
   return profiles;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "ir/size_formula.hpp"
@@ -12,9 +13,13 @@ struct ProfileSizes {
   bool is_tuned = true;  // otherwise its kernels are guessed from the winners of the others
 };
 
-// The typical sizes, then both ends, and then untuned ones in the wide gaps between those. If no size varies there is
-// one, with no values. `work` is what grows with the sizes, such as the elements of the inputs.
-std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Size work);
+// For an end with no wide gap between it and the typical sizes.
+enum class NearEnds : std::uint8_t { tuned, guessed };
+
+// The typical sizes, both ends, and untuned ones in the wide gaps between those. Tuned ones come first. If no size
+// varies there is one, with no values. `work` is what grows with the sizes, such as the elements of the inputs.
+std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Size work,
+                                        NearEnds near_ends = NearEnds::tuned);
 
 // Sizes within the ranges that are odd and unlike each other, as far as the model allows.
 SizeValues irregular_sizes(const std::vector<SizeRange>& ranges);

@@ -41,6 +41,11 @@ std::string_view type_for_sum(const Expr& sum) {
   return largest <= kLargestInt ? "int" : largest < 0x1p62 ? "long long" : "u64";
 }
 
+bool is_moderate(const Expr& divisor) {
+  const double size = std::abs(divisor.as_real().value_or(0));
+  return size > 0x1p-24 && size < 0x1p24;
+}
+
 bool is_discontinuous(const Expr& node) {
   const Op op = node.op();
   // Choosing by a value's sign, as in leaky ReLU, is safe: approximations keep signs.
@@ -147,7 +152,8 @@ std::string ScalarCode::real_code(const Expr& expr, const std::vector<std::strin
     case Op::sub: return infix("-");
     case Op::mul: return infix("*");
     // Elements that share a divisor share its reciprocal.
-    case Op::div: return fast ? fmt::format("{} * __fdividef(1.0f, {})", args[0], args[1]) : infix("/");
+    case Op::div: return fast ? fmt::format("{} * __fdividef(1.0f, {})", args[0], args[1])
+                         : is_moderate(expr.arg(1)) ? call("divided_by_constant") : infix("/");
     case Op::min: return call("smaller_or_nan");
     case Op::max: return call("larger_or_nan");
     case Op::abs: return call("fabsf");

@@ -24,6 +24,14 @@ __device__ __forceinline__ float fast_gelu(float x) {
   return x * (x < 0 ? tail : 1 - tail);
 }
 
+// x / divisor, for a constant of moderate size. One correction by the remainder rounds it as a division would, which is
+// many times slower where x is 0.
+__device__ __forceinline__ float divided_by_constant(float x, float divisor) {
+  const float reciprocal = 1 / divisor, rough = x * reciprocal;
+  const float corrected = fmaf(fmaf(-rough, divisor, x), reciprocal, rough);
+  return corrected == corrected && rough != 0 ? corrected : rough;
+}
+
 // Two additions, where rintf runs at an eighth of their speed. Beyond 2^22 it may be a unit or two off.
 __device__ __forceinline__ float fast_round(float x) { return x + 0x1.8p23f - 0x1.8p23f; }
 

@@ -31,13 +31,9 @@ __device__ __forceinline__ void request_rows(Address raw, const Element* input, 
 
 // The level of x less the zero point, though that of an 8-bit float is not yet rounded. NaN is level 0 in s8.
 __device__ __forceinline__ float steps_of(float x) {
-  constexpr bool kIsInteger = P::level_format == Format::s8;
-  constexpr float kMost = kIsInteger ? 127 - P::zero_point : 57344, kLeast = kIsInteger ? kMost - 255 : -kMost;
-  constexpr float kReciprocal = 1 / P::level_step;
-  x = smaller_or_nan(larger_or_nan(x, kLeast * P::level_step), kMost * P::level_step);
-  // One correction by the remainder gives a division's result, without its branches.
-  const float rough = x * kReciprocal, steps = fmaf(fmaf(-rough, P::level_step, x), kReciprocal, rough);
-  return !kIsInteger ? steps : x == x ? fast_round(steps) : -P::zero_point;
+  const float steps = divided_by_constant(x, P::level_step);
+  if constexpr (P::level_format != Format::s8) return steps;
+  return x == x ? fminf(fmaxf(fast_round(steps), -128 - P::zero_point), 127 - P::zero_point) : -P::zero_point;
 }
 
 // Two operands from the bits of two of the input's values, which may have to be quantised first.

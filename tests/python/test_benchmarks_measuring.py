@@ -174,8 +174,8 @@ def test_a_range_is_compiled_and_checked_at_random_sizes(job, monkeypatch, wrong
 
     monkeypatch.setattr(convtune, "Engine", load)
     figures = model_runs.attempt(ranges.measure, job, row | {"others": "1x8x4x5"})
-    assert largest == [None, [1, 8, 4, 9], None, None, None]
-    assert figures["time_ratio"] == pytest.approx(0.5) and figures["compile_ratio"] > 1
+    assert largest == [None, [1, 8, 4, 9], None, None]
+    assert figures["time_ratio"] == pytest.approx(0.5) and figures["compile_ratio"] > 0
     assert "at [1, 8, 4, 7], further" in figures["failure"] if wrong_width else "failure" not in figures
 
 

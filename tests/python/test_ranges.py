@@ -113,14 +113,14 @@ def test_an_engine_with_a_range_takes_other_weights(tmp_path):
     assert new == second != first
 
 
-def test_compile_tunes_the_usual_size_and_both_ends(gpu):
+def test_compile_tunes_the_usual_size_and_an_end_that_is_far_from_it(gpu):
     net = Net(gpu.folder)
     x = net.input(1, 16, 4, 4, declared=["batch", 16, 4, "width"])
     net.save(net.op("Relu", net.op("Conv", x, net.weights(16, 16, 1, 1))))
-    shapes = ["--min-shapes=1x16x4x2", "--shapes=2x16x4x3", "--max-shapes=3x16x4x5"]
+    shapes = ["--min-shapes=1x16x4x2", "--shapes=2x16x4x3", "--max-shapes=6x16x4x9"]
     assert gpu.printed("compile", "net.onnx", "--dtype=f16", "--trials=1", *shapes)["verified"]
     layers = [row["problem"] for row in gpu.printed("best") if row["problem"]["op"] == "fprop"]
-    assert {(layer["batch"], layer["size"][1]) for layer in layers} == {(1, 2), (2, 3), (3, 5)}
+    assert {(layer["batch"], layer["size"][1]) for layer in layers} == {(2, 3), (6, 9)}
 
 
 def test_export_checks_ranged_kernels_on_a_gpu(gpu):
