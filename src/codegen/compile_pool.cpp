@@ -76,6 +76,14 @@ void CompilePool::submit(size_t ticket, std::string source, CompileTarget target
   job_added_.notify_one();
 }
 
+Compilation CompilePool::compile(std::string source, CompileTarget target) {
+  const size_t client = --last_own_client_;
+  submit(0, std::move(source), std::move(target), client);
+  std::unique_lock lock(mutex_);
+  result_added_.wait(lock, [&] { return !results_[client].empty(); });
+  return std::move(results_.extract(client).mapped().front().compilation);
+}
+
 void CompilePool::compile_ahead(std::string source, CompileTarget target) {
   if (!cache_ || cache_->find(source, target)) return;
   const std::lock_guard lock(mutex_);

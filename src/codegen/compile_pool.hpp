@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <cstdint>
 #include <deque>
 #include <list>
 #include <map>
@@ -44,6 +45,8 @@ class CompilePool {
   void grow_to(int jobs);
   // Sources start in the order given. The ticket comes back with the result.
   void submit(size_t ticket, std::string source, CompileTarget target, size_t client = 0);
+  // Submits one source as a client of its own, and waits for it.
+  Compilation compile(std::string source, CompileTarget target);
   // Fills the cache with a source that will be submitted later, using workers that have nothing else to do.
   void compile_ahead(std::string source, CompileTarget target);
   // The sources that wait or are being compiled.
@@ -77,8 +80,9 @@ class CompilePool {
   std::mutex mutex_;
   std::condition_variable job_added_;
   std::condition_variable result_added_;
-  Jobs jobs_;                                     // those with tickets first
-  std::map<size_t, std::deque<Result>> results_;  // by client
+  Jobs jobs_;                                       // those with tickets first
+  std::map<size_t, std::deque<Result>> results_;    // by client
+  std::atomic<size_t> last_own_client_ = SIZE_MAX;  // counts down, far from the callers' numbers
   bool closing_ = false;
   std::vector<std::thread> threads_;
 };

@@ -39,4 +39,10 @@ Compilation compile_cached(const std::string& source, const CompileTarget& targe
   return compilation;
 }
 
+Compiler cached_compiler(std::optional<CubinCache> cache) {
+  return [cache = std::move(cache)](const std::string& source, const CompileTarget& target) {
+    return compile_cached(source, target, cache);
+  };
+}
+
 }  // namespace convtune

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -34,5 +35,11 @@ class CubinCache {
 // `compile`, unless the cache has the result.
 Compilation compile_cached(const std::string& source, const CompileTarget& target,
                            const std::optional<CubinCache>& cache);
+
+// Some way to compile, which several threads may use at once.
+using Compiler = std::function<Compilation(const std::string& source, const CompileTarget& target)>;
+
+// `compile_cached`, on the calling thread.
+Compiler cached_compiler(std::optional<CubinCache> cache = CubinCache::of_user());
 
 }  // namespace convtune

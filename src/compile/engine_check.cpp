@@ -144,15 +144,12 @@ double distance_between(const HostTensor& got, const HostTensor& wanted) {
          (is_real(got.dtype) ? std::sqrt(share) : share);
 }
 
-EngineCheck::EngineCheck(const Graph& graph, std::vector<HostTensor> inputs, Device device,
-                         const SearchOptions& options)
+EngineCheck::EngineCheck(const Graph& graph, std::vector<HostTensor> inputs, Device device, CompilePool& compilers)
     : graph_(graph),
       inputs_(std::move(inputs)),
       device_(std::move(device)),
       is_quantised_(quantises_values(graph)),
-      compilers_(options.executable,
-                 std::min<int>(options.jobs > 0 ? options.jobs : usable_cores(), 1 + graph.size() / 4),
-                 CompilePool::kTimeLimit, options.cache),
+      compilers_(compilers),
       exact_(run_reference({})) {}
 
 ReferenceResult EngineCheck::run_reference(const ReferenceOptions& options) {

@@ -22,7 +22,7 @@ double distance_between(const HostTensor& got, const HostTensor& wanted);
 class EngineCheck {
  public:
   // Runs the graph, which must outlive it.
-  EngineCheck(const Graph& graph, std::vector<HostTensor> inputs, Device device, const SearchOptions& options);
+  EngineCheck(const Graph& graph, std::vector<HostTensor> inputs, Device device, CompilePool& compilers);
 
   const std::vector<std::optional<NodeStatistics>>& statistics() const { return exact_.statistics; }
 
@@ -40,7 +40,7 @@ class EngineCheck {
   std::vector<HostTensor> inputs_;
   Device device_;
   bool is_quantised_;
-  CompilePool compilers_;
+  CompilePool& compilers_;
   ReferenceResult exact_;
 };
 

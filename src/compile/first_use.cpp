@@ -55,11 +55,12 @@ struct FirstUseCheck {
   Problem problem;
   IndexedGpu gpu;
   Definition definition;
+  Compiler compiler;
 
   std::string operator()(const Program& program, const Compilation& compilation) const {
     const std::string key = key_of(program);
     if (const std::optional<std::string> known = verdicts().find(key)) return *known;
-    const std::string reference = compile_checker(problem, gpu.device, CubinCache::of_user(), definition);
+    const std::string reference = compile_checker(problem, gpu.device, compiler, definition);
 
     // One at a time, so that threads neither repeat a check nor add up their memory.
     static std::mutex running;
@@ -111,8 +112,8 @@ struct FirstUseCheck {
 
 }  // namespace
 
-ProgramCheck first_use_check(const Problem& problem, const IndexedGpu& gpu, Definition definition) {
-  return FirstUseCheck{problem, gpu, definition};
+ProgramCheck first_use_check(const Problem& problem, const IndexedGpu& gpu, Definition definition, Compiler compiler) {
+  return FirstUseCheck{problem, gpu, definition, std::move(compiler)};
 }
 
 ProgramCheck check_at_sizes(ProgramCheck check, SizeValues values) {

@@ -6,16 +6,34 @@
 #include <cmath>
 #include <numeric>
 
+#include "profiler/check_kernels.hpp"
+#include "profiler/program_checker.hpp"
 #include "search/budgets.hpp"
 #include "space/recipe.hpp"
 #include "support/error.hpp"
 #include "support/parallel.hpp"
 
 namespace convtune {
+namespace {
 
-KernelSupply::KernelSupply(const CompileOptions& options, BuildTarget target, CompileObserver& observer)
+// A thread that selects a kernel mostly waits, for a compiler or for the GPU.
+constexpr size_t kThreadsForEachCompiler = 2;
+
+}  // namespace
+
+KernelSupply::KernelSupply(const CompileOptions& options, BuildTarget target, size_t graph_nodes,
+                           CompileObserver& observer)
     : options_(options), target_(std::move(target)), observer_(observer) {
+  constexpr int kMostDefaultJobs = 32;
+  const SearchOptions& search = options.search;
+  const int jobs = std::min(search.jobs > 0 ? search.jobs : std::min(usable_cores(), kMostDefaultJobs),
+                            1 + static_cast<int>(graph_nodes / 4));
+  pool_ = std::make_unique<CompilePool>(search.executable, jobs, CompilePool::kTimeLimit, search.cache);
   if (target_.gpu) context_.emplace(*target_.gpu);
+}
+
+Compiler KernelSupply::compiler() const {
+  return [this](const std::string& source, const CompileTarget& target) { return pool_->compile(source, target); };
 }
 
 void KernelSupply::share_effort_as_in(const LoweredModel& model) {
@@ -80,7 +98,8 @@ const Results* KernelSupply::results() {
 
 ProgramCheck KernelSupply::check_for(const Problem& problem, const LoweredModel& model) const {
   if (!target_.gpu) return {};
-  if (!problem.varies()) return first_use_check(problem, {*target_.gpu, target_.device});
+  if (!problem.varies())
+    return first_use_check(problem, {*target_.gpu, target_.device}, Definition::product, compiler());
   const SizeValues values = typical_sizes(model.traced.graph);
   return check_at_sizes(check_for(with_sizes(problem, values), model), values);
 }
@@ -91,8 +110,10 @@ ModelPlan::Kernel KernelSupply::select(const Problem& problem, const LoweredMode
   const Graph& graph = model.traced.graph;
   const Problem tuned = fixed_problem(problem, typical_sizes(graph));
   const ProgramCheck check = use == Use::timing ? ProgramCheck() : check_for(problem, model);
-  Selected selected = problem.varies() ? select_varying_kernel(stored, problem, graph.ranges(), tuned, device, check)
-                                       : select_kernel(stored, problem, device, check);
+  if (check) pool_->compile_ahead(checker_source(tuned), check_kernels_target(device));
+  Selected selected = problem.varies()
+                          ? select_varying_kernel(stored, problem, graph.ranges(), tuned, device, check, compiler())
+                          : select_kernel(stored, problem, device, check, {}, {}, compiler());
   const Config parameters = parse_config(selected.choice.params);
   return {
       .family = parameters.word(kFamilyParameter),
@@ -121,10 +142,13 @@ StepKernels KernelSupply::kernels_for(const LoweredModel& model, Use use) {
   }
   found.kernels.resize(problems.size());
   const Results* stored = results();
-  for_each_in_parallel(problems.size(), [&](size_t index) {
-    if (!*kept[index]) *kept[index] = select(*problems[index], model, stored, use);
-    found.kernels[index] = **kept[index];
-  });
+  for_each_in_parallel(
+      problems.size(),
+      [&](size_t index) {
+        if (!*kept[index]) *kept[index] = select(*problems[index], model, stored, use);
+        found.kernels[index] = **kept[index];
+      },
+      kThreadsForEachCompiler * pool_->jobs());
   return found;
 }
 

@@ -2,11 +2,13 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
 #include <vector>
 
+#include "codegen/compile_pool.hpp"
 #include "compile/model_compiler.hpp"
 #include "compile/selection.hpp"
 #include "gpu/owners.hpp"
@@ -29,9 +31,11 @@ struct StepKernels {
 // Tunes and selects the kernels for the lowerings of one model. Between its calls, the GPU's context is current.
 class KernelSupply {
  public:
-  KernelSupply(const CompileOptions& options, BuildTarget target, CompileObserver& observer);
+  KernelSupply(const CompileOptions& options, BuildTarget target, size_t graph_nodes, CompileObserver& observer);
 
   const BuildTarget& target() const { return target_; }
+  CompilePool& pool() const { return *pool_; }
+  Compiler compiler() const;  // that uses the pool
   // Whether it may time things on a GPU.
   bool measures() const { return tunes_ && target_.gpu; }
   // From now on it acts as under --no-tune.
@@ -59,6 +63,7 @@ class KernelSupply {
   const CompileOptions& options_;
   BuildTarget target_;
   CompileObserver& observer_;
+  std::unique_ptr<CompilePool> pool_;
   bool tunes_ = options_.tune;
   bool is_sparing_ = false;
   std::optional<Context> context_;

@@ -66,11 +66,11 @@ DataType usual_type(const Graph& graph, const Precision& precision) {
 // The unfused graph's outputs at one set of sizes, to which engines are held.
 class CheckAtSize {
  public:
-  CheckAtSize(const Graph& graph, SizeValues values, const CompileOptions& options, const Device& device)
+  CheckAtSize(const Graph& graph, SizeValues values, const CompileOptions& options, const KernelSupply& supply)
       : values_(std::move(values)),
         fixed_(values_.empty() ? graph : with_sizes(graph, values_)),
         check_(fixed_, sample_inputs(fixed_, resized_sample(graph, options.sample, values_), options.search.seed),
-               device, options.search) {}
+               supply.target().device, supply.pool()) {}
 
   const SizeValues& values() const { return values_; }
   std::set<ValueId> wide_nodes(const Precision& precision) const {
@@ -134,7 +134,7 @@ void require_compilable(const Graph& graph, const Precision& precision, const De
 }  // namespace
 
 CompiledModel compile_model(const Graph& graph, const CompileOptions& options, CompileObserver& observer) {
-  KernelSupply supply(options, find_target(options.search, observer), observer);
+  KernelSupply supply(options, find_target(options.search, observer), graph.size(), observer);
   const BuildTarget& target = supply.target();
   Precision precision = precision_for(options, target.device);
   require_compilable(graph, precision, target.device);
@@ -145,7 +145,7 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
   if (target.gpu) {
     observer.stage_started("running the unfused model");
     for (const SizeValues& values : sizes_to_check(graph, profiles))
-      precision.wide.merge(checks.emplace_back(graph, values, options, target.device).wide_nodes(precision));
+      precision.wide.merge(checks.emplace_back(graph, values, options, supply).wide_nodes(precision));
   }
 
   ProfileJoiner joiner(graph);

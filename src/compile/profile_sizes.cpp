@@ -8,7 +8,7 @@ namespace convtune {
 namespace {
 
 // The most that the work grows from one profile to the next.
-constexpr double kWidestGap = 8;
+constexpr double kWidestGap = 4;
 constexpr int kMostPartsOfAGap = 4;
 
 i64 nearest_admitted(const SizeRange& range, i64 wanted) {

@@ -51,10 +51,12 @@ std::vector<RunnerUp> runners_up_of(const LoweredModel& model, const StepKernels
 }
 
 // Nothing, unless it is the program that was checked, and needs no memory that its rival lacks.
-std::optional<ModelPlan::Kernel> kernel_of(const RunnerUp& runner_up, ModelPlan::Kernel rival, const Device& device) {
+std::optional<ModelPlan::Kernel> kernel_of(const RunnerUp& runner_up, ModelPlan::Kernel rival,
+                                           const KernelSupply& supply) {
+  const Device& device = supply.target().device;
   const Trial& trial = runner_up.trial;
   if (!renders_as_stored(*runner_up.problem, device, trial)) return std::nullopt;
-  Selected built = compiled({}, render_again(*runner_up.problem, device, trial), device);
+  Selected built = compiled({}, render_again(*runner_up.problem, device, trial), device, supply.compiler());
   const LaunchPlan& plan = built.program.plan;
   if (!built.compilation.ok() || plan.workspace_bytes.at(plan.batch) > 0 ||
       !std::ranges::includes(buffers_used(rival.plan), buffers_used(plan)))
@@ -106,7 +108,7 @@ void take_faster_runners_up(const LoweredModel& model, StepKernels& kernels, Ker
   const bool measures = supply.measures() && !options.search.time_limit_s && (!is_known || options.search.retune);
   for_each_in_parallel(runners_up.size(), [&](size_t index) {
     RunnerUp& runner_up = runners_up[index];
-    if (measures || runner_up.wins()) runner_up.kernel = kernel_of(runner_up, kernels.kernels[runner_up.rival], device);
+    if (measures || runner_up.wins()) runner_up.kernel = kernel_of(runner_up, kernels.kernels[runner_up.rival], supply);
   });
   std::erase_if(runners_up, [](const RunnerUp& runner_up) { return !runner_up.kernel; });
 

@@ -7,7 +7,6 @@
 #include <optional>
 #include <utility>
 
-#include "codegen/cubin_cache.hpp"
 #include "compile/guess.hpp"
 #include "space/recipe.hpp"
 #include "support/error.hpp"
@@ -53,13 +52,14 @@ std::vector<Guess> guesses_for(const Results* results, const Problem& problem, c
 // Tries kernels for one problem, and keeps count of those that fail.
 class Attempts {
  public:
-  Attempts(const Results* results, const Problem& problem, const Device& device, const ProgramCheck& check)
-      : results_(results), problem_(problem), device_(device), check_(check) {}
+  Attempts(const Results* results, const Problem& problem, const Device& device, const ProgramCheck& check,
+           const Compiler& compiler)
+      : results_(results), problem_(problem), device_(device), check_(check), compiler_(compiler) {}
 
   std::optional<Selected> stored(const TrialProgram& winner) {
     // An older release's kernel has passed only that release's checks.
     const bool proven = winner.trial.latency_ms && renders_as_stored(problem_, device_, winner.trial);
-    return admitted(compiled(choice_of(winner.trial), winner.program, device_), winner.trial.family,
+    return admitted(compiled(choice_of(winner.trial), winner.program, device_, compiler_), winner.trial.family,
                     proven ? ProgramCheck() : check_);
   }
 
@@ -92,7 +92,7 @@ class Attempts {
 
  private:
   Selected built(const Guess& guess) const {
-    return compiled(choice_of(guess), render_program(problem_, device_, guess.candidate), device_);
+    return compiled(choice_of(guess), render_program(problem_, device_, guess.candidate), device_, compiler_);
   }
 
   std::optional<Selected> first_of(const std::vector<const Guess*>& guesses) {
@@ -122,6 +122,7 @@ class Attempts {
   const Problem& problem_;
   const Device& device_;
   const ProgramCheck& check_;
+  const Compiler& compiler_;
   std::map<std::string, int> failures_;  // by family
   std::string first_failure_;
 };
@@ -160,7 +161,8 @@ std::vector<Guess> first_that_fit(const std::vector<Guess>& guesses, const Probl
 }  // namespace
 
 Selected select_varying_kernel(const Results* results, const Problem& problem, const std::vector<SizeRange>& ranges,
-                               const Problem& tuned, const Device& device, const ProgramCheck& check) {
+                               const Problem& tuned, const Device& device, const ProgramCheck& check,
+                               const Compiler& compiler) {
   std::vector<Trial> trials;
   if (results != nullptr) {
     trials = results->runners_up(tuned, device, HUGE_VAL, kMostTrialsConsidered);
@@ -171,7 +173,7 @@ Selected select_varying_kernel(const Results* results, const Problem& problem, c
   for (const Trial& trial : trials) {
     if (trial.latency_ms) measured.push_back({{trial.family, trial.config}, fmt::format("trial {}", trial.id)});
   }
-  Attempts attempts(results, problem, device, check);
+  Attempts attempts(results, problem, device, check, compiler);
   if (std::optional<Selected> kernel = attempts.first_good(first_that_fit(measured, problem, device, ranges))) {
     const Trial& trial =
         *std::ranges::find(trials, kernel->choice.params, [](const Trial& each) { return choice_of(each).params; });
@@ -183,8 +185,8 @@ Selected select_varying_kernel(const Results* results, const Problem& problem, c
   return attempts.best_of(fitting.empty() ? guesses : fitting);
 }
 
-Selected compiled(Choice choice, Program program, const Device& device) {
-  Compilation compilation = compile_cached(program.source, compile_target(device, program.arch), CubinCache::of_user());
+Selected compiled(Choice choice, Program program, const Device& device, const Compiler& compiler) {
+  Compilation compilation = compiler(program.source, compile_target(device, program.arch));
   return {std::move(choice), std::move(program), std::move(compilation)};
 }
 
@@ -200,10 +202,10 @@ std::string defect_of(const Selected& kernel, const ProgramCheck& check) {
 }
 
 Selected select_kernel(const Results* results, const Problem& problem, const Device& device, const ProgramCheck& check,
-                       const Chooser& chooser, const TrialFilter& filter) {
+                       const Chooser& chooser, const TrialFilter& filter, const Compiler& compiler) {
   const std::vector<TrialProgram> winners =
       results != nullptr ? results->winners(problem, device, filter) : std::vector<TrialProgram>();
-  Attempts attempts(results, problem, device, check);
+  Attempts attempts(results, problem, device, check, compiler);
   if (!chooser && !winners.empty()) {
     // Before the space is listed, which takes longer than loading a winner.
     if (std::optional<Selected> winner = attempts.stored(winners.front())) return std::move(*winner);

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "codegen/compiler.hpp"
+#include "codegen/cubin_cache.hpp"
 #include "compile/first_use.hpp"
 #include "compile/results.hpp"
 #include "ir/size_formula.hpp"
@@ -27,7 +27,7 @@ struct Selected {
   Compilation compilation;
 };
 
-Selected compiled(Choice choice, Program program, const Device& device);
+Selected compiled(Choice choice, Program program, const Device& device, const Compiler& compiler = cached_compiler());
 
 // Why the kernel must not be used, or empty. Without a check, it need only have compiled.
 std::string defect_of(const Selected& kernel, const ProgramCheck& check);
@@ -39,11 +39,13 @@ using Chooser = std::function<i64(const std::vector<Choice>&)>;
 // or fails `check` gives way to the next guess, and the origin then says so. Only a measured trial that today's
 // templates still render goes unchecked. `results` may be null. Throws Error if no kernel is left.
 Selected select_kernel(const Results* results, const Problem& problem, const Device& device, const ProgramCheck& check,
-                       const Chooser& chooser = {}, const TrialFilter& filter = {});
+                       const Chooser& chooser = {}, const TrialFilter& filter = {},
+                       const Compiler& compiler = cached_compiler());
 
 // For a problem that varies, whose trials are those of `tuned`, its form at one size. It has the parameters of the
 // fastest of them that can take the whole range, or else of the best guess. It is always checked.
 Selected select_varying_kernel(const Results* results, const Problem& problem, const std::vector<SizeRange>& ranges,
-                               const Problem& tuned, const Device& device, const ProgramCheck& check);
+                               const Problem& tuned, const Device& device, const ProgramCheck& check,
+                               const Compiler& compiler = cached_compiler());
 
 }  // namespace convtune

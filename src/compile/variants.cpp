@@ -82,7 +82,7 @@ void build_variant(Variant& variant, const LoweredModel& model, const KernelSupp
   const Device& device = supply.target().device;
   Program program = render_program(*variant.problem, device, variant.candidate);
   if (program.source == variant.kernel.source && program.plan == variant.kernel.plan) return;
-  Selected changed = compiled({}, std::move(program), device);
+  Selected changed = compiled({}, std::move(program), device, supply.compiler());
   // The checker of one kernel cannot give it packed weights or a neighbour. The whole engine's check covers those.
   const bool stands_alone = config.find(kBesideParameter) == nullptr && config.find(kPrepackedParameter) == nullptr;
   if (changed.compilation.usage.handicapped() ||

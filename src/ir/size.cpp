@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <atomic>
 #include <deque>
 #include <mutex>
 #include <nlohmann/json.hpp>
@@ -29,6 +30,7 @@ __extension__ using WideSize = __int128;
 
 constexpr WideSize kLargestFormula = WideSize{1} << 62;
 constexpr size_t kMostCornerAtoms = 10;
+constexpr size_t kRecentResults = 4096;
 constexpr size_t kMostTerms = 256, kHighestDegree = 12;
 constexpr size_t kMostEnumerated = 1 << 16;  // values of a name at which a formula is tried, to find its bounds
 
@@ -340,9 +342,8 @@ void add_quotients(Size condition, Size name, std::vector<Size>& quotients) {
   }
 }
 
-}  // namespace
-
-Size Size::combine(Operation operation, Size a, Size b) {
+Size combined(Size::Operation operation, Size a, Size b) {
+  using Operation = Size::Operation;
   if (operation == Operation::minimum) {
     return always_at_most(a, b) ? a : always_at_most(b, a) ? b : atom_of(SizeAtom::Kind::minimum, a, b);
   }
@@ -360,6 +361,27 @@ Size Size::combine(Operation operation, Size a, Size b) {
     result.add_multiple(Polynomial(b), {}, operation == Operation::sum ? 1 : -1);
   }
   return size_of_polynomial(result);
+}
+
+// It grows with each new basis, which changes the normal form of some quotients.
+std::atomic<std::uint64_t> basis_count = 1;
+
+}  // namespace
+
+// Listing a kernel's configurations repeats a few operations millions of times, so each thread keeps recent results.
+Size Size::combine(Operation operation, Size a, Size b) {
+  struct Result {
+    std::uint64_t basis_count = 0;
+    Operation operation{};
+    Size a, b, value;
+  };
+  thread_local std::vector<Result> recent(kRecentResults);
+  const std::uint64_t count = basis_count;
+  Result& slot = recent[stirred(stirred(stirred(0, static_cast<std::uint64_t>(operation) + 1), a.hash()), b.hash()) %
+                        kRecentResults];
+  if (slot.basis_count != count || slot.operation != operation || slot.a != a || slot.b != b)
+    slot = {count, operation, a, b, combined(operation, a, b)};
+  return slot.value;
 }
 
 bool Size::is_less(Size a, Size b) {
@@ -470,6 +492,7 @@ Size size_in(const SizeRange& range) {
   for (auto& [key, made] : table.of_atoms) {
     if (made.varies() && made.formula()->domains[0] == &domain) made = in_basis(made);
   }
+  ++basis_count;
   return in_basis(name);
 }
 

@@ -16,7 +16,8 @@ Executable build_executable(const Program& program, const Device& device) {
 // Compiling and making a context take a few tenths of a second each, so they overlap.
 Profiler::Profiler(const Problem& problem, const Device& device, const ProfilerOptions& options)
     : Profiler(problem, device, options,
-               std::async(std::launch::async, compile_checker, problem, device, options.cache, Definition::product)) {}
+               std::async(std::launch::async, compile_checker, problem, device, cached_compiler(options.cache),
+                          Definition::product)) {}
 
 Profiler::Profiler(const Problem& problem, const Device& device, const ProfilerOptions& options,
                    std::future<std::string> check_kernels)

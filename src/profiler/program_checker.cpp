@@ -78,9 +78,9 @@ std::string checker_source(const Problem& problem, Definition definition) {
   return check_kernels_source(problem.product(), definition);
 }
 
-std::string compile_checker(const Problem& problem, const Device& device, const std::optional<CubinCache>& cache,
+std::string compile_checker(const Problem& problem, const Device& device, const Compiler& compiler,
                             Definition definition) {
-  Compilation compilation = compile_cached(checker_source(problem, definition), check_kernels_target(device), cache);
+  Compilation compilation = compiler(checker_source(problem, definition), check_kernels_target(device));
   if (!compilation.ok()) {
     throw GpuUnusable(fmt::format("{} cannot compile for {}: {}\nInstall a CUDA Toolkit that supports this GPU.",
                                   compiler_version(), device.name, compilation.first_error()));

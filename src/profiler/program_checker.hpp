@@ -37,7 +37,7 @@ struct CheckerOptions {
 // The kernels that check a problem's programs. They are compiled for check_kernels_target.
 std::string checker_source(const Problem& problem, Definition definition = Definition::product);
 // Their cubin. Throws GpuUnusable if NVRTC cannot make it.
-std::string compile_checker(const Problem& problem, const Device& device, const std::optional<CubinCache>& cache = {},
+std::string compile_checker(const Problem& problem, const Device& device, const Compiler& compiler = compile,
                             Definition definition = Definition::product);
 
 // The tensors must outlive it.

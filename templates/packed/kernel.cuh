@@ -2,14 +2,16 @@
 
 #include "common/epilogue.cuh"
 #include "common/prologue.cuh"
-#include "packed/inputs.cuh"
+#include "packed/run.cuh"
 #include "ptx/matrix.cuh"
 
 // A GEMM with packed weights. They go from memory straight to registers, and are mma.sync's A: 16 filters to a tile.
 // The input is its B: 8 rows to a tile. Lane 4g + t has filters g and g + 8, row g, and the t-th run of each step.
+inline constexpr u32 kStepDepth = 4 * kRun;
 inline constexpr u32 kWarpFilters = 16 * P::filter_tiles;
 inline constexpr u32 kBlockFilters = P::filter_warps * kWarpFilters;
 inline constexpr u32 kBlockRows = 8 * P::row_tiles;
+inline constexpr u32 kThreads = 32 * P::filter_warps * P::depth_warps;
 
 struct WarpSums {
   float at[P::filter_tiles][P::row_tiles][4];
@@ -26,8 +28,12 @@ __device__ __forceinline__ void load_step(StepWeights& weights, const Tensors& t
   }
 }
 
-__device__ __forceinline__ void multiply_step(WarpSums& sums, const StepWeights& weights,
-                                              const InputRun (&inputs)[P::row_tiles]) {
+__device__ __forceinline__ void multiply_step(WarpSums& sums, const StepWeights& weights, const Tensors& tensors,
+                                              Index first_row, u32 depth) {
+  InputRun inputs[P::row_tiles];
+#pragma unroll
+  for (int r = 0; r < P::row_tiles; ++r)
+    inputs[r].load(tensors.input, first_row + 8 * r, first_row + 8 * r < pixels_of(tensors).count, depth);
 #pragma unroll
   for (int pair = 0; pair < kRun / 2; pair += 2) {
 #pragma unroll
@@ -42,25 +48,19 @@ __device__ __forceinline__ void multiply_step(WarpSums& sums, const StepWeights&
 
 // The warps along the depth take turns, each for a round of steps. The next round's weights arrive while one is
 // multiplied, and constant ones start to arrive before the previous kernel has ended.
-__device__ __forceinline__ WarpSums stream_weights(const Tensors& tensors, const BlockInputs& rows, u32 first_filter,
-                                                   u32 thread) {
+__device__ __forceinline__ WarpSums stream_weights(const Tensors& tensors, u32 first_filter, Index first_row) {
   constexpr u32 kRoundDepth = P::round_steps * kStepDepth, kStride = P::depth_warps * kRoundDepth;
   constexpr int kRounds = ceil_div(kDepth, kStride);
   const u32 first_depth = threadIdx.z * kRoundDepth + threadIdx.x % 4 * kRun;
   StepWeights weights[2][P::round_steps];
-  InputRun inputs[2][P::round_steps][P::row_tiles];
-  const auto depth_of = [&](int round, int step) { return first_depth + round * kStride + step * kStepDepth; };
-  const auto request = [&](int round, int buffer, bool of_weights, bool of_inputs) {
+  const auto request = [&](int round, int buffer) {
 #pragma unroll
-    for (int i = 0; i < P::round_steps; ++i) {
-      if (of_inputs && P::staged_rows == 0) rows.load(inputs[buffer][i], depth_of(round, i));
-      if (of_weights) load_step(weights[buffer][i], tensors, first_filter, depth_of(round, i));
-    }
+    for (int i = 0; i < P::round_steps; ++i)
+      load_step(weights[buffer][i], tensors, first_filter, first_depth + round * kStride + i * kStepDepth);
   };
-  request(0, 0, P::constant_weights, false);
+  if constexpr (P::constant_weights) request(0, 0);
   wait_for_inputs();
-  request(0, 0, !P::constant_weights, true);
-  if constexpr (P::staged_rows > 0) rows.stage(thread);
+  if constexpr (!P::constant_weights) request(0, 0);
   WarpSums sums = {};
 #pragma unroll 1
   for (int first = 0; first < kRounds; first += 2) {
@@ -68,12 +68,10 @@ __device__ __forceinline__ WarpSums stream_weights(const Tensors& tensors, const
     for (int buffer = 0; buffer < 2; ++buffer) {
       const int round = first + buffer;
       if (round >= kRounds) break;
-      if (round + 1 < kRounds) request(round + 1, 1 - buffer, true, true);
+      if (round + 1 < kRounds) request(round + 1, 1 - buffer);
 #pragma unroll
-      for (int i = 0; i < P::round_steps; ++i) {
-        if constexpr (P::staged_rows > 0) rows.load(inputs[buffer][i], depth_of(round, i));
-        multiply_step(sums, weights[buffer][i], inputs[buffer][i]);
-      }
+      for (int i = 0; i < P::round_steps; ++i)
+        multiply_step(sums, weights[buffer][i], tensors, first_row, first_depth + round * kStride + i * kStepDepth);
     }
   }
   return sums;
@@ -94,10 +92,9 @@ __device__ __forceinline__ void prefetch_weights(const Tensors& tensors, u32 fir
   }
 }
 
-// After any staged rows, shared memory holds [depth warps][block rows][block filters]. Four spare floats in a row
-// spread it over the banks.
+// Shared memory holds [depth warps][block rows][block filters]. Four spare floats in a row spread it over the banks.
 __device__ __forceinline__ Address sum_address(Address shared, u32 depth_warp, u32 row, u32 filter) {
-  return shared + P::sums_offset + 4 * ((depth_warp * kBlockRows + row) * (kBlockFilters + 4) + filter);
+  return shared + 4 * ((depth_warp * kBlockRows + row) * (kBlockFilters + 4) + filter);
 }
 
 __device__ __forceinline__ void share_sums(const WarpSums& sums, Address shared) {
@@ -122,9 +119,8 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   const Index first_row = Index(blockIdx.x / kFilterBlocks) * kBlockRows;
   prefetch_weights(tensors, first_filter, thread);
 
-  const BlockInputs rows(tensors, shared, first_row);
-  share_sums(stream_weights(tensors, rows, first_filter + threadIdx.y * kWarpFilters + threadIdx.x / 4, thread),
-             shared);
+  const u32 line = threadIdx.x / 4;
+  share_sums(stream_weights(tensors, first_filter + threadIdx.y * kWarpFilters + line, first_row + line), shared);
   __syncthreads();
 
   for (u32 index = thread; index < kBlockRows * kBlockFilters; index += kThreads) {

@@ -61,12 +61,6 @@ class InputRun {
     }
   }
 
-  // From shared memory, where the vectors of a step's four runs alternate.
-  __device__ __forceinline__ void load(Address first, bool exists) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) vectors_[i] = exists ? load_shared<16>(first + 64 * i) : Packed<16>{};
-  }
-
   // The two values that WeightRun::pair's weights multiply.
   __device__ __forceinline__ u32 pair(int index) const {
     const int first = index / kWordPairs * 2 * kWordPairs + index % kWordPairs;

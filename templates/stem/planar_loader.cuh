@@ -6,13 +6,14 @@
 #include "ptx/convert.cuh"
 #include "stem/slices.cuh"
 
-// For a channels-first input, perhaps of another type. Its rows are whole vectors, so the padding arrives as zeros.
+// For a channels-first input, perhaps of another type. The padding arrives as zeros.
 // raw is [patch_height][channels][raw_vectors][16 bytes].
 inline constexpr int kSourceBytes = P::source_format == Format::f32 ? 4 : 2;
 inline constexpr int kVectorValues = 16 / kSourceBytes;
 inline constexpr int kRawRowBytes = 16 * P::raw_vectors;
 
-__device__ __forceinline__ void request_rows(Address raw, const Element* input, int, Place corner) {
+template <bool kIsAligned>
+__device__ __forceinline__ void copy_planes(Address raw, const Element* input, Place corner) {
   walk_columns<P::patch_height, P::channels * P::raw_vectors, 128>(threadIdx.x, [&](u32 place, u32 first_row) {
     const int channel = place / P::raw_vectors,
               x = (corner.x & -kVectorValues) + place % P::raw_vectors * kVectorValues;
@@ -20,12 +21,21 @@ __device__ __forceinline__ void request_rows(Address raw, const Element* input, 
         ((Index(corner.image) * P::channels + channel) * P::height + corner.y + int(first_row)) * P::width + x;
     return [=](int step) {
       const u32 row = first_row + step;
-      copy_or_zero<16>(
-          raw + row * P::channels * kRawRowBytes + 16 * place,
-          reinterpret_cast<const char*>(input) + (long long)(first + Index(step) * P::width) * kSourceBytes,
-          within(corner.y + row, P::height) && within(x, P::width));
+      const Address to = raw + row * P::channels * kRawRowBytes + 16 * place;
+      const char* from =
+          reinterpret_cast<const char*>(input) + (long long)(first + Index(step) * P::width) * kSourceBytes;
+      const auto exists = [&](int i) { return within(corner.y + row, P::height) && within(x + i, P::width); };
+      if constexpr (kIsAligned) return copy_or_zero<16>(to, from, exists(0));
+#pragma unroll 1
+      for (int i = 0; i < kVectorValues && !kIsAligned; ++i)
+        copy_or_zero<kSourceBytes>(to + i * kSourceBytes, from + i * kSourceBytes, exists(i));
     };
   });
+}
+
+// Rows that are not whole vectors come a value at a time.
+__device__ __forceinline__ void request_rows(Address raw, const Element* input, int, Place corner) {
+  P::width % kVectorValues == 0 ? copy_planes<true>(raw, input, corner) : copy_planes<false>(raw, input, corner);
   commit_copies();
 }
 

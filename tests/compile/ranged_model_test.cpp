@@ -26,7 +26,9 @@ TEST(ProfileSizes, AreTheGivenOnesAndFillWideGaps) {
   std::vector<std::tuple<i64, i64, bool>> found;
   for (const auto& [values, is_tuned] : profile_sizes(model.graph.ranges(), model.graph[0].type.elements()))
     found.emplace_back(values.at("s0"), values.at("s1"), is_tuned);
-  EXPECT_EQ(found, (decltype(found){{256, 64, true}, {1, 64, true}, {256, 96, true}, {40, 64, false}, {6, 64, false}}));
+  EXPECT_EQ(found,
+            (decltype(found){
+                {256, 64, true}, {1, 64, true}, {256, 96, true}, {64, 64, false}, {16, 64, false}, {4, 64, false}}));
   const auto sparing = profile_sizes(model.graph.ranges(), model.graph[0].type.elements(), NearEnds::guessed);
   EXPECT_EQ(std::ranges::count_if(sparing, &ProfileSizes::is_tuned), 2);
   EXPECT_EQ(sparing.at(1).values.at("s0"), 1);

@@ -120,10 +120,10 @@ Table fused_table() {
 Table packed_table() {
   return {
       {gemm("1,70,1184", {.weight_dtype = "s4", .trans_b = true}),
-       {{"packed_mma", 1, "round_steps=2,depth_warps=2,stage_input=0,prefetch_quarters=2"},
-        {"packed_mma", 1, "filter_tiles=2,filter_warps=2,stage_input=1"}}},
+       {{"packed_mma", 1, "round_steps=2,depth_warps=2,prefetch_quarters=2"},
+        {"packed_mma", 1, "filter_tiles=2,filter_warps=2"}}},
       {gemm("19,33,416", {.epilogue = "scale,bias,silu", .dtype = "bf16", .weight_dtype = "u4", .group_size = "32"}),
-       {{"packed_mma", 1, "row_tiles=2,stage_input=1"}, {"packed_mma", 1, "row_tiles=4,stage_input=0"}}},
+       {{"packed_mma", 1, "row_tiles=2"}, {"packed_mma", 1, "row_tiles=4"}}},
       {gemm("5,40,512", {.out_dtype = "f32", .weight_dtype = "s2", .group_size = "96"}), {{"packed_mma", 1}}, 0, 75},
       {fused(gemm("9,24,256", {.beta = "1", .weight_dtype = "u4"}), {.a = 264, .residual = 40, .out = 32}),
        {{"packed_mma", 1}}}};

@@ -61,9 +61,10 @@ TEST(EmulatedEngines, RunOnWeightsThatWerePackedForTheirKernel) {
   StepKernels kernels{std::vector<ModelPlan::Kernel>(1), {0}};
   kernels.kernels[0].family = merged.family;
   kernels.kernels[0].params = to_string(merged.config);
-  const CompileOptions options;
+  CompileOptions options;
+  options.search.executable = CONVTUNE_PROGRAM;
   SilentObserver observer;
-  fit_kernels_to_model(lowered, kernels, KernelSupply(options, {device, std::nullopt}, observer));
+  fit_kernels_to_model(lowered, kernels, KernelSupply(options, {device, std::nullopt}, 1, observer));
   const ModelPlan plan = assemble(lowered, kernels.kernels, kernels.of_step, pack_weights(lowered), device).plan;
   ASSERT_THAT(plan.kernels, has_kernel_with("prepacked=1"));
   EXPECT_EQ(plan.kernels[0].plan.launches.size() + 1, render_program(problem, device, merged).plan.launches.size());

@@ -57,6 +57,19 @@ TEST(EmulatedRanges, SpecialisedFamiliesTakeRangesToo) {
   }
 }
 
+TEST(EmulatedRanges, TheFirstLayerReadsPlanesOfAnyWidth) {
+  ModelBuilder model(1, DataType::f16);
+  const ValueId x = model.input({2, 3, 9, model.ranged(1, 40, 50)});
+  model.output(model.pool(Op::maximum, model.conv(x, 16, 3, 2), 2, 2, 1));
+  const Device device = target_device("h100");
+  ModelPlan plan = plan_with_any_kernels(model, device);
+  for (int attempt = 0; attempt < 20 && plan.kernels[0].family != "stem"; ++attempt)
+    plan = plan_with_any_kernels(model, device);
+  ASSERT_EQ(plan.kernels[0].family, "stem");
+  EXPECT_NE(plan.kernels[0].problem.find("[planar"), std::string::npos);
+  expect_right_at(model, plan, {{{"s0", 37}}, {{"s0", 48}}});
+}
+
 TEST(EmulatedRanges, AnInvertedResidualBlockAndItsGateAreFused) {
   for (const std::uint64_t seed : model_seeds(1)) {
     ModelBuilder model(seed, DataType::f16);

@@ -213,7 +213,7 @@ TEST(Auxiliary, KernelsCompileForEveryTypeAndWidth) {
 TEST(Auxiliary, ReferencesCompile) {
   for (const Definition definition : {Definition::max_pool, Definition::average_pool, Definition::to_nhwc}) {
     const ProductProblem layer = auxiliary_layer(definition, problem_from_text("--shape 2,24,40,40,1,3,2,1").product());
-    EXPECT_NO_THROW(compile_checker(layer, target_device("h100"), {}, definition));
+    EXPECT_NO_THROW(compile_checker(layer, target_device("h100"), compile, definition));
   }
 }
 

@@ -6,7 +6,7 @@
 namespace convtune {
 namespace {
 
-constexpr i64 kStepDepth = 4 * PackedWeights::kRun;  // as in templates/packed/inputs.cuh
+constexpr i64 kStepDepth = 4 * PackedWeights::kRun;  // as in templates/packed/kernel.cuh
 constexpr i64 kLargestParameter = 32;
 constexpr double kUnpackingInstructions = 3.25;  // for a pair of weights: a mask and two multiply-adds
 constexpr double kInputLinesPerRow = 8;          // that L1 looks up in a step: two for each of four loads
@@ -21,11 +21,9 @@ class Tiling {
         depth_warps(config.number("depth_warps")),
         round_steps(config.number("round_steps")),
         prefetch_quarters(config.number_or("prefetch_quarters", 0)),
-        stages_input(config.number_or("stage_input", 0) != 0),
         product_(product) {}
 
   i64 filter_tiles, row_tiles, filter_warps, depth_warps, round_steps, prefetch_quarters;
-  bool stages_input;
 
   bool in_range() const {
     const auto [least, most] = std::minmax({filter_tiles, row_tiles, filter_warps, depth_warps, round_steps});
@@ -39,17 +37,12 @@ class Tiling {
   i64 round_depth() const { return round_steps * kStepDepth; }
   i64 rounds() const { return ceil_div(product_.depth(), depth_warps * round_depth()); }
 
-  i64 staged_rows() const { return stages_input ? std::min(block_rows(), product_.pixels().most()) : 0; }
-  i64 staged_depth() const { return rounds() * depth_warps * round_depth(); }
-  i64 staged_bytes() const { return staged_rows() * (2 * staged_depth() + 64); }
-
   Footprint footprint() const {
     const i64 run_registers = product_.packed->bits() + (product_.packed->has_zero_points() ? 2 : 1);
-    const i64 steps_held = std::min<i64>(2, rounds()) * round_steps;
     return {32 * filter_warps * depth_warps,
-            2 * filter_tiles * steps_held * run_registers +
-                (16 * (stages_input ? 1 : steps_held) + 4 * filter_tiles) * row_tiles + 32,
-            staged_bytes() + 4 * depth_warps * block_rows() * (block_filters() + 4)};
+            2 * std::min<i64>(2, rounds()) * filter_tiles * round_steps * run_registers +
+                (16 + 4 * filter_tiles) * row_tiles + 40,
+            4 * depth_warps * block_rows() * (block_filters() + 4)};
   }
 
   // These terms count instructions and bytes, and are not fitted to timings.
@@ -63,7 +56,7 @@ class Tiling {
 
     const double unpacking = steps * (step_weights / 64 * kUnpackingInstructions + real(16 * row_tiles)) / 4;
     const double tensor = steps * step_weights * real(block_rows()) / mma_sync_rate(device, product_.dtype);
-    const double from_l1 = steps * rows * (stages_input ? 2 : kInputLinesPerRow);
+    const double from_l1 = steps * rows * kInputLinesPerRow;
     const double block_bytes =
         real(product_.depth()) * (real(block_filters() * product_.packed->bits()) / 8 + 2 * rows);
     const double from_l2 = real(own_blocks) * block_bytes / kL2BytesPerCycle;
@@ -93,7 +86,6 @@ class PackedMmaFamily final : public ProductFamily {
   Reason misfit(const Product& /*product*/) const override { return ""; }
 
   Reason pointless(const Product& product, const Device& device, const Config::Entry& setting) const override {
-    if (setting.first == "stage_input") return "";
     if (setting.first == "prefetch_quarters")
       return std::get<i64>(setting.second) > 0 && !device.has_dependent_launch() ? kWrongArchitecture : "";
     const i64 half = std::get<i64>(setting.second) / 2;
@@ -135,9 +127,6 @@ class PackedMmaFamily final : public ProductFamily {
                           {"filter_warps", tiling.filter_warps},
                           {"depth_warps", tiling.depth_warps},
                           {"round_steps", tiling.round_steps},
-                          {"staged_rows", tiling.staged_rows()},
-                          {"staged_depth", tiling.staged_depth()},
-                          {"sums_offset", tiling.staged_bytes()},
                           {"prefetch_row_bytes", product.depth() * packed.bits() / 8 * tiling.prefetch_quarters / 4},
                           {"ragged_depth", product.depth() % (tiling.depth_warps * tiling.round_depth()) != 0}});
     add_tensors(kernel, product, 1);

@@ -121,7 +121,7 @@ class StemFamily final : public ProductFamily {
     const bool pool_fits = !chain.keeps_last && std::ranges::all_of(chain.pool, is_usual) && layer.filters % 8 == 0;
     return !chain.prologue && !chain.shortcut && !chain.moments && !chain.planar_output &&
            (chain.pool.empty() || pool_fits) &&
-           (!chain.planar_input || layer.axes.back().size * size_of(*chain.planar_input) % 16 == 0);
+           (!chain.planar_input || layer.axes.back().size.typical() * size_of(*chain.planar_input) % 16 == 0);
   }
 
   Reason misfit(const Product& product) const override {
