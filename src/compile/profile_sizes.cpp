@@ -25,6 +25,12 @@ i64 between(i64 from, i64 to, double share) {
   return std::llround(real(from) * std::pow(real(to) / real(from), share));
 }
 
+// Users who state only multiples of 32 will mostly run those, and such sizes allow wider loads and fuller tiles.
+i64 as_round_as(const SizeRange& range, i64 value) {
+  const i64 bits = range.least | range.typical | range.most, unit = bits & -bits;
+  return (value + unit / 2) / unit * unit;
+}
+
 }  // namespace
 
 std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Size work, NearEnds near_ends) {
@@ -44,7 +50,8 @@ std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Si
       std::ranges::find(profiles, end, &ProfileSizes::values)->is_tuned = false;
     for (int part = 1; part < parts; ++part) {
       add(false, [&](const SizeRange& range) {
-        return nearest_admitted(range, between(range.typical, end.at(range.name), real(part) / parts));
+        return nearest_admitted(range,
+                                as_round_as(range, between(range.typical, end.at(range.name), real(part) / parts)));
       });
     }
   }

@@ -38,13 +38,16 @@ std::vector<Trial> Results::runners_up(const Problem& problem, const Device& dev
 
 std::vector<TunedProblem> Results::tuned(const Device& device) const {
   const std::lock_guard lock(mutex_);
+  const std::pair now(device.name, database_.data_version());
+  if (tuned_as_of_ == now) return tuned_;
   std::vector<TunedProblem> found;
   for (const Subject& subject : database_.subjects()) {
     if (subject.device.name != device.name) continue;
     const std::optional<Trial> winner = database_.winner(subject.id);
     if (winner && winner->latency_ms) found.push_back({subject.problem, *winner});
   }
-  return found;
+  tuned_as_of_ = now;
+  return tuned_ = std::move(found);
 }
 
 bool Results::was_ever_wrong(const Program& program) const {

@@ -28,6 +28,9 @@ class Results {
  private:
   mutable std::mutex mutex_;
   Database database_;
+  // Every guess asks for these, and reading them takes longer than the rest of a guess.
+  mutable std::vector<TunedProblem> tuned_;
+  mutable std::optional<std::pair<std::string, i64>> tuned_as_of_;  // the GPU's name, and the database's data version
 };
 
 }  // namespace convtune

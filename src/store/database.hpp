@@ -123,6 +123,8 @@ class Database {
 
   // In the order in which they were first searched.
   std::vector<Subject> subjects() const;
+  // It changes whenever another connection has written.
+  i64 data_version() const;
   // For each name, the canonical keys of the problems that were last given it. Names that were stored before schema
   // version 4 are absent.
   std::map<std::string, std::set<std::string>> latest_namings() const;

@@ -71,6 +71,8 @@ std::optional<Trial> first_of(const std::vector<Trial>& trials) {
 
 }  // namespace
 
+i64 Database::data_version() const { return connection_->integer("PRAGMA data_version").value(); }
+
 std::vector<Subject> Database::subjects() const {
   // Searches may describe one GPU model differently (from a file, or from the driver); the winner's description counts.
   Statement rows = connection_->query(

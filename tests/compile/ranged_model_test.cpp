@@ -35,6 +35,12 @@ TEST(ProfileSizes, AreTheGivenOnesAndFillWideGaps) {
   EXPECT_EQ(irregular_sizes(model.graph.ranges()), (SizeValues{{"s0", 9}, {"s1", 64}}));
 }
 
+TEST(ProfileSizes, InGapsAreAsRoundAsTheGivenOnes) {
+  ModelBuilder model;
+  model.output(model.input({model.ranged(48, 640, 640)}));
+  EXPECT_EQ(profile_sizes(model.graph.ranges(), model.graph[0].type.elements()).at(2).values.at("s0"), 176);
+}
+
 TEST(ProfileSizes, ASampleIsCutAndRepeatedAlongTheAxesThatVary) {
   ModelBuilder model;
   const Size rows = model.ranged(1, 2, 9);

@@ -149,6 +149,23 @@ TEST(Selecting, PassesOverAGuessThatOnceGaveAWrongResult) {
   EXPECT_THAT(selected.choice.origin, HasSubstr("once gave a wrong result"));
 }
 
+TEST(Selecting, SeesWinnersThatAreStoredAfterTheFirstLook) {
+  const ScratchFolder folder;
+  Database database(folder / "db", Database::Access::create);
+  SampleSearch search(database);
+  search.add(sample_trial(1, 3.0));
+  const Results results(folder / "db");
+  const Device device = target_device("h100");
+  EXPECT_EQ(results.tuned(device).size(), 1);
+  EXPECT_EQ(results.tuned(target_device("a100")).size(), 0);
+  const auto [problem, before] = results.tuned(device).at(0);
+  EXPECT_EQ(before.latency_ms, 3.0);
+
+  search.add(sample_trial(2, 2.0));
+  const auto [same_problem, after] = results.tuned(device).at(0);
+  EXPECT_EQ(after.latency_ms, 2.0);
+}
+
 TEST(Selecting, ReplacesAChoosersPlainKernelWithAPlainOne) {
   const auto last_plain = [](const std::vector<Choice>& choices) {
     return choices.rend() -
