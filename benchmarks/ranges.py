@@ -68,19 +68,26 @@ def _host_us(engine: Model, x: Tensor) -> float:
     return (time.perf_counter() - began) * 1e6
 
 
-def _at_random_sizes(engine: Model, model: nn.Module, row: Row) -> Figures:
-    """The worst accuracy, and the median of what the first call at a size takes on the host beyond a later one."""
-    half, worst, extra_us = copy.deepcopy(model).half(), Figures(), []
+def _new_size_us(engine: Model, row: Row) -> float:
+    """The median of what the first call at a size takes on the host beyond a later one. Only the engine runs."""
+    extra_us = []
+    for shape in dict.fromkeys(map(tuple, random_shapes(row, RANDOM_SIZES))):
+        x = torch.randn(shape, device="cuda")
+        first, *_, settled = (_host_us(engine, x) for _ in range(4))
+        extra_us.append(first - settled)
+    return statistics.median(extra_us)
+
+
+def _worst_accuracy(engine: Model, model: nn.Module, row: Row) -> Figures:
+    half, worst = copy.deepcopy(model).half(), Figures()
     for shape in random_shapes(row, RANDOM_SIZES):
         x = torch.randn(shape, device="cuda").half().float()
         exact, theirs = model(x), half(x.half())
-        first, *_, settled = (_host_us(engine, x) for _ in range(4))
-        extra_us.append(first - settled)
         figures = hold_to_pytorch(engine(x), theirs, exact)
         if "failure" in figures:
             return figures | {"failure": f"at {shape}, {figures['failure']}"}
         worst = max(figures, worst, key=lambda each: float(each.get("error", 0)))
-    return worst | {"new_size_us": statistics.median(extra_us)}
+    return worst
 
 
 def measure(job: Job, row: Row) -> Figures:
@@ -97,7 +104,9 @@ def measure(job: Job, row: Row) -> Figures:
             us, fixed_us = timing.take_turns([timing.warm_graph(partial(each, x)) for each in (ranged, fixed)])
             ratios.append(us / fixed_us)
             print(f"{row['source']} at {size}: {us:.0f} us, and {fixed_us:.0f} us for that size alone", flush=True)
-        return _at_random_sizes(ranged, model, row) | {
+        new_size_us = _new_size_us(ranged, row)
+        return _worst_accuracy(ranged, model, row) | {
+            "new_size_us": new_size_us,
             "time_ratio": statistics.geometric_mean(ratios),
             "worst_time_ratio": max(ratios),
             "compile_ratio": range_s / one_size_s,
