@@ -92,7 +92,7 @@ TEST(PlantedFaults, LeaksOfNanAndInfinityAreCaught) {
   const std::string leak = "on non-finite data";
   expect_caught({{"grouped+residual", "leaked |= may_have_leaked(sums);", "{}", leak},
                  {"depthwise_mma+residual", "return !__any_sync(~0u, zero_if_finite != 0);", "return true;", leak},
-                 {"depthwise_wgrad+f32", "return kSize % kCount == 0 ||", "return true ||", leak},
+                 {"depthwise_wgrad+f32", "return size % kCount == 0 ||", "return true ||", leak},
                  {"mma+merge_phases+scale", "if (flags != 0) replace_nans(offset, values);", "", leak}});
 }
 
