@@ -222,8 +222,19 @@ TEST(ReferenceOnTheHost, PassesOverOnlyTheRoundingsThatLieOnATie) {
   smooth.epilogue.formula = without_rounding(formula);
   EXPECT_GT(kernels.compare(outputs_by_definition(smooth, inputs), values, TestData::normal).faults,
             0.1 * rounding.out_elements());
-  rounding.dtype = DataType::f16;
-  EXPECT_THROW(check(rounding), BadInput);
+}
+
+TEST(ReferenceOnTheHost, RefusesRoundingsOfSumsThatItKnowsTooRoughly) {
+  const auto rounding = [](const std::string& sizes, DataType dtype) {
+    ProductProblem problem = gemm(sizes, {.dtype = "s8", .out_dtype = "s8"});
+    problem.dtype = dtype;
+    const Expr level = clamp(apply(Op::round, {variable(0)}), -30, 30);
+    problem.epilogue = {.activation = Activation::none, .scale = true, .formula = level * 2.7};
+    return problem;
+  };
+  EXPECT_NO_THROW(check(rounding("64,48,256", DataType::f16)));
+  EXPECT_THROW(check(rounding("64,48,257", DataType::f16)), BadInput);
+  EXPECT_THROW(check(rounding("64,48,96", DataType::bf16)), BadInput);
 }
 
 // The sums are long enough for several compensated steps and slices.
