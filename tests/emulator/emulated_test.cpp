@@ -72,6 +72,7 @@ std::string with_placeholders_filled(std::string text) {
                                     {"$TOTAL", "f32"},
                                     {"$WGMMA_SHAPE", "m64n8"},
                                     {"$WGMMA_OPTIONS", ""},
+                                    {"$REGISTER_OPTIONS", ""},
                                     {"$SUM_SLOTS", "%0"},
                                     {"$AFTER_SUMS_", ""}}) {
     text = replace_all(text, name, value);
