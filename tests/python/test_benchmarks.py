@@ -133,11 +133,11 @@ def test_layers_replace_the_summary_of_their_suite(copy):
 def test_a_stopped_run_keeps_its_rows_and_resumes(copy, stop, code):
     copy.outcomes = {"weights": {"failure": "wrong"}, "training": stop}
     assert copy.run("pytorch") == code
-    assert copy.stored("pytorch", "name", "failure") == [("calls", None), ("weights", "wrong")]
+    assert copy.stored("pytorch", "name", "failure") == [("calls", None), ("weights", "wrong"), ("new_size", None)]
     copy.outcomes, copy.measured = {}, []
     assert copy.run("pytorch", "--resume") == 0
     assert copy.measured == ["weights", "training"]
-    assert copy.stored("pytorch", "failure") == [(None,)] * 3
+    assert copy.stored("pytorch", "failure") == [(None,)] * 4
     assert "| Training at batch 128 | speed-up | 2.00x |" in copy.page.read_text()
 
 
