@@ -108,8 +108,10 @@ def test_the_manuals_example_multiplies_levels_in_every_layer(tmp_path):
     for command in commands.commands():
         reader.run(command.replace("python", sys.executable).replace("compile", "compile --no-tune"))
     products = products_of(tmp_path / "int8.engine")
-    assert len(products) == 6
+    assert len(products) == 5
     steps = json.loads(convtune("inspect", tmp_path / "int8.engine", "--json").stdout)["kernels"]
+    # The sixth layer is the first, which is fused with the image's quantisation and the pool.
+    assert {"image_QuantizeLinear", "Conv0", "MaxPool2"} <= set(steps[0]["nodes"])
     assert [step["name"] for step in steps if "DequantizeLinear" in step["name"]] == []
     assert all("--dtype s8" in problem and "--out-dtype" not in problem for problem in products)
 
