@@ -5,13 +5,14 @@ import os
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 from . import timing
 from .accuracy import hold_to_pytorch
@@ -78,14 +79,25 @@ def _new_size_us(engine: Model, row: Row) -> float:
     return statistics.median(extra_us)
 
 
-def _worst_accuracy(engine: Model, model: nn.Module, row: Row) -> Figures:
-    half, worst = copy.deepcopy(model).half(), Figures()
+def _random_inputs(row: Row) -> Iterator[Tensor]:
+    """The same ones every time."""
+    dice = torch.Generator("cuda").manual_seed(0)
     for shape in random_shapes(row, RANDOM_SIZES):
-        x = torch.randn(shape, device="cuda").half().float()
-        exact, theirs = model(x), half(x.half())
-        figures = hold_to_pytorch(engine(x), theirs, exact)
+        yield torch.randn(shape, device="cuda", generator=dice).half().float()
+
+
+def _pytorchs_results(model: nn.Module, row: Row) -> list[object]:
+    """In f16 and in f32, kept on the host. cuDNN plans for each size, which takes longer than all of the timing."""
+    half = copy.deepcopy(model).half()
+    return [tree_map(Tensor.cpu, (half(x.half()), model(x))) for x in _random_inputs(row)]
+
+
+def _worst_accuracy(engine: Model, pytorchs: list[object], row: Row) -> Figures:
+    worst = Figures()
+    for x, results in zip(_random_inputs(row), pytorchs, strict=True):
+        figures = hold_to_pytorch(engine(x), *tree_map(Tensor.cuda, results))
         if "failure" in figures:
-            return figures | {"failure": f"at {shape}, {figures['failure']}"}
+            return figures | {"failure": f"at {list(x.shape)}, {figures['failure']}"}
         worst = max(figures, worst, key=lambda each: float(each.get("error", 0)))
     return worst
 
@@ -93,6 +105,7 @@ def _worst_accuracy(engine: Model, model: nn.Module, row: Row) -> Figures:
 def measure(job: Job, row: Row) -> Figures:
     model = network(row["source"], _shape(row["least"]), "cuda")
     _export(model, row, str(job.model_path))
+    pytorchs = _pytorchs_results(model, row)
     with job.alone():
         usual, one_size_s = _compiled_from_nothing(job, "usual", f"--shapes={row['input']}")
         ends = f"--min-shapes={row['least']}", f"--max-shapes={row['most']}"
@@ -105,7 +118,7 @@ def measure(job: Job, row: Row) -> Figures:
             ratios.append(us / fixed_us)
             print(f"{row['source']} at {size}: {us:.0f} us, and {fixed_us:.0f} us for that size alone", flush=True)
         new_size_us = _new_size_us(ranged, row)
-        return _worst_accuracy(ranged, model, row) | {
+        return _worst_accuracy(ranged, pytorchs, row) | {
             "new_size_us": new_size_us,
             "time_ratio": statistics.geometric_mean(ratios),
             "worst_time_ratio": max(ratios),

@@ -2,11 +2,11 @@
 # with fmt built in, and fails to link if one of them comes to need any other.
 set(engine_sources
     support/hash.cpp support/shared_library.cpp
-    ir/dim.cpp ir/size.cpp ir/types.cpp
+    ir/dim.cpp ir/dim_tape.cpp ir/polynomial.cpp ir/size.cpp ir/size_bounds.cpp ir/types.cpp
     plan/engine_file.cpp plan/launch_plan.cpp plan/model_check.cpp plan/model_json.cpp plan/model_shapes.cpp
     plan/safetensors.cpp
     gpu/contexts.cpp gpu/driver.cpp gpu/loaded_program.cpp gpu/owners.cpp
-    engine/engine.cpp engine/engine_api.cpp engine/graph_cache.cpp)
+    engine/engine.cpp engine/engine_api.cpp engine/graph_cache.cpp engine/taped_steps.cpp)
 list(TRANSFORM engine_sources PREPEND ${PROJECT_SOURCE_DIR}/src/)
 
 add_library(libconvtune_engine SHARED ${engine_sources})

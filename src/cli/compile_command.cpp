@@ -98,8 +98,14 @@ void print_summary(const CompiledModel& compiled, const std::string& output, dou
   const auto megabytes = [](i64 bytes) { return fmt::format("{:.1f} MB", static_cast<double>(bytes) / 1e6); };
   fmt::print("Wrote {} in {:.1f} s, for {}, in {}.\n", printable(output), seconds, plan.gpu, to_string(plan.dtype));
   if (plan.varies()) {
-    fmt::print("  sizes    {} to {}, in {} profiles\n", printable(shapes_flag(plan, &ModelPlan::Range::least)),
-               printable(shapes_flag(plan, &ModelPlan::Range::most)), 1 + plan.varying.profiles.size());
+    const auto picking = [](const std::vector<ModelPlan::Step>& steps) {
+      return std::ranges::count_if(steps, [](const ModelPlan::Step& step) { return !step.choices.empty(); });
+    };
+    auto picks = picking(plan.steps);
+    for (const ModelPlan::Profile& profile : plan.varying.profiles) picks += picking(profile.steps);
+    fmt::print("  sizes    {} to {}, in {} profiles; steps that pick their kernel by size: {}\n",
+               printable(shapes_flag(plan, &ModelPlan::Range::least)),
+               printable(shapes_flag(plan, &ModelPlan::Range::most)), 1 + plan.varying.profiles.size(), picks);
   }
   fmt::print("  kernels  {} for {} nodes, {} distinct; {}\n", plan.steps.size(), nodes.size(), distinct_kernels(plan),
              untimed > 0 ? fmt::format("{} not timed", untimed)

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <map>
 
 #include "compile/data_flow.hpp"
@@ -57,7 +58,7 @@ std::vector<ModelPlan::Weight> pack_weights(const LoweredModel& model) {
 
 CompiledModel assemble(const LoweredModel& model, std::vector<ModelPlan::Kernel> kernels,
                        const std::vector<size_t>& kernel_of_step, std::vector<ModelPlan::Weight> weights,
-                       const Device& device) {
+                       const Device& device, const KernelChoices& choices) {
   const Graph& graph = model.traced.graph;
   const std::vector<Storage>& storages = model.placement.storages;
   CompiledModel compiled;
@@ -70,6 +71,15 @@ CompiledModel assemble(const LoweredModel& model, std::vector<ModelPlan::Kernel>
   plan.hardware_arch = device.hardware_arch;
   plan.multiprocessors = device.multiprocessors;
 
+  const auto choices_of = [&](size_t step) {
+    const auto found = choices.find(kernel_of_step.at(step));
+    return found != choices.end() ? found->second : std::vector<ModelPlan::Choice>();
+  };
+  const auto own_bytes = [&](size_t kernel) {
+    const LaunchPlan& launches = plan.kernels.at(kernel).plan;
+    return most_of(launches.workspace_bytes.with(kBatchName, launches.batch), graph.ranges());
+  };
+
   // One for each storage, and then for each step's own workspace. Each has room for the largest sizes.
   std::vector<Lifetime> lifetimes(storages.size());
   for (size_t step = 0, moment = 0; step < model.steps.size(); ++step) {
@@ -79,9 +89,9 @@ CompiledModel assemble(const LoweredModel& model, std::vector<ModelPlan::Kernel>
       Lifetime& lifetime = lifetimes[pointer.storage];
       lifetime = {storages[pointer.storage].bytes.most(), lifetime.bytes > 0 ? lifetime.first_step : moment, moment};
     }
-    const LaunchPlan& launches = plan.kernels.at(kernel_of_step.at(step)).plan;
-    lifetimes.push_back(
-        {most_of(launches.workspace_bytes.with(kBatchName, launches.batch), graph.ranges()), moment, moment});
+    i64 bytes = own_bytes(kernel_of_step.at(step));
+    for (const ModelPlan::Choice& choice : choices_of(step)) bytes = std::max(bytes, own_bytes(choice.kernel));
+    lifetimes.push_back({bytes, moment, moment});
   }
   const MemoryPlan memory = plan_memory(lifetimes);
   plan.workspace_bytes = memory.bytes;
@@ -100,6 +110,7 @@ CompiledModel assemble(const LoweredModel& model, std::vector<ModelPlan::Kernel>
   for (const LoweredModel::Step& lowered : model.steps) {
     const size_t own = storages.size() + plan.steps.size();
     ModelPlan::Step step{step_name(lowered, names), lowered.nodes, kernel_of_step[plan.steps.size()], {}};
+    step.choices = choices_of(plan.steps.size());
     step.flow = flows[plan.steps.size()];
     step.flow->live_bytes = live[lifetimes[own].first_step];
     for (const auto& [buffer, pointer] : lowered.buffers) {

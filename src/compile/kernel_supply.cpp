@@ -21,13 +21,26 @@ constexpr size_t kThreadsForEachCompiler = 2;
 
 }  // namespace
 
+ModelPlan::Kernel planned_kernel(Selected selected, const Problem& problem, const Problem& tuned,
+                                 const Device& device) {
+  const Config parameters = parse_config(selected.choice.params);
+  return {
+      .family = parameters.word(kFamilyParameter),
+      .params = to_string(without_family(parameters)),
+      .problem = to_flags(tuned),
+      .source = std::move(selected.program.source),
+      .image = std::move(selected.compilation.image),
+      .plan = std::move(selected.program.plan),
+      .latency_ms = selected.choice.guess ? std::nullopt : std::optional(selected.choice.latency_ms),
+      .floor_ms = roofline_us(tuned, device) / 1e3,
+      .predicted_ms = predicted_ms(problem, device, {parameters.word(kFamilyParameter), without_family(parameters)})};
+}
+
 KernelSupply::KernelSupply(const CompileOptions& options, BuildTarget target, size_t graph_nodes,
                            CompileObserver& observer)
     : options_(options), target_(std::move(target)), observer_(observer) {
-  constexpr int kMostDefaultJobs = 32;
   const SearchOptions& search = options.search;
-  const int jobs = std::min(search.jobs > 0 ? search.jobs : std::min(usable_cores(), kMostDefaultJobs),
-                            1 + static_cast<int>(graph_nodes / 4));
+  const int jobs = std::min(job_count(search.jobs), 1 + static_cast<int>(graph_nodes / 4));
   pool_ = std::make_unique<CompilePool>(search.executable, jobs, CompilePool::kTimeLimit, search.cache);
   if (target_.gpu) context_.emplace(*target_.gpu);
 }
@@ -35,6 +48,8 @@ KernelSupply::KernelSupply(const CompileOptions& options, BuildTarget target, si
 Compiler KernelSupply::compiler() const {
   return [this](const std::string& source, const CompileTarget& target) { return pool_->compile(source, target); };
 }
+
+size_t KernelSupply::threads() const { return kThreadsForEachCompiler * pool_->jobs(); }
 
 void KernelSupply::share_effort_as_in(const LoweredModel& model) {
   model_us_ = 0;
@@ -91,6 +106,7 @@ bool KernelSupply::tune(const LoweredModel& model, const std::vector<size_t>& st
 }
 
 const Results* KernelSupply::results() {
+  const std::lock_guard lock(mutex_);
   if (std::error_code absent; !results_ && std::filesystem::exists(options_.database, absent))
     results_.emplace(options_.database);
   return results_ ? &*results_ : nullptr;
@@ -110,21 +126,13 @@ ModelPlan::Kernel KernelSupply::select(const Problem& problem, const LoweredMode
   const Graph& graph = model.traced.graph;
   const Problem tuned = fixed_problem(problem, typical_sizes(graph));
   const ProgramCheck check = use == Use::timing ? ProgramCheck() : check_for(problem, model);
-  if (check) pool_->compile_ahead(checker_source(tuned), check_kernels_target(device));
+  // A stored winner of fixed sizes seldom needs a check. Any other kernel is compiled beside its checker.
+  if (check && (problem.varies() || stored == nullptr || stored->winners(problem, device).empty()))
+    pool_->compile_ahead(checker_source(tuned), check_kernels_target(device));
   Selected selected = problem.varies()
                           ? select_varying_kernel(stored, problem, graph.ranges(), tuned, device, check, compiler())
                           : select_kernel(stored, problem, device, check, {}, {}, compiler());
-  const Config parameters = parse_config(selected.choice.params);
-  return {
-      .family = parameters.word(kFamilyParameter),
-      .params = to_string(without_family(parameters)),
-      .problem = to_flags(tuned),
-      .source = std::move(selected.program.source),
-      .image = std::move(selected.compilation.image),
-      .plan = std::move(selected.program.plan),
-      .latency_ms = selected.choice.guess ? std::nullopt : std::optional(selected.choice.latency_ms),
-      .floor_ms = roofline_us(tuned, device) / 1e3,
-      .predicted_ms = predicted_ms(problem, device, {parameters.word(kFamilyParameter), without_family(parameters)})};
+  return planned_kernel(std::move(selected), problem, tuned, device);
 }
 
 StepKernels KernelSupply::kernels_for(const LoweredModel& model, Use use) {
@@ -132,23 +140,27 @@ StepKernels KernelSupply::kernels_for(const LoweredModel& model, Use use) {
   const SizeValues sizes = typical_sizes(model.traced.graph);
   std::map<std::string, size_t> places;
   std::vector<const Problem*> problems;
-  std::vector<std::optional<ModelPlan::Kernel>*> kept;
+  std::vector<Selection*> kept;
   for (const LoweredModel::Step& step : model.steps) {
     const auto [entry, is_new] = places.emplace(canonical_key(step.problem), problems.size());
     found.of_step.push_back(entry->second);
     if (!is_new) continue;
     problems.push_back(&step.problem);
-    kept.push_back(&selected_[canonical_key(fixed_problem(step.problem, sizes))][{entry->first, use}]);
+    const std::string fixed_key = canonical_key(fixed_problem(step.problem, sizes));
+    const std::lock_guard lock(mutex_);
+    kept.push_back(&selected_[fixed_key][{entry->first, use}]);
   }
   found.kernels.resize(problems.size());
   const Results* stored = results();
   for_each_in_parallel(
       problems.size(),
       [&](size_t index) {
-        if (!*kept[index]) *kept[index] = select(*problems[index], model, stored, use);
-        found.kernels[index] = **kept[index];
+        auto& [selecting, kernel] = *kept[index];
+        const std::lock_guard lock(selecting);
+        if (!kernel) kernel = select(*problems[index], model, stored, use);
+        found.kernels[index] = *kernel;
       },
-      kThreadsForEachCompiler * pool_->jobs());
+      threads());
   return found;
 }
 

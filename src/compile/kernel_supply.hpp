@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <set>
 #include <string>
@@ -28,6 +29,9 @@ struct StepKernels {
   std::vector<size_t> of_step;
 };
 
+// `tuned` is the problem at the sizes for which the kernel was chosen.
+ModelPlan::Kernel planned_kernel(Selected selected, const Problem& problem, const Problem& tuned, const Device& device);
+
 // Tunes and selects the kernels for the lowerings of one model. Between its calls, the GPU's context is current.
 class KernelSupply {
  public:
@@ -36,6 +40,7 @@ class KernelSupply {
   const BuildTarget& target() const { return target_; }
   CompilePool& pool() const { return *pool_; }
   Compiler compiler() const;  // that uses the pool
+  size_t threads() const;     // that keep the pool busy
   // Whether it may time things on a GPU.
   bool measures() const { return tunes_ && target_.gpu; }
   // From now on it acts as under --no-tune.
@@ -50,6 +55,8 @@ class KernelSupply {
   bool tune(const LoweredModel& model, const std::vector<size_t>& steps);
   void tune(const LoweredModel& model);
 
+  // Several threads may call the functions below, while nothing is being tuned.
+
   // Each is a stored winner, or else a guess. A guess is checked unless it is only to be timed.
   enum class Use : std::uint8_t { in_engine, timing };
   StepKernels kernels_for(const LoweredModel& model, Use use = Use::in_engine);
@@ -58,6 +65,11 @@ class KernelSupply {
   const Results* results();
 
  private:
+  struct Selection {
+    std::mutex mutex;
+    std::optional<ModelPlan::Kernel> kernel;
+  };
+
   ModelPlan::Kernel select(const Problem& problem, const LoweredModel& model, const Results* stored, Use use) const;
 
   const CompileOptions& options_;
@@ -71,7 +83,8 @@ class KernelSupply {
   double model_us_ = 0;
   std::set<std::pair<std::string, i64>> tuned_;  // a problem's key, and how often the model had it
   // By a problem's key at the typical sizes, and then by its own.
-  std::map<std::string, std::map<std::pair<std::string, Use>, std::optional<ModelPlan::Kernel>>> selected_;
+  std::map<std::string, std::map<std::pair<std::string, Use>, Selection>> selected_;
+  std::mutex mutex_;  // for that map, and for opening the results
 };
 
 }  // namespace convtune

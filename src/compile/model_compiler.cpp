@@ -15,14 +15,23 @@
 #include "compile/profile_sizes.hpp"
 #include "compile/runners_up.hpp"
 #include "compile/sample_inputs.hpp"
+#include "compile/size_choices.hpp"
 #include "compile/variants.hpp"
 #include "gpu/devices.hpp"
 #include "plan/model_shapes.hpp"
 #include "search/candidates.hpp"
 #include "support/error.hpp"
+#include "support/parallel.hpp"
 
 namespace convtune {
 namespace {
+
+constexpr int kTimedSizes = 15;  // of each profile, besides its own
+void stamp(const char* what) {
+  static auto last = Clock::now();
+  if (getenv("DBG")) fmt::print(stderr, "STAMP {} {:.2f}\n", what, Seconds(Clock::now() - last).count());
+  last = Clock::now();
+}
 
 BuildTarget find_target(const SearchOptions& options, CompileObserver& observer) {
   BuildTarget target;
@@ -131,14 +140,38 @@ void require_compilable(const Graph& graph, const Precision& precision, const De
   }
 }
 
+// A profile on its way into an engine.
+struct ProfileDraft {
+  LoweredModel model;
+  std::vector<SizeValues> sizes;  // its own, and then any at which its steps' choices are to be timed
+  StepKernels kernels{};
+  KernelChoices choices{};
+};
+
+// Side by side, since one profile cannot keep the compilers busy while its kernels are checked.
+void choose_kernels(std::vector<ProfileDraft>& drafts, KernelSupply& supply, const CompileOptions& options) {
+  const auto choose = [&](ProfileDraft& draft) {
+    draft.kernels = supply.kernels_for(draft.model);
+    take_faster_runners_up(draft.model, draft.kernels, supply, options);
+    fit_kernels_to_model(draft.model, draft.kernels, supply);
+    if (draft.sizes.size() > 1) draft.choices = add_alternatives(draft.model, draft.kernels, draft.sizes, supply);
+  };
+  // Runners-up are timed only for fixed sizes, and need this thread's context.
+  if (drafts.size() == 1) return choose(drafts[0]);
+  for_each_in_parallel(drafts.size(), [&](size_t index) { choose(drafts[index]); });
+}
+
 }  // namespace
 
 CompiledModel compile_model(const Graph& graph, const CompileOptions& options, CompileObserver& observer) {
+  stamp("start");
   KernelSupply supply(options, find_target(options.search, observer), graph.size(), observer);
   const BuildTarget& target = supply.target();
   Precision precision = precision_for(options, target.device);
   require_compilable(graph, precision, target.device);
-  const std::vector<ProfileSizes> profiles = profile_sizes(graph.ranges(), varying_elements(graph), NearEnds::guessed);
+  const Size work = varying_elements(graph);
+  const std::vector<ProfileSizes> profiles = profile_sizes(graph.ranges(), work, NearEnds::guessed);
+  const bool picks_by_size = !graph.ranges().empty() && supply.measures() && !options.search.time_limit_s;
 
   // The unfused graph runs first, since the sizes of its values decide which tensors a narrow type can hold.
   std::deque<CheckAtSize> checks;
@@ -148,26 +181,37 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
       precision.wide.merge(checks.emplace_back(graph, values, options, supply).wide_nodes(precision));
   }
 
-  ProfileJoiner joiner(graph);
+  stamp("reference");
+  std::vector<ProfileDraft> drafts;
   for (const ProfileSizes& profile : profiles) {
-    const bool is_first = &profile == profiles.data();
-    if (!is_first) supply.tune_sparingly();
+    if (!drafts.empty()) supply.tune_sparingly();
     if (!profile.is_tuned) supply.stop_tuning();
-    const Graph aimed = is_first ? graph : with_typical_sizes(graph, profile.values);
-    LoweredModel model = lower_with_best_fusions(aimed, precision, options, supply, observer);
-    if (const std::string text = describe_widened(graph, model, precision); is_first && !text.empty())
-      observer.notice(text);
-    StepKernels kernels = supply.kernels_for(model);
-    take_faster_runners_up(model, kernels, supply, options);
-    fit_kernels_to_model(model, kernels, supply);
+    const Graph aimed = drafts.empty() ? graph : with_typical_sizes(graph, profile.values);
+    drafts.push_back({lower_with_best_fusions(aimed, precision, options, supply, observer),
+                      sizes_served(graph.ranges(), work, profiles, profile.values, picks_by_size ? kTimedSizes : 0)});
+    stamp("fusions");
+  }
+  if (const std::string text = describe_widened(graph, drafts[0].model, precision); !text.empty())
+    observer.notice(text);
+  if (drafts.size() > 1) observer.stage_started("building the profiles' kernels");
+  choose_kernels(drafts, supply, options);
+  stamp("kernels");
+
+  ProfileJoiner joiner(graph);
+  for (auto& [model, sizes, kernels, choices] : drafts) {
+    std::vector<ModelPlan::Weight> weights = pack_weights(model);
+    if (!choices.empty()) observer.stage_started("timing kernels at other sizes");
+    choices = timed_choices(model, kernels, std::move(choices), weights, sizes, target);
+    stamp("choices");
     CompiledModel compiled =
-        assemble(model, std::move(kernels.kernels), kernels.of_step, pack_weights(model), target.device);
+        assemble(model, std::move(kernels.kernels), kernels.of_step, std::move(weights), target.device, choices);
     for (CheckAtSize& check : checks) {
-      if (&check != &checks.front() && check.values() != profile.values) continue;
+      if (&check != &checks.front() && check.values() != sizes[0]) continue;
       observer.stage_started("checking the engine");
       compiled.error = std::max(compiled.error.value_or(0), check.hold(compiled.plan, model, precision, *target.gpu));
     }
     joiner.add(model, std::move(compiled));
+    stamp("check");
   }
   CompiledModel compiled = joiner.finish();
   compiled.plan.dtype = usual_type(graph, precision);

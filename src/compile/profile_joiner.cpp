@@ -17,8 +17,10 @@ void ProfileJoiner::add(const LoweredModel& model, CompiledModel compiled) {
     weight.name = fmt::format("{}{}", weights_.size(), weight.name.substr(weight.name.find('.')));
     weights_.push_back(std::move(weight));
   }
+  const size_t first_kernel = joined_ ? joined_->plan.kernels.size() : 0;
   for (ModelPlan::Step& step : plan.steps) {
-    step.kernel += joined_ ? joined_->plan.kernels.size() : 0;
+    step.kernel += first_kernel;
+    for (ModelPlan::Choice& choice : step.choices) choice.kernel += first_kernel;
     for (auto& [buffer, binding] : step.buffers) {
       if (binding.area == Binding::Area::weight) binding.index = numbers.at(binding.index);
     }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <optional>
+#include <random>
 
 namespace convtune {
 namespace {
@@ -31,6 +33,26 @@ i64 as_round_as(const SizeRange& range, i64 value) {
   return (value + unit / 2) / unit * unit;
 }
 
+double log_of(Size work, const SizeValues& values) { return std::log(real(substitute(work, values))); }
+
+// Random sizes with about that much work. From a random point, all axes move by the same share of their ranges.
+SizeValues random_sizes_with(const std::vector<SizeRange>& ranges, Size work, double wanted_log, std::mt19937& random) {
+  constexpr int kHalvings = 12;
+  std::vector<double> start(ranges.size());
+  for (double& share : start) share = std::uniform_real_distribution<double>()(random);
+  SizeValues values;
+  double shift = 0;
+  for (int halving = 1; halving <= kHalvings; ++halving) {
+    for (size_t axis = 0; axis < ranges.size(); ++axis) {
+      const SizeRange& range = ranges[axis];
+      values[range.name] =
+          nearest_admitted(range, as_round_as(range, between(range.least, range.most, start[axis] + shift)));
+    }
+    shift += std::ldexp(log_of(work, values) < wanted_log ? 1.0 : -1.0, -halving);
+  }
+  return values;
+}
+
 }  // namespace
 
 std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Size work, NearEnds near_ends) {
@@ -57,6 +79,26 @@ std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Si
   }
   std::ranges::stable_partition(profiles, &ProfileSizes::is_tuned);
   return profiles;
+}
+
+std::vector<SizeValues> sizes_served(const std::vector<SizeRange>& ranges, Size work,
+                                     const std::vector<ProfileSizes>& profiles, const SizeValues& own, int count) {
+  const double middle = log_of(work, own);
+  std::optional<double> low, high;
+  for (const ProfileSizes& other : profiles) {
+    const double border = (middle + log_of(work, other.values)) / 2;
+    if (border < middle) low = std::max(low.value_or(border), border);
+    if (border > middle) high = std::min(high.value_or(border), border);
+  }
+  const double from = low.value_or(middle), to = high.value_or(middle);
+  std::vector<SizeValues> sizes = {own};
+  std::mt19937 random(0);
+  for (int index = 0; index < count; ++index) {
+    SizeValues values = random_sizes_with(ranges, work, std::lerp(from, to, (index + 0.5) / count), random);
+    const double reached = log_of(work, values);
+    if (reached >= from && reached <= to && std::ranges::count(sizes, values) == 0) sizes.push_back(std::move(values));
+  }
+  return sizes;
 }
 
 SizeValues irregular_sizes(const std::vector<SizeRange>& ranges) {

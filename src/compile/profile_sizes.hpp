@@ -21,6 +21,10 @@ enum class NearEnds : std::uint8_t { tuned, guessed };
 std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Size work,
                                         NearEnds near_ends = NearEnds::tuned);
 
+// The profile's own sizes, and then up to `count` others, spread over those for which it is the nearest by `work`.
+std::vector<SizeValues> sizes_served(const std::vector<SizeRange>& ranges, Size work,
+                                     const std::vector<ProfileSizes>& profiles, const SizeValues& own, int count);
+
 // Sizes within the ranges that are odd and unlike each other, as far as the model allows.
 SizeValues irregular_sizes(const std::vector<SizeRange>& ranges);
 

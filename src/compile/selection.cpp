@@ -7,7 +7,6 @@
 #include <optional>
 #include <utility>
 
-#include "compile/guess.hpp"
 #include "space/recipe.hpp"
 #include "support/error.hpp"
 
@@ -160,6 +159,11 @@ std::vector<Guess> first_that_fit(const std::vector<Guess>& guesses, const Probl
 
 }  // namespace
 
+std::vector<Guess> varying_guesses(const Results* results, const Problem& problem, const std::vector<SizeRange>& ranges,
+                                   const Device& device, const TrialFilter& filter) {
+  return first_that_fit(guesses_for(results, problem, device, filter), problem, device, ranges);
+}
+
 Selected select_varying_kernel(const Results* results, const Problem& problem, const std::vector<SizeRange>& ranges,
                                const Problem& tuned, const Device& device, const ProgramCheck& check,
                                const Compiler& compiler) {
@@ -180,9 +184,8 @@ Selected select_varying_kernel(const Results* results, const Problem& problem, c
     kernel->choice = choice_of(trial);
     return std::move(*kernel);
   }
-  const std::vector<Guess> guesses = guesses_for(results, problem, device, {});
-  const std::vector<Guess> fitting = first_that_fit(guesses, problem, device, ranges);
-  return attempts.best_of(fitting.empty() ? guesses : fitting);
+  const std::vector<Guess> fitting = varying_guesses(results, problem, ranges, device);
+  return attempts.best_of(fitting.empty() ? guesses_for(results, problem, device, {}) : fitting);
 }
 
 Selected compiled(Choice choice, Program program, const Device& device, const Compiler& compiler) {

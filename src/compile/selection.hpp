@@ -6,6 +6,7 @@
 
 #include "codegen/cubin_cache.hpp"
 #include "compile/first_use.hpp"
+#include "compile/guess.hpp"
 #include "compile/results.hpp"
 #include "ir/size_formula.hpp"
 
@@ -41,6 +42,10 @@ using Chooser = std::function<i64(const std::vector<Choice>&)>;
 Selected select_kernel(const Results* results, const Problem& problem, const Device& device, const ProgramCheck& check,
                        const Chooser& chooser = {}, const TrialFilter& filter = {},
                        const Compiler& compiler = cached_compiler());
+
+// The likeliest few guesses that can take the whole range, with a workspace of reasonable size. There may be none.
+std::vector<Guess> varying_guesses(const Results* results, const Problem& problem, const std::vector<SizeRange>& ranges,
+                                   const Device& device, const TrialFilter& filter = {});
 
 // For a problem that varies, whose trials are those of `tuned`, its form at one size. It has the parameters of the
 // fastest of them that can take the whole range, or else of the best guess. It is always checked.

@@ -82,8 +82,11 @@ struct Engine::Loaded {
 };
 
 Engine::Engine(const ModelPlan& plan, int gpu)
-    : context_(gpu), shapes_(checked_shapes(plan)), profiles_{plan.steps}, workspace_bytes_(plan.workspace_bytes) {
-  for (const ModelPlan::Profile& profile : plan.varying.profiles) profiles_.push_back(profile.steps);
+    : context_(gpu),
+      shapes_(checked_shapes(plan)),
+      profiles_{{plan, plan.steps}},
+      workspace_bytes_(plan.workspace_bytes) {
+  for (const ModelPlan::Profile& profile : plan.varying.profiles) profiles_.emplace_back(plan, profile.steps);
   const GpuModel here(context_.device());
   if (here.arch != plan.hardware_arch) {
     throw GpuUnusable(with_rebuild_advice(fmt::format("this engine was built for {} (sm_{}), and GPU {} is {} (sm_{})",
@@ -177,19 +180,18 @@ void Engine::run_steps(size_t first, size_t end, const EngineCall& call, CUstrea
   RunSizes sizes = shapes_.sizes_for(call.shapes);
   check_call(call, sizes);
   if (is_empty_run(sizes)) return;
-  const std::vector<ModelPlan::Step>& steps = profiles_[shapes_.profile_for(sizes)];
-  NamedSize& batch =
-      sizes.emplace_back(NamedSize{kBatchName});  // a kernel of fixed sizes may know its own by that name
+  const TapedSteps& profile = profiles_[shapes_.profile_for(sizes)];
+  const std::vector<ModelPlan::Step>& steps = profile.steps();
+  sizes = profile.tape().evaluate(std::move(sizes));
   const ContextScope scope(context_.get());
   Buffers buffers{};
   for (size_t index = first; index < std::min(end, steps.size()); ++index) {
     const ModelPlan::Step& step = steps[index];
     for (const auto& [buffer, binding] : step.buffers)
       buffers[static_cast<size_t>(buffer)] = start_of(binding, call) + binding.offset.at(sizes);
-    const LoadedProgram& kernel = loaded_->kernels[step.kernel];
-    batch.value = kernel.plan().batch;
+    const size_t kernel = kernel_at(step, sizes);
     try {
-      kernel.launch_at(sizes, buffers, stream);
+      loaded_->kernels[kernel].launch_as(profile.plan_of(kernel), sizes, buffers, stream);
     } catch (const Error& error) {
       throw Error(fmt::format("step '{}': {}", step.name, error.what()));
     }
@@ -219,6 +221,10 @@ void Engine::set_weight(size_t index, std::string_view bytes, CUstream stream) c
   const CUdeviceptr address = loaded_->weights.address() + loaded_->layout.offsets[index];
   if (!bytes.empty()) driver().cuMemcpyHtoDAsync(address, bytes.data(), bytes.size(), stream);
   driver().cuStreamSynchronize(stream);
+}
+
+void Engine::use_kernel(size_t step, size_t kernel) {
+  profiles_[0].use_kernel(step, kernel, loaded_->kernels.at(kernel).plan());
 }
 
 void Engine::wait(CUstream stream) const {

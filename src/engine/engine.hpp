@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "engine/taped_steps.hpp"
 #include "gpu/contexts.hpp"
 #include "plan/model_shapes.hpp"
 
@@ -37,7 +38,7 @@ class Engine {
   const std::vector<ModelPlan::Port>& inputs() const { return shapes_.inputs(); }
   const std::vector<ModelPlan::Port>& outputs() const { return shapes_.outputs(); }
   i64 workspace_bytes() const { return workspace_bytes_; }
-  size_t steps() const { return profiles_[0].size(); }  // at the typical sizes
+  size_t steps() const { return profiles_[0].steps().size(); }  // at the typical sizes
   int gpu() const { return context_.device(); }
   // Empty, unless it was tuned for a GPU of another size and so may be slower than it could be.
   const std::string& warning() const { return warning_; }
@@ -57,7 +58,7 @@ class Engine {
 
   // Lets a step run another of the plan's kernels, which must need only the step's buffers. It is for comparing
   // kernels, and `replay` may not notice it.
-  void use_kernel(size_t step, size_t kernel) { profiles_[0].at(step).kernel = kernel; }
+  void use_kernel(size_t step, size_t kernel);
 
   // Where a step's buffer lies in that call, for looking at it between steps.
   CUdeviceptr address_of(const Binding& binding, const EngineCall& call) const;
@@ -73,7 +74,7 @@ class Engine {
 
   HeldContext context_;
   ModelShapes shapes_;
-  std::vector<std::vector<ModelPlan::Step>> profiles_;  // as ModelShapes::profile_for numbers them
+  std::vector<TapedSteps> profiles_;  // as ModelShapes::profile_for numbers them
   i64 workspace_bytes_;
   std::string warning_;
   std::unique_ptr<const Loaded> loaded_;

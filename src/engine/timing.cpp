@@ -1,6 +1,7 @@
 #include "engine/timing.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <random>
 
@@ -36,11 +37,16 @@ HostTensor timing_input(const TensorType& type, std::mt19937& random) {
   return tensor;
 }
 
-std::vector<HostTensor> timing_inputs(const Engine& engine) {
+std::vector<HostTensor> timing_inputs(const Engine& engine, const RunSizes& sizes) {
   std::mt19937 random(0);
-  std::vector<HostTensor> inputs;
-  for (const ModelPlan::Port& input : engine.inputs()) inputs.push_back(timing_input(input.type, random));
+  std::vector<HostTensor> inputs(engine.inputs().size());
+  for (size_t index = 0; index < inputs.size(); ++index)
+    inputs[index] = timing_input(engine.shapes().input_at(index, sizes), random);
   return inputs;
+}
+
+std::vector<HostTensor> timing_inputs(const Engine& engine) {
+  return timing_inputs(engine, sizes_at(engine.shapes().ranges(), &ModelPlan::Range::typical));
 }
 
 // Unlike a median, it is finer than the events' resolution.
@@ -136,6 +142,34 @@ std::vector<double> time_steps(const Engine& engine, Seconds time) {
   const Stream stream;
   const EngineMemory memory(engine, timing_inputs(engine), stream);
   return time_steps(engine, memory.call(), stream, time);
+}
+
+std::vector<double> time_kernels(Engine& engine, const RunSizes& sizes, const std::vector<StepWithKernel>& calls) {
+  constexpr int kRounds = 3, kCalls = 4;
+  const Stream stream;
+  const EngineMemory memory(engine, timing_inputs(engine, sizes), stream);
+  engine.run(memory.call(), stream.get());  // so that the workspace holds real values
+  const std::vector<Event> events(2 * calls.size());
+  const CudaGraph graph(stream, [&] {
+    for (size_t index = 0; index < calls.size(); ++index) {
+      const auto [step, kernel] = calls[index];
+      engine.use_kernel(step, kernel);
+      for (int call = 0; call <= kCalls; ++call) {
+        engine.run_steps(step, step + 1, memory.call(), stream.get());
+        // The first call loads the caches.
+        if (call % kCalls == 0) events[2 * index + call / kCalls].record_in_graph(stream);
+      }
+    }
+  });
+  std::vector<double> times(calls.size(), HUGE_VAL);
+  for (int round = 0; round < kRounds; ++round) {
+    graph.launch(stream);
+    stream.synchronize();
+    for (size_t index = 0; index < calls.size(); ++index)
+      times[index] =
+          std::min<double>(times[index], events[2 * index + 1].milliseconds_since(events[2 * index]) / kCalls);
+  }
+  return times;
 }
 
 KernelSwaps::KernelSwaps(Engine& engine) : engine_(engine), memory_(engine, timing_inputs(engine), stream_) {}

@@ -21,6 +21,15 @@ EngineTimes time_engine(const Engine& engine);
 // Only EngineTimes::steps_ms, in about this long.
 std::vector<double> time_steps(const Engine& engine, Seconds time);
 
+// A step, with a kernel that needs only that step's buffers.
+struct StepWithKernel {
+  size_t step = 0, kernel = 0;
+};
+
+// Milliseconds for each, when it runs several times in a row at these sizes. It takes only a few calls of each, and
+// leaves the engine with other kernels in those steps. The engine's context must be current.
+std::vector<double> time_kernels(Engine& engine, const RunSizes& sizes, const std::vector<StepWithKernel>& calls);
+
 // Compares choices of kernels for an engine's steps. The engine's context must be current.
 class KernelSwaps {
  public:

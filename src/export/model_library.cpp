@@ -57,11 +57,14 @@ std::string model_kernel_source(const ModelPlan& plan, const std::string& librar
                         {"BUFFERS", fmt::format("{}", fmt::join(buffers, ", "))}});
 }
 
-std::string step_row(const ModelPlan& plan, const ModelPlan::Step& step, const WeightLayout& layout,
+size_t rows_of(const ModelPlan::Step& step) { return std::max<size_t>(step.choices.size(), 1); }
+
+std::string step_row(const ModelPlan& plan, const ModelPlan::Step& step, size_t choice, const WeightLayout& layout,
                      const std::string& library) {
   constexpr std::array kAreas = {"kInput", "kOutput", "kWeights", "kWorkspace"};  // in the order of Binding::Area
+  const size_t kernel = step.choices.empty() ? step.kernel : step.choices[choice].kernel;
   std::vector<std::string> places;
-  for (const Buffer buffer : buffers_used(plan.kernels[step.kernel].plan)) {
+  for (const Buffer buffer : buffers_used(plan.kernels[kernel].plan)) {
     const auto& [area, index, offset] = step.buffers.at(buffer);
     const bool is_weight = area == Binding::Area::weight;
     const Dim place = offset + (is_weight ? layout.offsets[index] : 0);
@@ -70,8 +73,9 @@ std::string step_row(const ModelPlan& plan, const ModelPlan::Step& step, const W
                     place.as_number() ? size_formula(place, {}) + ", nullptr" : "0, " + formula_function(place, plan)));
   }
   return "    " + comment_line(fmt::format("Nodes: {}.", fmt::join(step.nodes, ", "))) +
-         fmt::format("    {{\"{}\", {}, {}, {{{}}}}},\n", c_string_text(step.name),
-                     model_launcher_name(library, step.kernel), places.size(), fmt::join(places, ", "));
+         fmt::format("    {{\"{}\", {}, {}, {{{}}}, {}, {}}},\n", c_string_text(step.name),
+                     model_launcher_name(library, kernel), places.size(), fmt::join(places, ", "), rows_of(step),
+                     step.choices.empty() ? "nullptr" : formula_function(step.choices[choice].cost, plan));
 }
 
 void add_profiles(const ModelPlan& plan, const WeightLayout& layout, const std::string& library,
@@ -82,8 +86,8 @@ void add_profiles(const ModelPlan& plan, const WeightLayout& layout, const std::
   for (size_t profile = 0; profile < elements.size(); ++profile) {
     const size_t first = count;
     for (const ModelPlan::Step& step : profile == 0 ? plan.steps : plan.varying.profiles[profile - 1].steps) {
-      rows += step_row(plan, step, layout, library);
-      ++count;
+      for (size_t choice = 0; choice < rows_of(step); ++choice) rows += step_row(plan, step, choice, layout, library);
+      count += rows_of(step);
     }
     values["PROFILES"] += fmt::format("    {{{}, {}, {:.1f}}},\n", first, count, elements[profile]);
   }

@@ -72,14 +72,9 @@ void add_ranges(const ModelPlan& plan, TemplateValues& values) {
 
 }  // namespace
 
-std::vector<std::string> range_names(const ModelPlan& plan) {
-  std::vector<std::string> names(plan.varying.ranges.size());
-  std::ranges::transform(plan.varying.ranges, names.begin(), &ModelPlan::Range::name);
-  return names;
-}
-
 std::string formula_function(const Dim& size, const ModelPlan& plan) {
-  return fmt::format("[](const int64_t* sizes) -> int64_t {{ return {}; }}", size_formula(size, range_names(plan)));
+  return fmt::format("[]([[maybe_unused]] const int64_t* sizes) -> int64_t {{ return {}; }}",
+                     size_formula(size, range_names(plan)));
 }
 
 TemplateValues shape_tables(const ModelPlan& plan) {

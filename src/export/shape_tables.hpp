@@ -8,8 +8,6 @@
 
 namespace convtune {
 
-std::vector<std::string> range_names(const ModelPlan& plan);
-
 // As a `Formula` of templates/export/model.cpp.in.
 std::string formula_function(const Dim& size, const ModelPlan& plan);
 

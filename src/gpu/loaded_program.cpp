@@ -169,13 +169,14 @@ void LoadedProgram::launch(const Buffers& buffers, CUstream stream, std::optiona
     throw BadInput(fmt::format("this kernel takes a batch of {}{}, not {}", plan_.takes_batch() ? "1 to " : "",
                                plan_.batch, given.value));
   }
-  launch_at({&given, 1}, buffers, stream);
+  launch_as(plan_, {&given, 1}, buffers, stream);
 }
 
-void LoadedProgram::launch_at(std::span<const NamedSize> sizes, const Buffers& buffers, CUstream stream) const {
+void LoadedProgram::launch_as(const LaunchPlan& plan, std::span<const NamedSize> sizes, const Buffers& buffers,
+                              CUstream stream) const {
   const Binder binder{buffers, sizes};
   for (size_t index = 0; index < kernels_.size(); ++index) {
-    launch_kernel(kernels_[index], plan_.launches[index], binder, stream);
+    launch_kernel(kernels_[index], plan.launches[index], binder, stream);
   }
 }
 

@@ -28,8 +28,9 @@ class LoadedProgram {
   // Enqueues every launch of the plan. Tensor maps are encoded on the host and passed by value, so this is safe in a
   // graph capture. A plan that takes a batch may be given any up to its own; another batch is BadInput.
   void launch(const Buffers& buffers, CUstream stream, std::optional<i64> batch = {}) const;
-  // The same with a value for every name in the plan, which the caller has checked.
-  void launch_at(std::span<const NamedSize> sizes, const Buffers& buffers, CUstream stream) const;
+  // The same by a form of its plan in which only the sizes are written differently. The caller has checked `sizes`.
+  void launch_as(const LaunchPlan& plan, std::span<const NamedSize> sizes, const Buffers& buffers,
+                 CUstream stream) const;
 
  private:
   Module module_;

@@ -109,6 +109,12 @@ Dim Dim::named(std::string_view name) {
   return dim;
 }
 
+Dim Dim::at_place(size_t place) {
+  Dim dim;
+  dim.node_ = std::make_shared<const Node>(Node{Kind::place, "", place, {}});
+  return dim;
+}
+
 Dim Dim::of(Kind kind, const Dim& left, const Dim& right) {
   if (!left.node_ && !right.node_) return combine_sizes(kind, left.number_, right.number_);
   if (!left.node_ && kind != Kind::ceil_div) return of(kind, right, left);
@@ -133,6 +139,7 @@ const Dim& Dim::right() const { return node_->right; }
 
 i64 Dim::at(std::span<const NamedSize> sizes) const {
   if (!node_) return number_;
+  if (kind() == Kind::place) return sizes[left().number_].value;
   if (kind() != Kind::name) return combine_sizes(kind(), left().at(sizes), right().at(sizes));
   const auto found = std::ranges::find(sizes, name(), &NamedSize::name);
   if (found == sizes.end()) throw BadInput("the size '" + name() + "' is not given");

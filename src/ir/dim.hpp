@@ -24,7 +24,7 @@ inline constexpr std::string_view kBatchName = "batch";
 // Operations on numbers alone give a number. Those that overflow throw BadInput, as does `at`.
 class Dim {
  public:
-  enum class Kind : std::uint8_t { number, name, sum, product, ceil_div, min };
+  enum class Kind : std::uint8_t { number, name, sum, product, ceil_div, min, place };
 
   Dim() = default;
   template <std::integral Integer>
@@ -33,7 +33,9 @@ class Dim {
   // The name must be a C identifier, since exported code spells it.
   static Dim named(std::string_view name);
   static Dim batch() { return named(kBatchName); }
-  // One of the last four kinds.
+  // The value at this place among the sizes that `at` is given. Only a DimTape makes these, and no file holds one.
+  static Dim at_place(size_t place);
+  // A sum, a product, a quotient or a minimum.
   static Dim of(Kind kind, const Dim& left, const Dim& right);
 
   Kind kind() const;

@@ -11,199 +11,19 @@
 #include <numeric>
 #include <tuple>
 
-#include "ir/size_formula.hpp"
+#include "ir/polynomial.hpp"
+#include "ir/size_bounds.hpp"
 
 namespace convtune {
 
-struct SizeDomain {
-  std::string name;
-  std::vector<i64> values;  // ascending
-  i64 typical = 0;
-  // Quotients of the name, the coarsest first. An atom that follows one of them linearly is written in terms of it.
-  std::vector<Size> basis{};
-};
-
 namespace {
 
-using Atoms = std::vector<const SizeAtom*>;
-__extension__ using WideSize = __int128;
-
-constexpr WideSize kLargestFormula = WideSize{1} << 62;
-constexpr size_t kMostCornerAtoms = 10;
 constexpr size_t kRecentResults = 4096;
 constexpr size_t kMostTerms = 256, kHighestDegree = 12;
-constexpr size_t kMostEnumerated = 1 << 16;  // values of a name at which a formula is tried, to find its bounds
-
-i64 narrowed_size(WideSize value) {
-  if (value > kLargestFormula || value < -kLargestFormula) throw BadInput("a size is too large");
-  return static_cast<i64>(value);
-}
 
 std::uint64_t stirred(std::uint64_t hash, std::uint64_t more) {
   hash = (hash ^ more) * 0x9E3779B97F4A7C15;
   return hash ^ hash >> 29;
-}
-
-bool atom_precedes(const SizeAtom* a, const SizeAtom* b) { return std::tie(a->hash, a) < std::tie(b->hash, b); }
-
-// The highest degree first. Multiplying two products by a third keeps their order, as long division needs.
-struct TermOrder {
-  bool operator()(const Atoms& a, const Atoms& b) const {
-    return a.size() != b.size() ? a.size() > b.size() : std::ranges::lexicographical_compare(a, b, atom_precedes);
-  }
-};
-
-struct Polynomial {
-  Polynomial() = default;
-  explicit Polynomial(Size size) {
-    if (!size.varies()) add({}, size.typical());
-    if (size.varies()) {
-      for (const auto& [atoms, factor] : size.formula()->terms) add(atoms, factor);
-    }
-  }
-
-  void add(const Atoms& atoms, WideSize factor) {
-    i64& sum = terms[atoms];
-    sum = narrowed_size(sum + factor);
-    if (sum == 0) terms.erase(atoms);
-  }
-
-  // Adds `other` times one term.
-  void add_multiple(const Polynomial& other, const Atoms& atoms, i64 factor) {
-    for (const auto& [own, own_factor] : other.terms) {
-      Atoms merged;
-      std::ranges::merge(own, atoms, std::back_inserter(merged), atom_precedes);
-      add(merged, WideSize{own_factor} * factor);
-    }
-  }
-
-  std::map<Atoms, i64, TermOrder> terms;
-};
-
-template <class ValueOf>
-i64 evaluate(const std::vector<SizeFormula::Term>& terms, const ValueOf& value_of) {
-  i64 sum = 0;
-  for (const auto& [atoms, factor] : terms) {
-    i64 product = factor;
-    for (const SizeAtom* atom : atoms) product = narrowed_size(WideSize{product} * value_of(*atom));
-    sum = narrowed_size(WideSize{sum} + product);
-  }
-  return sum;
-}
-
-i64 atom_at(const SizeAtom& atom, std::span<const NamedSize> sizes) {
-  if (atom.kind == SizeAtom::Kind::minimum) return std::min(atom.left.at(sizes), atom.right.at(sizes));
-  if (atom.kind == SizeAtom::Kind::floor_quotient)
-    return floor_div(atom.left.at(sizes), std::max<i64>(atom.right.at(sizes), 1));
-  const auto found = std::ranges::find(sizes, atom.name, &NamedSize::name);
-  if (found == sizes.end()) throw BadInput("the size '" + atom.name + "' is not given");
-  return found->value;
-}
-
-i64 value_at(const std::vector<SizeFormula::Term>& terms, const SizeDomain& domain, i64 value) {
-  const NamedSize given{domain.name, value};
-  return evaluate(terms, [&](const SizeAtom& atom) { return atom_at(atom, {&given, 1}); });
-}
-
-// A polynomial in which no unknown is squared has its extremes where each is at a bound. So the second occurrence of an
-// atom in a product counts as another unknown.
-std::pair<i64, i64> bounds_at_corners(const std::vector<SizeFormula::Term>& terms) {
-  std::map<std::pair<const SizeAtom*, size_t>, size_t> unknowns;
-  std::vector<size_t> unknown_of;  // each occurrence
-  for (const auto& [atoms, factor] : terms) {
-    for (auto atom = atoms.begin(); atom != atoms.end(); ++atom) {
-      const auto repeats = static_cast<size_t>(std::count(atoms.begin(), atom, *atom));
-      unknown_of.push_back(unknowns.try_emplace({*atom, repeats}, unknowns.size()).first->second);
-    }
-  }
-  if (unknowns.size() > kMostCornerAtoms && terms.size() > 1) {
-    const auto middle = terms.begin() + std::ssize(terms) / 2;
-    const auto front = bounds_at_corners({terms.begin(), middle}), back = bounds_at_corners({middle, terms.end()});
-    return {narrowed_size(WideSize{front.first} + back.first), narrowed_size(WideSize{front.second} + back.second)};
-  }
-  std::vector<i64> values;
-  for (size_t corner = 0; corner < size_t{1} << unknowns.size(); ++corner) {
-    size_t occurrence = 0;
-    values.push_back(evaluate(terms, [&](const SizeAtom& atom) {
-      return (corner >> unknown_of[occurrence++] & 1) != 0 ? atom.most : atom.least;
-    }));
-  }
-  return {std::ranges::min(values), std::ranges::max(values)};
-}
-
-// Long division, as far as it goes. Leaves the remainder.
-Polynomial divide(Polynomial& rest, const Polynomial& divisor) {
-  const auto& [lead, lead_factor] = *divisor.terms.begin();
-  Polynomial quotient;
-  while (!rest.terms.empty()) {
-    const auto [atoms, factor] = *rest.terms.begin();
-    if (factor % lead_factor != 0 || !std::ranges::includes(atoms, lead, atom_precedes)) break;
-    Atoms others;
-    std::ranges::set_difference(atoms, lead, std::back_inserter(others), atom_precedes);
-    quotient.add(others, factor / lead_factor);
-    rest.add_multiple(divisor, others, -(factor / lead_factor));
-  }
-  return quotient;
-}
-
-void add_domains(std::vector<const SizeDomain*>& domains, const SizeAtom& atom) {
-  std::vector<const SizeDomain*> found;
-  if (atom.domain != nullptr) found = {atom.domain};
-  for (const Size part : {atom.left, atom.right}) {
-    if (part.varies()) found.insert(found.end(), part.formula()->domains.begin(), part.formula()->domains.end());
-  }
-  for (const SizeDomain* domain : found) {
-    if (std::ranges::find(domains, domain) == domains.end()) domains.push_back(domain);
-  }
-}
-
-Size size_of_polynomial(const Polynomial& polynomial);
-
-// If the formula is one of the domain's name alone times another, plus a number, their bounds give better ones. So
-// batch * (width - width / 2) is known to be positive.
-void narrow_by_factor(SizeFormula& formula, const SizeDomain* domain) {
-  Polynomial rest, own;
-  std::optional<Atoms> cofactor;  // of the first term
-  i64 common = 0;
-  for (const auto& [atoms, factor] : formula.terms) {
-    rest.add(atoms, factor);
-    Atoms inside, outside;
-    for (const SizeAtom* atom : atoms) {
-      std::vector<const SizeDomain*> domains;
-      add_domains(domains, *atom);
-      (domains == std::vector{domain} ? inside : outside).push_back(atom);
-    }
-    if (!cofactor) cofactor = outside;
-    if (*cofactor != outside) continue;
-    own.add(inside, factor);
-    common = std::gcd(common, factor);
-  }
-  if (cofactor->empty() || own.terms.begin()->first.empty()) return;
-  for (auto& [atoms, factor] : own.terms) factor /= common;
-  const Polynomial other = divide(rest, own);
-  if (!rest.terms.empty() && !rest.terms.begin()->first.empty()) return;
-  const Size a = size_of_polynomial(own), b = size_of_polynomial(other);
-  const auto at = [&](i64 x, i64 y) { return narrowed_size(WideSize{x} * y + size_of_polynomial(rest).typical()); };
-  const auto [least, most] =
-      std::minmax({at(a.least(), b.least()), at(a.least(), b.most()), at(a.most(), b.least()), at(a.most(), b.most())});
-  formula.least = std::max(formula.least, least);
-  formula.most = std::min(formula.most, most);
-}
-
-void find_bounds(SizeFormula& formula) {
-  std::tie(formula.least, formula.most) = bounds_at_corners(formula.terms);
-  if (formula.domains.size() > 1 && formula.terms.size() > 1) {
-    for (const SizeDomain* domain : formula.domains) narrow_by_factor(formula, domain);
-  }
-  // Atoms of one name move together, which the corners ignore.
-  const size_t varying = std::ranges::count_if(formula.terms, [](const auto& term) { return !term.atoms.empty(); });
-  if (varying < 2 || formula.domains.size() != 1 || formula.domains[0]->values.size() > kMostEnumerated) return;
-  std::swap(formula.least, formula.most);
-  for (const i64 value : formula.domains[0]->values) {
-    const i64 found = value_at(formula.terms, *formula.domains[0], value);
-    formula.least = std::min(formula.least, found);
-    formula.most = std::max(formula.most, found);
-  }
 }
 
 // Makes equal things one object.
@@ -221,32 +41,6 @@ struct SizeTable {
     return *table;
   }
 };
-
-Size size_of_polynomial(const Polynomial& polynomial) {
-  if (polynomial.terms.empty()) return 0;
-  if (polynomial.terms.begin()->first.empty()) return polynomial.terms.begin()->second;
-  if (polynomial.terms.size() > kMostTerms || polynomial.terms.begin()->first.size() > kHighestDegree)
-    throw BadInput("the formula of a size is too long");
-  SizeTable& table = SizeTable::get();
-  const std::lock_guard lock(table.mutex);
-  auto known = table.formulas.find(polynomial.terms);
-  if (known == table.formulas.end()) {
-    SizeFormula made;
-    for (const auto& [atoms, factor] : polynomial.terms) {
-      made.terms.push_back({atoms, factor});
-      made.hash = stirred(made.hash + 1, factor);
-      for (const SizeAtom* atom : atoms) {
-        made.hash = stirred(made.hash, atom->hash);
-        add_domains(made.domains, *atom);
-      }
-    }
-    find_bounds(made);
-    known = table.formulas.emplace(polynomial.terms, std::move(made)).first;
-  }
-  const SizeFormula& formula = known->second;
-  if (formula.least == formula.most) return formula.least;
-  return {evaluate(formula.terms, [](const SizeAtom& atom) { return atom.typical; }), &formula};
-}
 
 Size size_of_atom(SizeAtom atom) {
   Polynomial single;
@@ -367,6 +161,32 @@ Size combined(Size::Operation operation, Size a, Size b) {
 std::atomic<std::uint64_t> basis_count = 1;
 
 }  // namespace
+
+Size size_of_polynomial(const Polynomial& polynomial) {
+  if (polynomial.terms.empty()) return 0;
+  if (polynomial.terms.begin()->first.empty()) return polynomial.terms.begin()->second;
+  if (polynomial.terms.size() > kMostTerms || polynomial.terms.begin()->first.size() > kHighestDegree)
+    throw BadInput("the formula of a size is too long");
+  SizeTable& table = SizeTable::get();
+  const std::lock_guard lock(table.mutex);
+  auto known = table.formulas.find(polynomial.terms);
+  if (known == table.formulas.end()) {
+    SizeFormula made;
+    for (const auto& [atoms, factor] : polynomial.terms) {
+      made.terms.push_back({atoms, factor});
+      made.hash = stirred(made.hash + 1, factor);
+      for (const SizeAtom* atom : atoms) {
+        made.hash = stirred(made.hash, atom->hash);
+        add_domains(made.domains, *atom);
+      }
+    }
+    find_bounds(made);
+    known = table.formulas.emplace(polynomial.terms, std::move(made)).first;
+  }
+  const SizeFormula& formula = known->second;
+  if (formula.least == formula.most) return formula.least;
+  return {evaluate(formula.terms, [](const SizeAtom& atom) { return atom.typical; }), &formula};
+}
 
 // Listing a kernel's configurations repeats a few operations millions of times, so each thread keeps recent results.
 Size Size::combine(Operation operation, Size a, Size b) {

@@ -62,6 +62,7 @@ class Fusion {
         set_kernel(id, {compute->value, compute->reduced});
       }
     }
+    for (auto& [root, kernel] : kernels_) requantise_at_the_source(root, kernel);
     return std::move(kernels_);
   }
 
@@ -176,6 +177,24 @@ class Fusion {
       reductions += is_reduction(node.op()) ? 1 : 0;
     }
     return nodes.size() <= kLargestKernel && inputs.size() <= kMostKernelInputs && reductions <= kMostReductions;
+  }
+
+  // A kernel that only changes the levels that another has stored computes those again. They then read the same
+  // tensors, and become one kernel.
+  void requantise_at_the_source(ValueId root, FusedLoops& kernel) const {
+    const Exprs loads = nodes_of({kernel.value}, Op::load);
+    if (loads.size() != 1 || !kernel.further_axes.empty() || kernel.own_axes_reduced != 0) return;
+    const auto source = kernels_.find(loads[0].number());
+    if (source == kernels_.end() || graph_.dtype(source->first) != DataType::s8 ||
+        !source->second.further_axes.empty() || source->second.own_axes_reduced != 0 ||
+        graph_.shape(source->first) != graph_.shape(root) || loads[0].args() != axes_of(graph_.shape(root)))
+      return;
+    const FusedLoops joined{rewrite(kernel.value,
+                                    [&](const Expr& part) {
+                                      return part == loads[0] ? std::optional(source->second.value) : std::nullopt;
+                                    }),
+                            {}};
+    if (is_small_enough(joined)) kernel = joined;
   }
 
   // Into all of them or none.

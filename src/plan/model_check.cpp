@@ -146,7 +146,6 @@ class CheckAtSizes {
   }
 
   void check_step(const ModelPlan::Step& step, size_t steps) const {
-    require_index("kernel", step.kernel, plan_.kernels.size());
     if (step.flow) {
       for (const size_t source : step.flow->sources) require_index("step", source, steps);
       for (const size_t output : step.flow->outputs) require_index("output", output, plan_.outputs.size());
@@ -158,7 +157,16 @@ class CheckAtSizes {
       require_within(what, offset, 0, area_bytes(binding));
       if (offset % 16 != 0) throw BadInput(fmt::format("{} is {}, not a multiple of 16", what, offset));
     }
-    const LaunchPlan& launches = launches_[step.kernel];
+    check_call(step, step.kernel);
+    for (const auto& [kernel, cost] : step.choices) {
+      require_within("a choice's cost", cost.at(sizes_), 0, INT64_MAX);
+      check_call(step, kernel);
+    }
+  }
+
+  void check_call(const ModelPlan::Step& step, size_t kernel) const {
+    require_index("kernel", kernel, plan_.kernels.size());
+    const LaunchPlan& launches = launches_[kernel];
     for (const Launch& launch : launches.launches) {
       for (const Argument& argument : launch.arguments) {
         const Pointer* pointer = pointer_in(argument);

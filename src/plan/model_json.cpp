@@ -90,6 +90,15 @@ static void from_json(const Json& json, ModelPlan::Flow& flow) {
   json.at("live_bytes").get_to(flow.live_bytes);
 }
 
+static void to_json(Json& json, const ModelPlan::Choice& choice) {
+  json = {{"kernel", choice.kernel}, {"cost", choice.cost}};
+}
+
+static void from_json(const Json& json, ModelPlan::Choice& choice) {
+  json.at("kernel").get_to(choice.kernel);
+  json.at("cost").get_to(choice.cost);
+}
+
 static void to_json(Json& json, const ModelPlan::Step& step) {
   Json buffers = Json::array();
   for (const auto& [buffer, binding] : step.buffers) {
@@ -100,6 +109,7 @@ static void to_json(Json& json, const ModelPlan::Step& step) {
   }
   json = {{"name", step.name}, {"nodes", step.nodes}, {"kernel", step.kernel}, {"buffers", buffers}};
   if (step.flow) json["flow"] = *step.flow;
+  if (!step.choices.empty()) json["choices"] = step.choices;
 }
 
 static void from_json(const Json& json, ModelPlan::Step& step) {
@@ -107,6 +117,7 @@ static void from_json(const Json& json, ModelPlan::Step& step) {
   json.at("nodes").get_to(step.nodes);
   json.at("kernel").get_to(step.kernel);
   if (json.contains("flow")) step.flow = json.at("flow").get<ModelPlan::Flow>();
+  if (json.contains("choices")) json.at("choices").get_to(step.choices);
   for (const Json& bound : json.at("buffers")) {
     const auto* area = std::ranges::find(kAreaNames, bound.at("area").get<std::string>());
     if (area == kAreaNames.end()) throw BadInput("a buffer lies in an unknown area");

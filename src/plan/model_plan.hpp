@@ -61,13 +61,22 @@ struct ModelPlan {
     bool operator==(const Flow&) const = default;
   };
 
+  // One of the kernels among which a step picks by size.
+  struct Choice {
+    size_t kernel = 0;
+    Dim cost{};  // its expected time in picoseconds, at sizes near those of its profile
+
+    bool operator==(const Choice&) const = default;
+  };
+
   // One call of a kernel. Steps run in their order on one stream.
   struct Step {
-    std::string name;                // unlike any other
-    std::vector<std::string> nodes;  // the model's nodes that it covers
-    size_t kernel = 0;
-    std::map<Buffer, Binding> buffers;  // at least those that the kernel's plan uses
+    std::string name;                   // unlike any other
+    std::vector<std::string> nodes;     // the model's nodes that it covers
+    size_t kernel = 0;                  // at the sizes of its profile, and at all others unless it has choices
+    std::map<Buffer, Binding> buffers;  // at least those that its kernels' plans use
     std::optional<Flow> flow{};
+    std::vector<Choice> choices{};
 
     bool operator==(const Step&) const = default;
   };

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <tuple>
 
 #include "support/error.hpp"
 
@@ -46,6 +47,12 @@ std::vector<std::vector<Dim>> fixed_shapes(const std::vector<ModelPlan::Port>& p
 }
 
 }  // namespace
+
+std::vector<std::string> range_names(const ModelPlan& plan) {
+  std::vector<std::string> names(plan.varying.ranges.size());
+  std::ranges::transform(plan.varying.ranges, names.begin(), &ModelPlan::Range::name);
+  return names;
+}
 
 RunSizes sizes_at(const std::vector<Range>& ranges, i64 Range::*which) {
   RunSizes sizes;
@@ -162,6 +169,19 @@ bool ModelShapes::has_only_empty_outputs(const RunSizes& sizes) const {
   }
 }
 
+size_t cheapest_kernel(const std::vector<ModelPlan::Choice>& choices, const RunSizes& sizes) {
+  size_t cheapest = choices.at(0).kernel;
+  i64 least = INT64_MAX;
+  for (const auto& [kernel, cost] : choices) {
+    if (const i64 here = cost.at(sizes); here < least) std::tie(cheapest, least) = std::pair(kernel, here);
+  }
+  return cheapest;
+}
+
+size_t kernel_at(const ModelPlan::Step& step, const RunSizes& sizes) {
+  return step.choices.empty() ? step.kernel : cheapest_kernel(step.choices, sizes);
+}
+
 bool is_empty_run(const RunSizes& sizes) { return std::ranges::count(sizes, 0, &NamedSize::value) > 0; }
 
 ModelPlan at_sizes(ModelPlan plan, const RunSizes& sizes) {
@@ -178,6 +198,8 @@ ModelPlan at_sizes(ModelPlan plan, const RunSizes& sizes) {
   std::vector<ModelPlan::Kernel> kernels;
   std::map<size_t, size_t> places;
   for (ModelPlan::Step& step : plan.steps) {
+    step.kernel = kernel_at(step, sizes);
+    step.choices.clear();
     const auto [entry, is_new] = places.emplace(step.kernel, kernels.size());
     if (is_new) {
       ModelPlan::Kernel& kernel = kernels.emplace_back(std::move(plan.kernels[step.kernel]));

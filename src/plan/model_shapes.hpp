@@ -12,6 +12,8 @@ inline constexpr size_t kMostRanges = 16;
 // A value for each of a plan's ranges, in their order. The names point into the ranges.
 using RunSizes = std::vector<NamedSize>;
 
+std::vector<std::string> range_names(const ModelPlan& plan);
+
 // `which` is Range::least, typical or most.
 RunSizes sizes_at(const std::vector<ModelPlan::Range>& ranges, i64 ModelPlan::Range::*which);
 
@@ -47,6 +49,11 @@ class ModelShapes {
   std::vector<std::vector<Dim>> input_shapes_, output_shapes_;
   std::vector<double> tuned_elements_;
 };
+
+// The first of the cheapest. There must be a choice.
+size_t cheapest_kernel(const std::vector<ModelPlan::Choice>& choices, const RunSizes& sizes);
+// The kernel that the step runs at these sizes.
+size_t kernel_at(const ModelPlan::Step& step, const RunSizes& sizes);
 
 // Whether a run at these sizes has nothing to compute.
 bool is_empty_run(const RunSizes& sizes);

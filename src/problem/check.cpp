@@ -128,8 +128,7 @@ void check_epilogue(const ProductProblem& problem) {
   require(
       epilogue.activation == Activation::none && epilogue.beta == 1 && epilogue.formula->is_real() &&
           std::ranges::all_of(nodes_of({*epilogue.formula}, Op::variable), is_given) &&
-          steepest_slope(
-              epilogue.smooth_formula(problem.dtype, problem.out_dtype, problem.b_elements() / problem.out_channels())),
+          steepest_slope(epilogue.smooth_formula(problem.dtype, problem.out_dtype, problem.weights_of_a_channel())),
       "an epilogue's formula must be a continuous function of the sum and the residual, and replaces the activation");
 }
 

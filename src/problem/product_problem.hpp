@@ -106,6 +106,8 @@ struct ProductProblem {
   Size out_span() const;
   // How many biases or scales there are: one for each channel of `out`.
   Size out_channels() const { return operation == Operation::dgrad ? channels : filters; }
+  // How many weights each of those channels has.
+  Size weights_of_a_channel() const { return b_elements() / out_channels(); }
   DataType bias_dtype() const { return epilogue.bias_dtype(out_dtype); }
   Size bias_elements() const { return out_channels() * epilogue.bias_tables(); }
   Size tensor_bytes() const;  // all of them together

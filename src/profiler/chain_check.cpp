@@ -40,7 +40,7 @@ float spread_of(const ChainProblem& chain, const ChainTensor& tensor) {
 
 float typical_scale(const ChainProblem& chain, const ProductProblem& layer) {
   const float input = typical_size(chain.input_levels ? chain.input_levels->dtype : layer.dtype);
-  const float depth = chain.has_levels() ? static_cast<float>(i64{layer.b_elements() / layer.filters}) : 1;
+  const float depth = chain.has_levels() ? static_cast<float>(i64{layer.weights_of_a_channel()}) : 1;
   return typical_size(layer.out_dtype) / (input * typical_size(layer.dtype) * std::sqrt(depth));
 }
 

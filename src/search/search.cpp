@@ -36,10 +36,6 @@ constexpr i64 kMostTopk = 8;
 // For each compiler: enough to keep it busy through a final round.
 constexpr size_t kSourcesAhead = 2;
 
-int job_count(int asked, size_t crews = 1) {
-  return asked > 0 ? asked : std::min({usable_cores(), kMostDefaultJobs * static_cast<int>(crews), kMostJobs});
-}
-
 std::optional<Database> open_history(const SearchOptions& options) {
   if (options.history.empty() || options.retune || options.offline) return std::nullopt;
   try {
@@ -50,6 +46,10 @@ std::optional<Database> open_history(const SearchOptions& options) {
 }
 
 }  // namespace
+
+int job_count(int asked, size_t gpus) {
+  return asked > 0 ? asked : std::min({usable_cores(), kMostDefaultJobs * static_cast<int>(gpus), kMostJobs});
+}
 
 struct Search::State {
   State(const std::vector<Problem>& problems, SearchOptions all_options)

@@ -21,6 +21,9 @@ class Database;
 
 inline constexpr const char* kDefaultTarget = "h100";
 inline constexpr int kMostJobs = 256;
+
+// How many compilers to run: as many as were asked for, or else a number that suits this host and so many GPUs.
+int job_count(int asked, size_t gpus = 1);
 inline constexpr i64 kMeasuringTopk = 10;
 inline constexpr i64 kOfflineTopk = 2;  // nothing is compared, so a spare for a kernel that spills is enough
 

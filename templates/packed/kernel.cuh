@@ -17,78 +17,117 @@ struct WarpSums {
   float at[P::filter_tiles][P::row_tiles][4];
 };
 
-using StepWeights = Several<Several<WeightRun, 2>, P::filter_tiles>;
+// One step's weights for a tile of 16 filters.
+struct TileWeights {
+  WeightRun upper, lower;
 
-// Filters past the last repeat it, and are never stored.
-__device__ __forceinline__ void load_step(StepWeights& weights, const Tensors& tensors, u32 first_filter, u32 depth) {
-#pragma unroll
-  for (int i = 0; i < 2 * P::filter_tiles; ++i) {
-    const u32 filter = first_filter + 8 * i;
-    weights.at[i / 2].at[i % 2].load(tensors.weights, filter < kGroupFilters ? filter : kGroupFilters - 1, depth);
+  // Filters past the last repeat it, and are never stored.
+  __device__ __forceinline__ void load(const Tensors& tensors, u32 first_filter, int tile, u32 depth) {
+    const auto within = [](u32 filter) {
+      return kGroupFilters % kBlockFilters == 0 ? filter : min(filter, kGroupFilters - 1);
+    };
+    const RunPlace first(tensors.weights, within(first_filter), depth);
+    upper.load(first, within(first_filter + 16 * tile) - within(first_filter));
+    lower.load(first, within(first_filter + 16 * tile + 8) - within(first_filter));
   }
-}
 
-__device__ __forceinline__ void multiply_step(WarpSums& sums, const StepWeights& weights, const Tensors& tensors,
-                                              Index first_row, u32 depth) {
-  InputRun inputs[P::row_tiles];
+  __device__ __forceinline__ void multiply(float (&sums)[P::row_tiles][4],
+                                           const InputPairs (&inputs)[P::row_tiles]) const {
 #pragma unroll
-  for (int r = 0; r < P::row_tiles; ++r)
-    inputs[r].load(tensors.input, first_row + 8 * r, first_row + 8 * r < pixels_of(tensors).count, depth);
-#pragma unroll
-  for (int pair = 0; pair < kRun / 2; pair += 2) {
-#pragma unroll
-    for (int f = 0; f < P::filter_tiles; ++f) {
-      const WeightRun &upper = weights.at[f].at[0], &lower = weights.at[f].at[1];
+    for (int pair = 0; pair < kRun / 2; pair += 2) {
       const u32 a[4] = {upper.pair(pair), lower.pair(pair), upper.pair(pair + 1), lower.pair(pair + 1)};
 #pragma unroll
-      for (int r = 0; r < P::row_tiles; ++r) mma_16x8(sums.at[f][r], a, inputs[r].pair(pair), inputs[r].pair(pair + 1));
+      for (int r = 0; r < P::row_tiles; ++r) mma_16x8(sums[r], a, inputs[r].at[pair], inputs[r].at[pair + 1]);
     }
   }
+};
+
+__device__ __forceinline__ u32 thread_in_block() {
+  return threadIdx.x + 32 * (threadIdx.y + P::filter_warps * threadIdx.z);
 }
 
-// The warps along the depth take turns, each for a round of steps. The next round's weights arrive while one is
-// multiplied, and constant ones start to arrive before the previous kernel has ended.
+__device__ __forceinline__ u32 blocks_first_filter() {
+  return blockIdx.x % ceil_div(kGroupFilters, kBlockFilters) * kBlockFilters;
+}
+
+__device__ __forceinline__ void prefetch_bytes(const Tensors& tensors, Index start, Index size) {
+  if (size >= 16)
+    prefetch_to_l2(reinterpret_cast<const char*>(tensors.weights) + (start & ~Index(15)), size & ~Index(15));
+}
+
+// Asks L2 for these bytes of each of the block's filters, as far as it has them.
+__device__ __forceinline__ void prefetch_filters(const Tensors& tensors, Index from, Index to) {
+  if (to > kRowBytes) to = kRowBytes;
+  const u32 end = min(blocks_first_filter() + kBlockFilters, kGroupFilters);
+  for (u32 filter = blocks_first_filter() + thread_in_block(); filter < end && from < to; filter += kThreads)
+    prefetch_bytes(tensors, filter * kRowBytes + from, to - from);
+}
+
+// The warps along the depth take turns, each for a round of steps. A step's input serves all of the warp's tiles. As
+// soon as a tile's weights are used, those for the next round are requested into their registers. Constant weights
+// start to arrive before the previous kernel has ended.
 __device__ __forceinline__ WarpSums stream_weights(const Tensors& tensors, u32 first_filter, Index first_row) {
   constexpr u32 kRoundDepth = P::round_steps * kStepDepth, kStride = P::depth_warps * kRoundDepth;
   constexpr int kRounds = ceil_div(kDepth, kStride);
   const u32 first_depth = threadIdx.z * kRoundDepth + threadIdx.x % 4 * kRun;
-  StepWeights weights[2][P::round_steps];
-  const auto request = [&](int round, int buffer) {
+  TileWeights weights[P::round_steps][P::filter_tiles];
+  InputRun runs[P::row_tiles];
+  const auto request_first_weights = [&] {
 #pragma unroll
-    for (int i = 0; i < P::round_steps; ++i)
-      load_step(weights[buffer][i], tensors, first_filter, first_depth + round * kStride + i * kStepDepth);
-  };
-  if constexpr (P::constant_weights) request(0, 0);
-  wait_for_inputs();
-  if constexpr (!P::constant_weights) request(0, 0);
-  WarpSums sums = {};
-#pragma unroll 1
-  for (int first = 0; first < kRounds; first += 2) {
-#pragma unroll
-    for (int buffer = 0; buffer < 2; ++buffer) {
-      const int round = first + buffer;
-      if (round >= kRounds) break;
-      if (round + 1 < kRounds) request(round + 1, 1 - buffer);
-#pragma unroll
-      for (int i = 0; i < P::round_steps; ++i)
-        multiply_step(sums, weights[buffer][i], tensors, first_row, first_depth + round * kStride + i * kStepDepth);
+    for (int i = 0; i < P::round_steps * P::filter_tiles; ++i) {
+      const int step = i / P::filter_tiles, tile = i % P::filter_tiles;
+      weights[step][tile].load(tensors, first_filter, tile, first_depth + step * kStepDepth);
     }
-  }
+  };
+  const auto request_input = [&](u32 depth) {
+#pragma unroll
+    for (int r = 0; r < P::row_tiles; ++r)
+      runs[r].load(tensors.input, first_row + 8 * r, first_row + 8 * r < pixels_of(tensors).count, depth);
+  };
+  WarpSums sums = {};
+  const auto take_round = [&](u32 round, bool is_last) {
+    const u32 round_depth = first_depth + round * kStride;
+    if constexpr (P::lookahead > 0) {
+      constexpr Index kRoundBytes = kStride / kRun * kRunBytes;
+      if (!is_last)
+        prefetch_filters(tensors, (round == 0 ? 1 : round + P::lookahead) * kRoundBytes,
+                         (round + P::lookahead + 1) * kRoundBytes);
+    }
+#pragma unroll
+    for (int step = 0; step < P::round_steps; ++step) {
+      const u32 depth = round_depth + step * kStepDepth;
+      if constexpr (!P::input_ahead) request_input(depth);
+      InputPairs inputs[P::row_tiles];
+#pragma unroll
+      for (int r = 0; r < P::row_tiles; ++r) inputs[r] = runs[r].pairs();
+      const bool ends_round = step + 1 == P::round_steps;
+      if (P::input_ahead && !(is_last && ends_round))
+        request_input(ends_round ? round_depth + kStride : depth + kStepDepth);
+#pragma unroll
+      for (int tile = 0; tile < P::filter_tiles; ++tile) {
+        weights[step][tile].multiply(sums.at[tile], inputs);
+        if (!is_last) weights[step][tile].load(tensors, first_filter, tile, depth + kStride);
+      }
+    }
+  };
+
+  if constexpr (P::constant_weights) request_first_weights();
+  wait_for_inputs();
+  if constexpr (P::input_ahead) request_input(first_depth);
+  if constexpr (!P::constant_weights) request_first_weights();
+#pragma unroll 1
+  for (int round = 0; round < kRounds - 1; ++round) take_round(round, false);
+  take_round(kRounds - 1, true);
   return sums;
 }
 
 // While the previous kernel ends, asks L2 for the start of each of the block's filters, and for their scales.
-__device__ __forceinline__ void prefetch_weights(const Tensors& tensors, u32 first_filter, u32 thread) {
-  constexpr Index kRowBytes = kDepth / kRun * kRunBytes;
+__device__ __forceinline__ void prefetch_weights(const Tensors& tensors) {
   if constexpr (P::dependent_launch && P::prefetch_row_bytes > 0) {
-    const char* bytes = reinterpret_cast<const char*>(tensors.weights);
-    const auto prefetch = [&](Index start, Index size) {
-      if (size >= 16) prefetch_to_l2(bytes + (start & ~Index(15)), size & ~Index(15));
-    };
-    const u32 filters = min(kBlockFilters, kGroupFilters - first_filter);
-    if (thread == 0) prefetch(P::scales_start + 2 * Index(first_filter) * P::row_groups, 2 * filters * P::row_groups);
-    for (u32 filter = thread; filter < filters; filter += kThreads)
-      prefetch((first_filter + filter) * kRowBytes, P::prefetch_row_bytes);
+    const Index first = blocks_first_filter(), filters = min(kBlockFilters, kGroupFilters - blocks_first_filter());
+    if (thread_in_block() == 0)
+      prefetch_bytes(tensors, P::scales_start + 2 * first * P::row_groups, 2 * filters * P::row_groups);
+    prefetch_filters(tensors, 0, P::prefetch_row_bytes);
   }
 }
 
@@ -114,18 +153,19 @@ __device__ __forceinline__ void share_sums(const WarpSums& sums, Address shared)
 
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   constexpr u32 kFilterBlocks = ceil_div(kGroupFilters, kBlockFilters);
-  const u32 thread = threadIdx.x + 32 * (threadIdx.y + P::filter_warps * threadIdx.z);
-  const u32 first_filter = blockIdx.x % kFilterBlocks * kBlockFilters;
+  const u32 first_filter = blocks_first_filter();
   const Index first_row = Index(blockIdx.x / kFilterBlocks) * kBlockRows;
-  prefetch_weights(tensors, first_filter, thread);
+  prefetch_weights(tensors);
 
   const u32 line = threadIdx.x / 4;
   share_sums(stream_weights(tensors, first_filter + threadIdx.y * kWarpFilters + line, first_row + line), shared);
   __syncthreads();
 
-  for (u32 index = thread; index < kBlockRows * kBlockFilters; index += kThreads) {
+#pragma unroll 8
+  for (u32 first = 0; first < kBlockRows * kBlockFilters; first += kThreads) {
+    const u32 index = first + thread_in_block();
     const u32 row = index / kBlockFilters, column = index % kBlockFilters, filter = first_filter + column;
-    if (filter >= kGroupFilters || first_row + row >= pixels_of(tensors).count) continue;
+    if (row >= kBlockRows || filter >= kGroupFilters || first_row + row >= pixels_of(tensors).count) continue;
     float total = 0;
 #pragma unroll
     for (u32 warp = 0; warp < P::depth_warps; ++warp)

@@ -9,22 +9,37 @@
 // word.
 inline constexpr int kRun = 32;
 inline constexpr int kRunBytes = kRun * P::weight_bits / 8;
+inline constexpr Index kRowBytes = kDepth / kRun * kRunBytes;
 inline constexpr int kWordPairs = 16 / P::weight_bits;
+
+// Where one filter's run lies in each table. Later filters' runs follow at constant offsets, which need no registers.
+struct RunPlace {
+  __device__ __forceinline__ RunPlace(const void* weights, u32 filter, u32 depth)
+      : exists(!P::ragged_depth || depth < kDepth) {
+    const char* bytes = static_cast<const char*>(weights);
+    const Index group = Index(filter) * P::row_groups + depth / P::group_size;
+    levels = bytes + Index(filter) * kRowBytes + depth / kRun * kRunBytes;
+    scale = bytes + P::scales_start + 2 * group;
+    zero_point = bytes + P::zero_points_start + group;
+  }
+
+  bool exists;
+  const char *levels, *scale, *zero_point;
+};
 
 // One filter's run of packed weights.
 class WeightRun {
  public:
   // Past the end of the depth, the scale of zero makes every weight zero.
-  __device__ __forceinline__ void load(const void* weights, u32 filter, u32 depth) {
-    const char* bytes = static_cast<const char*>(weights);
-    const Index group = Index(filter) * P::row_groups + depth / P::group_size;
+  __device__ __forceinline__ void load(const RunPlace& first, u32 filters_on) {
+    const Index groups_on = Index(filters_on) * P::row_groups;
     levels_ = {};
     scale_ = 0;
     zero_point_ = P::has_zero_points ? 0 : 1 << (P::weight_bits - 1);
-    if (P::ragged_depth && depth >= kDepth) return;
-    levels_ = load_global<kRunBytes>(bytes + Index(filter) * (kDepth / kRun * kRunBytes) + depth / kRun * kRunBytes);
-    scale_ = load_global<2>(bytes + P::scales_start + 2 * group).words[0];
-    if constexpr (P::has_zero_points) zero_point_ = load_global<1>(bytes + P::zero_points_start + group).words[0];
+    if (!first.exists) return;
+    levels_ = load_global<kRunBytes>(first.levels + filters_on * kRowBytes);
+    scale_ = load_global<2>(first.scale + 2 * groups_on).words[0];
+    if constexpr (P::has_zero_points) zero_point_ = load_global<1>(first.zero_point + groups_on).words[0];
   }
 
   // A level in the low bits of the float 1024 (in bf16, 128) adds itself to that number, so no conversion is needed.
@@ -49,6 +64,9 @@ class WeightRun {
   u32 scale_, zero_point_;
 };
 
+// For each of WeightRun's pairs, the two values that its weights multiply.
+using InputPairs = Several<u32, kRun / 2>;
+
 // One row's run of the input.
 class InputRun {
  public:
@@ -61,10 +79,14 @@ class InputRun {
     }
   }
 
-  // The two values that WeightRun::pair's weights multiply.
-  __device__ __forceinline__ u32 pair(int index) const {
-    const int first = index / kWordPairs * 2 * kWordPairs + index % kWordPairs;
-    return __byte_perm(word_with(first), word_with(first + kWordPairs), first % 2 == 0 ? 0x5410 : 0x7632);
+  __device__ __forceinline__ InputPairs pairs() const {
+    InputPairs pairs;
+#pragma unroll
+    for (int index = 0; index < kRun / 2; ++index) {
+      const int first = index / kWordPairs * 2 * kWordPairs + index % kWordPairs;
+      pairs.at[index] = __byte_perm(word_with(first), word_with(first + kWordPairs), first % 2 == 0 ? 0x5410 : 0x7632);
+    }
+    return pairs;
   }
 
  private:

@@ -9,6 +9,10 @@
 #include "ptx/wgmma.cuh"
 #include "stem/weights.cuh"
 
+// wgmma gives each warp 16 rows of sums. Up to 32 filters take only the first 8 of each, so that all four warps, and
+// with them all of a multiprocessor's schedulers, share the epilogue.
+inline constexpr u32 kWarpFilters = kGroupFilters <= 32 ? 8 : 16;
+
 // sums[64 filters][n pixels] of the output row whose input starts at `patch_row`. An odd last slice is paired with
 // `zeros`.
 __device__ __forceinline__ void multiply_row(float (&sums)[P::n / 2], const Weights& weights, Address patch_row,
@@ -28,16 +32,18 @@ __device__ __forceinline__ void multiply_row(float (&sums)[P::n / 2], const Weig
 // Finishes the sums, and transposes them into a swizzled [n pixels][64 filters] panel of wide outputs.
 __device__ __forceinline__ void stage_row(Address panel, const float (&sums)[P::n / 2], const Terms (&terms)[2]) {
   const u32 lane = threadIdx.x % 32;
-  const Address first = panel + swizzled<128>(lane / 16 * 8 + lane % 8, threadIdx.x / 32 * 32 + lane / 8 % 2 * 16);
+  constexpr int kHalves = kWarpFilters / 8;
+  const Address first = panel + swizzled<128>(lane / (8 * kHalves) % 2 * 8 + lane % 8,
+                                              2 * (threadIdx.x / 32 * kWarpFilters + lane / 8 % kHalves * 8));
 #pragma unroll
   for (int j = 0; j < P::n / 16; ++j) {
     u32 pairs[4];
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      pairs[i] = wide_pair(
-          finish<2>({sums[8 * j + 2 * i], sums[8 * j + 2 * i + 1]}, {terms[i % 2], terms[i % 2]}, {}).words[0]);
+    for (int i = 0; i < 2 * kHalves; ++i) {
+      const int half = i % kHalves, at = 8 * j + i / kHalves * 4 + 2 * half;
+      pairs[i] = wide_pair(finish<2>({sums[at], sums[at + 1]}, {terms[half], terms[half]}, {}).words[0]);
     }
-    store_matrices<4, true>(first + j * 16 * 128, pairs);
+    store_matrices<2 * kHalves, true>(first + j * 16 * 128, pairs);
   }
 }
 
@@ -52,7 +58,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
                 128 * kDepth <= P::zeros_offset);
   const Address patch = shared + 2 * kPanelBytes, zeros = shared + P::zeros_offset, raw = zeros + 16 * P::n;
   const int first_filter = 64 * blockIdx.y;
-  const u32 filter = threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4;
+  const u32 filter = threadIdx.x / 32 * kWarpFilters + threadIdx.x % 32 / 4;
   const auto origin_of = [&](u32 tile) { return origin_of_tile(in_walking_order(tile, tiles)); };
 
   for (u32 i = threadIdx.x; i < P::n; i += 128) store_shared<16>(zeros + 16 * i, {});
@@ -94,7 +100,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
       multiply_row(sums, weights, patch + row * P::stride_y * kPatchRowBytes, zeros);
       // Two panels in turn: the barrier of the row between keeps a panel's readers ahead of its next writers.
       const Address panel = shared + rows_done++ % 2 * kPanelBytes;
-      if (kGroupFilters % 64 == 0 || first_filter + threadIdx.x / 32 * 16 < kGroupFilters)
+      if (kGroupFilters % 64 == 0 || first_filter + threadIdx.x / 32 * kWarpFilters < kGroupFilters)
         stage_row(panel, sums, terms);
       writer.store(panel, {origin.image, 0, origin.y + row, origin.x});
     }

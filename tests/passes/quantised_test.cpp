@@ -31,7 +31,7 @@ class QuantisedTest : public testing::Test, protected QuantisedBuilder {
   std::vector<std::string> kernels_for(ValueId y, i64 zero_point = 0, const FusionPolicy& policy = {}) {
     const ValueId result = quantised(y, 0x1p-5, zero_point);
     output(rank(y) == 4 ? transposed(result, {0, 2, 3, 1}) : result);
-    lowered_ = lower_model(graph, {.inner = DataType::f16}, policy);
+    lowered_ = lower_model(graph, {.inner = inner}, policy);
     EXPECT_EQ(level_faults(*this, lowered_), "");
     std::vector<std::string> kinds;
     for (const LoweredModel::Step& step : lowered_.steps) {
@@ -49,6 +49,8 @@ class QuantisedTest : public testing::Test, protected QuantisedBuilder {
   }
 
   const ProductProblem& step(size_t index) const { return lowered_.steps.at(index).problem.product(); }
+
+  DataType inner = DataType::f16;
 
  private:
   LoweredModel lowered_;
@@ -107,6 +109,14 @@ TEST_F(QuantisedTest, LayersWriteIntoAConcatenationOfAnotherScale) {
   const ValueId joined = pair(concat({pair(layer(x, 16), 0x1p-6), relu(layer(x, 32, 1))}), 0x1p-4);
   ASSERT_EQ(kernels_for(layer(joined, 16)), Kinds(3, "s8 to s8"));
   EXPECT_EQ(step(0).pitch.out, 48);
+}
+
+TEST_F(QuantisedTest, OneKernelMakesAllTheLevelsOfASplit) {
+  inner = DataType::f32;  // f16 would round the tensor that is split
+  const ValueId both = relu(layer(image(16), 32, 1));
+  const ValueId second = pair(slice(both, 1, 16, 16), 0x1p-6);
+  const ValueId joined = pair(concat({slice(both, 1, 0, 16), second, relu(layer(second, 16))}), 0x1p-4);
+  EXPECT_EQ(kernels_for(layer(joined, 16)), (Kinds{"s8 to f32", "map to s8", "s8 to s8", "s8 to s8"}));
 }
 
 TEST_F(QuantisedTest, AnActivationBetweenPairsStaysInTheEpilogue) {

@@ -99,6 +99,7 @@ TEST(EngineFile, OpensVersion1) {
 
 TEST(EngineFile, OpensVersion3) {
   expect_same(read_engine_file(CONVTUNE_SOURCE_DIR "/tests/plan/version3.engine"), tiny_ranged_model());
+  expect_same(read_engine_file(CONVTUNE_SOURCE_DIR "/tests/plan/choices.engine"), tiny_model_with_choices());
 }
 
 TEST(EngineFile, HasTheOldestVersionThatCanHoldIt) {
@@ -163,6 +164,14 @@ TEST(ModelCheck, NamesWhatIsOutOfRange) {
   const auto pointer = [&](ModelPlan& plan) -> Pointer& { return std::get<Pointer>(launch(plan).arguments[0].value); };
   const std::vector<std::pair<std::string, std::function<void(ModelPlan&)>>> faults = {
       {"step 1: there is no kernel 2", [](ModelPlan& plan) { plan.steps[1].kernel = 2; }},
+      {"step 1: there is no kernel 3",
+       [](ModelPlan& plan) {
+         plan.steps[1].choices = {{0, 1}, {3, 2}};
+       }},
+      {"step 1: the size 's0' is not given",
+       [](ModelPlan& plan) {
+         plan.steps[1].choices = {{0, Dim::named("s0")}};
+       }},
       {"step 0: there is no input 2", [&](ModelPlan& plan) { plan.steps[0].buffers[t0].index = 2; }},
       {"step 1: the offset of `t0` is 144", [&](ModelPlan& plan) { plan.steps[1].buffers[t0].offset = 144; }},
       {"not a multiple of 16", [&](ModelPlan& plan) { plan.steps[1].buffers[t0].offset = 8; }},

@@ -22,6 +22,14 @@ TEST(ModelShapes, GiveTheOutputsAndTheNearestProfile) {
   }
 }
 
+TEST(ModelShapes, AStepRunsItsCheapestChoice) {
+  for (const auto& [rows, params] : {std::pair(2, "maps=0"), {6, "rows=1"}, {8, "maps=0"}}) {
+    const ModelPlan fixed = at_sizes(tiny_model_with_choices(), {{"s0", rows}});
+    EXPECT_EQ(fixed.kernels.at(fixed.steps.at(1).kernel).params, params) << rows;
+    EXPECT_TRUE(fixed.steps[1].choices.empty());
+  }
+}
+
 TEST(ModelShapes, NameTheInputTheAxisAndTheRange) {
   const ModelShapes shapes(tiny_ranged_model());
   const auto refusal = [&](const std::vector<TensorType>& types) { return error_of([&] { shapes.sizes_for(types); }); };

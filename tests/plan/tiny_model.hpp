@@ -94,4 +94,14 @@ inline ModelPlan tiny_ranged_model() {
   return plan;
 }
 
+// What choices.engine holds. Up to 6 rows, its second step picks a kernel that adds only the first row.
+inline ModelPlan tiny_model_with_choices() {
+  ModelPlan plan = tiny_ranged_model();
+  plan.kernels.push_back(plan.kernels[0]);
+  plan.kernels[2].params = "rows=1";
+  plan.kernels[2].plan.launches[0].arguments[3].value = Scalar{8};
+  plan.varying.profiles[0].steps[1].choices = {{1, 70}, {2, Dim::named("s0") * 10}};
+  return plan;
+}
+
 }  // namespace convtune

@@ -1,5 +1,5 @@
 // A CUDA runtime whose memory is the host's, and the kernels of tests/plan/version1.engine, exported as `net`. With
-// RANGED defined, they are those of version3.engine.
+// RANGED defined, they are those of version3.engine or choices.engine.
 #include <cuda_runtime_api.h>
 
 #include <cstdint>
@@ -37,6 +37,11 @@ int net_launch_kernel0(const int64_t* sizes, float* const* buffers, void*) {
 
 int net_launch_kernel1(const int64_t* sizes, float* const* buffers, void* stream) {
   return net_launch_kernel0(sizes, buffers, stream);
+}
+
+int net_launch_kernel2(const int64_t*, float* const* buffers, void* stream) {
+  const int64_t one_row = 1;
+  return net_launch_kernel0(&one_row, buffers, stream);
 }
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from fake_gpu import build_driver
 from test_library import has_driver, output_of
-from tiny_engine import ENGINE, RANGED_ENGINE, X, Y, expected
+from tiny_engine import CHOOSING_ENGINE, ENGINE, RANGED_ENGINE, X, Y, expected
 
 import convtune
 from convtune import dlpack, engine_library, frameworks, locations
@@ -155,6 +155,15 @@ def test_a_range_of_sizes_allocates_nothing(driver):
     assert count(driver, "allocations") == allocations
     with pytest.raises(convtune.BadInput, match="axis 1 of input 'y' is 4, and this engine takes only 8"):
         engine(on_gpu(X), on_gpu(X[:, :4]))
+    engine.release()
+
+
+def test_a_step_picks_its_kernel_by_size(driver):
+    engine = convtune.Engine(CHOOSING_ENGINE)
+    for rows, written in (2, 4), (6, 7), (8, 16):
+        x = np.random.default_rng(rows).random((rows, 8), dtype=np.float32)
+        is_right = (engine(on_gpu(x), on_gpu(x)) == np.concatenate([x + x] * 2)).all(axis=1)
+        assert is_right.sum() == written
     engine.release()
 
 

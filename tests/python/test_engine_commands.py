@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from fake_gpu import build_driver
-from tiny_engine import ENGINE, RANGED_ENGINE, X, Y, expected
+from tiny_engine import CHOOSING_ENGINE, ENGINE, RANGED_ENGINE, X, Y, expected
 
 from convtune import locations
 
@@ -198,3 +198,12 @@ def test_the_exported_example_takes_the_range(convtune):
     for rows, message in ((10,), "axis 0 of 'x' is 10"), ((5,), "only some sizes from 2 to 8"), ((4, 6), "must equal"):
         save_rows(*rows)
         assert message in example(*files)
+
+
+def test_an_exported_step_picks_its_kernel_by_size(convtune):
+    convtune("export", CHOOSING_ENGINE, *EXPORT[2:])
+    build_example("-DRANGED")
+    for rows, written in (2, 4), (6, 7), (8, 16):
+        both = save_rows(rows)
+        assert example("net/net.weights", "x.npy", "y.npy", "both.npy") == ""
+        assert (np.load("both.npy") == both).all(axis=1).sum() == written

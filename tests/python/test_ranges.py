@@ -14,6 +14,8 @@ from onnx_nets import Net
 from test_engine_refit import weights_in
 from torch.nn import functional
 
+import convtune
+
 INVALID_VALUE = 1
 GEMM = "--gemm 24,40,64 --gemm-batch 2 --min-shapes a=1x1x1,b=1x1x1 --max-shapes a=3x70x130,b=3x130x90"
 MAP = "--map 'a * sigmoid(b)' --shapes a=33x48,b=48 --min-shapes a=1x1,b=1 --max-shapes a=200x100,b=100"
@@ -156,3 +158,20 @@ def test_an_exported_kernel_is_right_at_random_sizes(tmp_path, kind):
         assert library.any_ranged((ctypes.c_int64 * len(sizes))(*sizes.values()), *map(ctypes.c_void_p, pointers)) == 0
         torch.testing.assert_close(result[:-64].double(), wanted.flatten(), rtol=2e-3, atol=4e-3, msg=str(sizes))
         assert result[-64:].isnan().all()
+
+
+def test_a_layer_that_picks_its_kernel_by_size_is_right_at_every_size(tmp_path):
+    if not has_gpu() or not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    layer = torch.nn.Conv2d(256, 128, 3, padding=1).cuda().half()
+    images = torch.randn(400, 256, 8, 8, device="cuda").half()
+    torch.onnx.export(
+        layer, (images[:2],), tmp_path / "net.onnx", dynamo=False, input_names=["x"], dynamic_axes={"x": {0: "batch"}}
+    )
+    user = User(tmp_path)
+    user.environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    done = user.run("convtune compile net.onnx --min-shapes 60x256x8x8 --shapes 132x256x8x8 --max-shapes 400x256x8x8")
+    assert int(re.search(r"by size: (\d+)", done.stdout)[1]) > 0
+    engine, wanted = convtune.Engine(tmp_path / "net.engine"), layer.float()(images.float())
+    for batch in range(60, 401, 5):
+        torch.testing.assert_close(engine(images[:batch]).float(), wanted[:batch], rtol=5e-3, atol=5e-3)

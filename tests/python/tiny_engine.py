@@ -6,6 +6,7 @@ import numpy as np
 
 ENGINE = Path(__file__).parents[1] / "plan/version1.engine"
 RANGED_ENGINE = ENGINE.with_name("version3.engine")
+CHOOSING_ENGINE = ENGINE.with_name("choices.engine")
 X = np.arange(16, dtype=np.float32).reshape(2, 8) * 100
 Y = np.arange(16, dtype=np.float32).reshape(2, 8) / 4
 

@@ -8,6 +8,7 @@
 #include "search/budgets.hpp"
 #include "search/fake_workers.hpp"
 #include "search/search_fixture.hpp"
+#include "support/parallel.hpp"
 
 namespace convtune {
 namespace {
@@ -70,6 +71,18 @@ TEST(CompilePool, ClientsKeepTheirOwnWorkAndResults) {
   EXPECT_EQ(pool.next(Seconds(20), 0).value().compilation.image, "mine");
   pool.cancel(0);
   EXPECT_EQ(pool.next(Seconds(0), 1).value().compilation.image, "the other's");
+}
+
+TEST(CompilePool, GivesEachWaitingThreadItsOwnResult) {
+  CompilePool pool(own_executable(), 2);
+  pool.submit(1, "submitted", {});
+  for_each_in_parallel(
+      20,
+      [&](size_t index) {
+        EXPECT_EQ(pool.compile("source " + std::to_string(index), {}).image, "source " + std::to_string(index));
+      },
+      6);
+  EXPECT_EQ(pool.next(Seconds(20)).value().compilation.image, "submitted");
 }
 
 class GpusTest : public SearchTest {

@@ -169,12 +169,11 @@ Tolerance tolerance_of(const ProductProblem& problem, TestData data) {
                                 epilogue.residual ? std::abs(epilogue.beta) * spread.residual : 0.0F);
   const double typical =
       std::max(sum_size(problem, data, spread.operands) * spread.scales, added * std::sqrt(mean_square(data)));
-  const float slope =
-      epilogue.formula
-          ? static_cast<float>(steepest_slope(epilogue.smooth_formula(problem.dtype, problem.out_dtype,
-                                                                      problem.b_elements() / problem.out_channels()))
-                                   .value())
-          : std::abs(epilogue.slope);
+  const float slope = epilogue.formula
+                          ? static_cast<float>(steepest_slope(epilogue.smooth_formula(problem.dtype, problem.out_dtype,
+                                                                                      problem.weights_of_a_channel()))
+                                                   .value())
+                          : std::abs(epilogue.slope);
   return {.relative = static_cast<float>(relative_error(problem, data)),
           .typical = static_cast<float>(typical) * std::max(1.0F, slope),
           .non_finite = non_finite ? 1 : 0};

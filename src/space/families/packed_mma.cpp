@@ -21,13 +21,17 @@ class Tiling {
         depth_warps(config.number("depth_warps")),
         round_steps(config.number("round_steps")),
         prefetch_quarters(config.number_or("prefetch_quarters", 0)),
+        lookahead(config.number_or("lookahead", 0)),
+        input_ahead(config.number_or("input_ahead", 0) != 0),
         product_(product) {}
 
-  i64 filter_tiles, row_tiles, filter_warps, depth_warps, round_steps, prefetch_quarters;
+  i64 filter_tiles, row_tiles, filter_warps, depth_warps, round_steps, prefetch_quarters, lookahead;
+  bool input_ahead;  // the next step's input is loaded while one is multiplied
 
   bool in_range() const {
     const auto [least, most] = std::minmax({filter_tiles, row_tiles, filter_warps, depth_warps, round_steps});
-    return least >= 1 && most <= kLargestParameter && prefetch_quarters >= 0 && prefetch_quarters <= 4;
+    return least >= 1 && most <= kLargestParameter && prefetch_quarters >= 0 && prefetch_quarters <= 4 &&
+           lookahead >= 0 && lookahead <= kLargestParameter;
   }
 
   i64 block_filters() const { return 16 * filter_tiles * filter_warps; }
@@ -39,10 +43,10 @@ class Tiling {
 
   Footprint footprint() const {
     const i64 run_registers = product_.packed->bits() + (product_.packed->has_zero_points() ? 2 : 1);
-    return {32 * filter_warps * depth_warps,
-            2 * std::min<i64>(2, rounds()) * filter_tiles * round_steps * run_registers +
-                (16 + 4 * filter_tiles) * row_tiles + 40,
-            4 * depth_warps * block_rows() * (block_filters() + 4)};
+    return {
+        32 * filter_warps * depth_warps,
+        2 * filter_tiles * round_steps * run_registers + ((input_ahead ? 32 : 16) + 4 * filter_tiles) * row_tiles + 28,
+        4 * depth_warps * block_rows() * (block_filters() + 4)};
   }
 
   // These terms count instructions and bytes, and are not fitted to timings.
@@ -86,8 +90,9 @@ class PackedMmaFamily final : public ProductFamily {
   Reason misfit(const Product& /*product*/) const override { return ""; }
 
   Reason pointless(const Product& product, const Device& device, const Config::Entry& setting) const override {
-    if (setting.first == "prefetch_quarters")
+    if (setting.first == "prefetch_quarters" || setting.first == "lookahead")
       return std::get<i64>(setting.second) > 0 && !device.has_dependent_launch() ? kWrongArchitecture : "";
+    if (setting.first == "input_ahead") return "";
     const i64 half = std::get<i64>(setting.second) / 2;
     const bool half_suffices = setting.first == "row_tiles"           ? 8 * half >= product.pixels().typical()
                                : setting.first.starts_with("filter_") ? 16 * half >= product.group_filters()
@@ -127,6 +132,8 @@ class PackedMmaFamily final : public ProductFamily {
                           {"filter_warps", tiling.filter_warps},
                           {"depth_warps", tiling.depth_warps},
                           {"round_steps", tiling.round_steps},
+                          {"lookahead", device.has_dependent_launch() ? tiling.lookahead : 0},
+                          {"input_ahead", tiling.input_ahead},
                           {"prefetch_row_bytes", product.depth() * packed.bits() / 8 * tiling.prefetch_quarters / 4},
                           {"ragged_depth", product.depth() % (tiling.depth_warps * tiling.round_depth()) != 0}});
     add_tensors(kernel, product, 1);
