@@ -43,21 +43,27 @@ set(CMAKE_BUILD_WITH_INSTALL_RPATH ON) # otherwise an empty entry makes the load
 # The peers are only ever loaded at run time, so a build needs just their headers. Without those of NAME,
 # src/profiler/NAME_absent.cpp takes the place of src/profiler/NAME/. More arguments go to find_path.
 add_library(peer_headers INTERFACE)
-function(convtune_find_peer name header absence)
+function(convtune_find_peer name headers absence)
   string(TOUPPER ${name} prefix)
-  find_path(${prefix}_INCLUDE_DIR ${header} HINTS ${CUDAToolkit_INCLUDE_DIRS} ${ARGN})
-  if(${prefix}_INCLUDE_DIR)
-    target_include_directories(peer_headers SYSTEM INTERFACE ${${prefix}_INCLUDE_DIR})
-    set(UNUSED_${prefix}_SOURCES "/profiler/${name}_absent\\.cpp$" PARENT_SCOPE)
-  else()
-    message(STATUS "${absence}")
-    set(UNUSED_${prefix}_SOURCES "/profiler/${name}/[^/]+$" PARENT_SCOPE)
-  endif()
+  foreach(header IN LISTS headers)
+    string(MAKE_C_IDENTIFIER ${header} variable)
+    find_path(${variable}_DIR ${header} HINTS ${CUDAToolkit_INCLUDE_DIRS} ${ARGN})
+    if(NOT ${variable}_DIR)
+      message(STATUS "No ${header}: ${absence}")
+      set(UNUSED_${prefix}_SOURCES "/profiler/${name}/[^/]+$" PARENT_SCOPE)
+      return()
+    endif()
+    list(APPEND folders ${${variable}_DIR})
+  endforeach()
+  target_include_directories(peer_headers SYSTEM INTERFACE ${folders})
+  set(UNUSED_${prefix}_SOURCES "/profiler/${name}_absent\\.cpp$" PARENT_SCOPE)
 endfunction()
 
-# cuDNN's headers come with the library, from the system or from pip.
+# cuDNN's headers come with the library, from the system or from pip. The scripts put cudnn-frontend's into build/, and
+# `pip install` into its own environment.
 execute_process(COMMAND python3 -c "import nvidia.cudnn; print(*nvidia.cudnn.__path__, sep=';', end='')"
                 OUTPUT_VARIABLE PIP_CUDNN_ROOT ERROR_QUIET)
-convtune_find_peer(cudnn cudnn_graph.h "No cuDNN 9 headers: `convtune bench` will have no peer for convolutions"
-                   PATHS ${PIP_CUDNN_ROOT} PATH_SUFFIXES include)
-convtune_find_peer(cublas cublasLt.h "No cuBLASLt headers: `convtune bench` will have no peer for GEMM")
+convtune_find_peer(cudnn "cudnn_graph.h;cudnn_frontend.h" "`convtune bench` will have no peer for convolutions"
+                   ${PROJECT_SOURCE_DIR}/build/cudnn-frontend PATHS ${PIP_CUDNN_ROOT} PATH_SUFFIXES include)
+convtune_find_peer(cublas cublasLt.h "`convtune bench` will have no peer for GEMM")
+target_compile_definitions(peer_headers INTERFACE NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING CUDNN_FRONTEND_SKIP_JSON_LIB)

@@ -105,6 +105,16 @@ Add NVIDIA's package repository as https://developer.nvidia.com/cuda-downloads s
 If it is installed outside /usr/local/cuda, set CUDA_HOME to its folder." 3
 }
 
+# Its wheel is only unpacked, for the headers, so any Python's will do. Without them `bench` has no cuDNN.
+install_cudnn_frontend() {
+  local folder=build/cudnn-frontend
+  [[ ! -f $folder/include/cudnn_frontend.h ]] || return 0
+  python3 -c 'import pip' 2>/dev/null || install_missing python3-pip
+  PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --disable-pip-version-check --no-deps --only-binary :all: \
+    --python-version 3.11 --upgrade --target $folder nvidia-cudnn-frontend==1.14.1 >&2 ||
+    say "cudnn-frontend could not be installed, so \`convtune bench\` will not compare with cuDNN"
+}
+
 build_folder=build
 
 # The arguments go to CMake.
@@ -114,6 +124,7 @@ configure() {
   install_missing g++:g++ cmake:cmake ninja-build:ninja python3:python3 \
     libsqlite3-dev libcli11-dev nlohmann-json3-dev libfmt-dev libxxhash-dev libmagic-dev \
     libonnx-dev libprotobuf-dev protobuf-compiler:protoc libgtest-dev libgmock-dev librapidcheck-dev
+  install_cudnn_frontend
   local generator=(-G Ninja)
   [[ ! -f $build_folder/CMakeCache.txt ]] || generator=()
   cmake -B $build_folder "${generator[@]}" "$@" --log-level=NOTICE >&2

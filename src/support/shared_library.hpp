@@ -18,6 +18,8 @@ class SharedLibrary {
     return reinterpret_cast<Function*>(address_of(name));
   }
 
+  void* handle() const { return handle_.get(); }  // as dlopen gave it
+
  private:
   struct Close {
     void operator()(void* handle) const;

@@ -82,8 +82,8 @@ TEST(OnnxTensors, DataMustFillTheShape) {
 
 TEST(OnnxTensors, TypesNewerThanTheSchemaAreNamed) {
   OnnxModel m;
-  m.op("QuantizeLinear", {m.reals({1, 2}), m.reals({1}), m.tensor(22, {}).name()});
-  EXPECT_THAT(m.refusal(), HasSubstr("the type int4"));
+  m.op("QuantizeLinear", {m.reals({1, 2}), m.reals({1}), m.tensor(23, {}).name()});
+  EXPECT_THAT(m.refusal(), HasSubstr("the type float4e2m1"));
 }
 
 }  // namespace

@@ -15,7 +15,7 @@
 #include "profiler/program_checker.hpp"
 #include "support/scratch.hpp"
 
-#if __has_include(<cudnn_graph.h>)
+#if __has_include(<cudnn_frontend.h>)
 #include "profiler/cudnn/operations.hpp"
 #endif
 #if __has_include(<cublasLt.h>)
@@ -94,15 +94,14 @@ TEST(Peers, MayLeaveOutTheEpilogueAndWidenTheSums) {
               ElementsAre("bare e", "bare e with f16 sums", "fused e", "fused e with f16 sums"));
 }
 
-#if __has_include(<cudnn_graph.h>)
+#if __has_include(<cudnn_frontend.h>)
 // cuDNN checks an operation's sizes against each other without a GPU.
 TEST(Peers, CudnnAcceptsEveryOperation) {
-  std::shared_ptr<const cudnn::Library> library;
-  const std::string absence = error_of<Error>([&] { library = std::make_shared<cudnn::Library>(""); });
-  if (!library) GTEST_SKIP() << absence;
+  const std::string absence = error_of<Error>([] { cudnn::load_library(""); });
+  if (!absence.empty()) GTEST_SKIP() << absence;
   for (const ProblemFlags& flags : kConvolutions) {
     const ProductProblem problem = parse_product(flags);
-    EXPECT_EQ(error_of<Error>([&] { cudnn::operations_of(library, problem); }), "") << to_flags(problem);
+    EXPECT_EQ(error_of<Error>([&] { cudnn::operations_of(problem); }), "") << to_flags(problem);
   }
 }
 #endif

@@ -35,7 +35,8 @@ dequantizelinear_e4m3fn_zero_point dequantizelinear_e5m2 dequantizelinear_int2 d
 dequantizelinear_uint2 dequantizelinear_uint4 qlinearconv qlinearmatmul_2D_int8_float16 qlinearmatmul_2D_int8_float32
 qlinearmatmul_2D_uint8_float16 qlinearmatmul_2D_uint8_float32 qlinearmatmul_3D_int8_float16
 qlinearmatmul_3D_int8_float32 qlinearmatmul_3D_uint8_float16 qlinearmatmul_3D_uint8_float32 quantizelinear
-quantizelinear_axis quantizelinear_blocked_asymmetric quantizelinear_e4m3fn quantizelinear_e5m2
+quantizelinear_axis quantizelinear_blocked_asymmetric quantizelinear_e4m3fn quantizelinear_e5m2 quantizelinear_int2
+quantizelinear_int4 quantizelinear_uint2 quantizelinear_uint4
 """
 
 
@@ -85,7 +86,7 @@ def test_node(node_tests, name, tmp_path):
         levels = exact * (inputs[1].astype(float) * inputs[4] / inputs[6]) + inputs[7]
         expected = [np.where(levels < -128, -128, expected[0])]
     for got, wanted in zip(run(tmp_path, feeds), expected, strict=True):
-        wanted = wanted if wanted.dtype.isbuiltin == 1 else wanted.astype(np.float32)
+        wanted = wanted if wanted.dtype.isbuiltin == 1 else wanted.astype(np.float32 if got.dtype.kind == "f" else got.dtype)
         np.testing.assert_allclose(got, wanted, rtol=2e-4, atol=2e-5, strict=True)
 
 

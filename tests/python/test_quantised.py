@@ -183,6 +183,25 @@ def test_an_engine_keeps_weights_packed(tmp_path, bits, zero_points, packing):
     assert weights_of(tmp_path / "again.engine") == weights_of(tmp_path / "model.engine")
 
 
+def quantising_weights_to_4_bits(net, then="DequantizeLinear"):
+    scales, blocks = net.constant(np.full((2, 24), 1 / 16), np.float32), {"axis": 0, "block_size": 32}
+    levels = net.op("QuantizeLinear", net.weights(64, 24), scales, output_dtype=TensorProto.INT4, **blocks)
+    weights = net.op(then, levels, scales, **blocks) if then == "DequantizeLinear" else net.op(then, levels)
+    return save(net, net.op("MatMul", net.input(2, 64), weights))
+
+
+def test_weights_that_the_model_quantises_to_4_bits_are_packed(tmp_path):
+    model = quantising_weights_to_4_bits(Net(tmp_path))
+    convtune("compile", model, "--offline", "--no-tune", "--dtype=f16", "-o", tmp_path / "model.engine")
+    (product,) = products_of(tmp_path / "model.engine")
+    assert "--weight-dtype s4 --group-size 32" in product
+
+
+def test_no_other_operator_takes_4_bits(tmp_path):
+    model = quantising_weights_to_4_bits(Net(tmp_path), then="Neg")
+    assert "has the type int4" in convtune("compile", model, "--offline", code=2).stderr
+
+
 def test_refit_refuses_a_scale_that_f16_cannot_hold(tmp_path):
     path, _ = nbits_model(tmp_path, 4, zero_points=False)
     convtune("compile", path, "--offline", "--no-tune", "--dtype=f16", "-o", tmp_path / "model.engine")

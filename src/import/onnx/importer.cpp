@@ -98,7 +98,10 @@ void Importer::add_outputs(Scope& scope) {
   std::set<ValueId> given;
   for (const onnx::ValueInfoProto& info : context_.model.graph().output()) {
     const bool is_stated = info.type().tensor_type().elem_type() != 0 && !context_.lenient;
-    const DataType stated = is_stated ? boundary_type(info, "output") : DataType::f32;
+    const i64 type = info.type().tensor_type().elem_type();
+    const DataType stated = !is_stated             ? DataType::f32
+                            : is_packed_type(type) ? unpacked_type(type)
+                                                   : boundary_type(info, "output");
     const Binding binding = resolve(scope, info.name());
     const auto* value = std::get_if<ValueId>(&binding);
     if (value == nullptr && context_.lenient) continue;
@@ -149,6 +152,7 @@ Binding Importer::widened_to_bytes(const Binding& binding) {
     const Range range = packed_range((*stored)->data_type());
     unpacked_[*stored] = elementwise(graph_, graph_.dtype(bytes), {bytes},
                                      [&](const Exprs& x) { return clamp(x[0], range.least, range.most); });
+    context_.packed_types[unpacked_[*stored]] = (*stored)->data_type();
   }
   return unpacked_[*stored];
 }
@@ -246,14 +250,19 @@ Importer::Bindings Importer::translate(const onnx::NodeProto& node, const std::s
   for (const std::string& name : node.input()) {
     Binding& input = inputs.emplace_back(resolve(scope, name, takes_weights(node)));
     // Any other operator would compute in the range of the wider type.
-    if (node.op_type() == "DequantizeLinear") input = widened_to_bytes(input);
+    const bool takes_packed =
+        node.op_type() == "DequantizeLinear" || (node.op_type() == "QuantizeLinear" && inputs.size() == 3);
+    if (takes_packed) input = widened_to_bytes(input);
     if (std::holds_alternative<Unknown>(input)) {
       return fail(node, origin, scope, fmt::format("its input '{}' was left out", name), true);
     }
-    if (const auto* tensor = std::get_if<const onnx::TensorProto*>(&input)) {
-      return fail(node, origin, scope,
-                  fmt::format("its input '{}' has the type {}, which is not supported", name,
-                              type_name((*tensor)->data_type())));
+    const auto* tensor = std::get_if<const onnx::TensorProto*>(&input);
+    const auto* value = std::get_if<ValueId>(&input);
+    if (tensor != nullptr || (value != nullptr && !takes_packed && context_.packed_types.contains(*value))) {
+      return fail(
+          node, origin, scope,
+          fmt::format("its input '{}' has the type {}, which is not supported", name,
+                      type_name(tensor != nullptr ? (*tensor)->data_type() : context_.packed_types.at(*value))));
     }
   }
   try {

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "import/onnx/tensors.hpp"
 #include "ir/quantisation.hpp"
 #include "ir/values.hpp"
 #include "ir/walk.hpp"
@@ -46,6 +47,15 @@ Expr zero_point_at(OnnxNode& node, const ScaleInputs& inputs, const Shape& shape
   const std::vector<double> values = node.constant_reals(input);
   if (values.empty() || std::ranges::count(values, values[0]) != std::ssize(values)) return varying;
   return is_real(dtype) ? Expr(values[0]) : Expr(truncate_to_integer(values[0]));
+}
+
+// The quotient is a tensor of its own, since which side of a tie it falls on depends on its rounding to f32.
+ValueId divided_by_scale(OnnxNode& node, ValueId value, const ScaleInputs& inputs) {
+  check_scales(node, inputs.scale);
+  Graph& graph = node.graph();
+  const Shape shape = graph.shape(value);
+  return graph.add_compute({DataType::f32, shape},
+                           to_real(graph.at(value, axes_of(shape))) / scale_at(node, inputs, shape));
 }
 
 }  // namespace
@@ -91,16 +101,24 @@ ValueId quantised(OnnxNode& node, ValueId value, const ScaleInputs& inputs, Data
   const bool is_unsigned = dtype == DataType::u8;
   if (!is_unsigned && !holds_levels(dtype))
     throw BadInput(fmt::format("quantising to {} is not supported", to_string(dtype)));
-  check_scales(node, inputs.scale);
   const Shape shape = graph.shape(value);
   const Exprs index = axes_of(shape);
-  // The quotient is a tensor of its own, since which side of a tie it falls on depends on its rounding to f32.
-  const ValueId steps =
-      graph.add_compute({DataType::f32, shape}, to_real(graph.at(value, index)) / scale_at(node, inputs, shape));
+  const ValueId steps = divided_by_scale(node, value, inputs);
   const Expr zero_point = zero_point_at(node, inputs, shape, dtype) - (is_unsigned ? kUnsignedOffset : 0);
   const DataType stored = is_unsigned ? DataType::s8 : dtype;
   const ValueId levels = graph.add_compute({stored, shape}, quantise(graph.at(steps, index), zero_point, stored));
   return is_unsigned ? graph.add_compute({dtype, shape}, graph.at(levels, index) + kUnsignedOffset) : levels;
+}
+
+ValueId quantised_to_packed(OnnxNode& node, ValueId value, const ScaleInputs& inputs, i64 onnx_type) {
+  Graph& graph = node.graph();
+  const TensorType type{unpacked_type(onnx_type), graph.shape(value)};
+  const Expr steps = graph.at(divided_by_scale(node, value, inputs), axes_of(type.shape));
+  const Expr level = quantise(steps, zero_point_at(node, inputs, type.shape, type.dtype), DataType::s8);
+  const ValueId levels =
+      graph.add_compute(type, clamp(level, packed_range(onnx_type).least, packed_range(onnx_type).most));
+  node.packed_types()[levels] = onnx_type;
+  return levels;
 }
 
 }  // namespace convtune::onnx_import

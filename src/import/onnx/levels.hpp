@@ -20,6 +20,8 @@ Expr scale_at(OnnxNode& node, const ScaleInputs& inputs, const Shape& shape);
 
 ValueId dequantised(OnnxNode& node, ValueId levels, const ScaleInputs& inputs, DataType dtype);
 ValueId quantised(OnnxNode& node, ValueId value, const ScaleInputs& inputs, DataType dtype);
+// To one of ONNX's integers of 2 or 4 bits.
+ValueId quantised_to_packed(OnnxNode& node, ValueId value, const ScaleInputs& inputs, i64 onnx_type);
 
 // Refuses a constant scale that is zero, NaN or infinite. Quantisers give a block of zeros a scale of zero, so that is
 // accepted where `loses_nothing` then says so.

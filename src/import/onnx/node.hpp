@@ -32,6 +32,7 @@ struct Context {
   ConstantFolder folder;
   std::optional<BatchChange> batch_change;
   bool lenient = false;
+  std::map<ValueId, i64> packed_types{};  // ONNX's, for the values of 2 or 4 bits. A graph gives those a byte each.
 };
 
 // One node of the model, as its operator sees it. Whatever is missing or has the wrong type throws BadInput.
@@ -52,6 +53,7 @@ class OnnxNode {
   Shape shape(size_t index = 0) const { return graph().shape(input(index)); }
   size_t rank(size_t index = 0) const { return graph().shape(input(index)).size(); }
   DataType dtype(size_t index = 0) const { return graph().dtype(input(index)); }
+  std::map<ValueId, i64>& packed_types() const { return context_.packed_types; }
   // The one type that the values must share.
   DataType common_dtype(const Values& values) const;
   void require_rank(size_t least, size_t most = Graph::kMostRank) const;  // of the first input

@@ -177,6 +177,8 @@ Range packed_range(i64 onnx_type) {
   return type.name.starts_with('u') ? Range{0, count - 1} : Range{-count / 2, count / 2 - 1};
 }
 
+DataType unpacked_type(i64 onnx_type) { return packed_range(onnx_type).least < 0 ? DataType::s8 : DataType::u8; }
+
 HostTensor read_packed_tensor(const onnx::TensorProto& tensor, const fs::path& model_path) {
   return at_place(fmt::format("the tensor '{}'", tensor.name()), [&] {
     const int bits = kOnnxTypes.at(tensor.data_type()).packed_bits;

@@ -23,6 +23,7 @@ HostTensor read_tensor(const onnx::TensorProto& tensor, const std::filesystem::p
 // Integers of 2 or 4 bits, which are read as s8 or u8.
 bool is_packed_type(i64 onnx_type);
 Range packed_range(i64 onnx_type);
+DataType unpacked_type(i64 onnx_type);
 HostTensor read_packed_tensor(const onnx::TensorProto& tensor, const std::filesystem::path& model_path);
 
 }  // namespace convtune::onnx_import

@@ -1,41 +1,35 @@
 #pragma once
 
-#include <cudnn_graph.h>
+// Only the builders of cudnn-frontend. Its Graph class takes far longer to compile, and cannot state an alignment.
+#include <cudnn.h>
+#include <cudnn_frontend_ExecutionPlan.h>
+#include <cudnn_frontend_Heuristics.h>
+#include <cudnn_frontend_VariantPack.h>
 
 #include <string>
 #include <string_view>
 
-#include "support/shared_library.hpp"
+#include "support/error.hpp"
 
 namespace convtune::cudnn {
 
-// The functions of libcudnn.so.9 that are used. Loading it needs no GPU.
-class Library {
-  SharedLibrary file_;  // first, because the members below are read from it
+namespace fe = cudnn_frontend;
 
- public:
-  // See load_cudnn for `path`.
-  explicit Library(const std::string& path);
+// Gives cudnn-frontend its libcudnn.so.9, which needs no GPU. See load_cudnn for `path`. A process keeps the first
+// that it has loaded.
+void load_library(const std::string& path);
 
-  std::string version() const;
+// Throws Error, with the reason that cuDNN gives, unless the status is a success.
+void check(cudnnStatus_t status, std::string_view call);
 
-  // Throws Error, with the reason that cuDNN gives, unless the status is a success.
-  void check(cudnnStatus_t status, std::string_view call) const;
-
-#define CONVTUNE_CUDNN_FUNCTION(name) decltype(::name)* const name = file_.symbol<decltype(::name)>(#name)
-  CONVTUNE_CUDNN_FUNCTION(cudnnGetVersion);
-  CONVTUNE_CUDNN_FUNCTION(cudnnGetErrorString);
-  CONVTUNE_CUDNN_FUNCTION(cudnnGetLastErrorString);
-  CONVTUNE_CUDNN_FUNCTION(cudnnCreate);
-  CONVTUNE_CUDNN_FUNCTION(cudnnDestroy);
-  CONVTUNE_CUDNN_FUNCTION(cudnnSetStream);
-  CONVTUNE_CUDNN_FUNCTION(cudnnBackendCreateDescriptor);
-  CONVTUNE_CUDNN_FUNCTION(cudnnBackendDestroyDescriptor);
-  CONVTUNE_CUDNN_FUNCTION(cudnnBackendSetAttribute);
-  CONVTUNE_CUDNN_FUNCTION(cudnnBackendGetAttribute);
-  CONVTUNE_CUDNN_FUNCTION(cudnnBackendFinalize);
-  CONVTUNE_CUDNN_FUNCTION(cudnnBackendExecute);
-#undef CONVTUNE_CUDNN_FUNCTION
-};
+// Calls `build`, and turns cudnn-frontend's exceptions into Error.
+template <class Build>
+auto with_own_errors(const Build& build) {
+  try {
+    return build();
+  } catch (const fe::cudnnException& error) {
+    throw Error(error.what());
+  }
+}
 
 }  // namespace convtune::cudnn

@@ -9,6 +9,7 @@
 
 #include "profiler/cudnn/engine_configs.hpp"
 #include "profiler/cudnn/operations.hpp"
+#include "profiler/peer_library.hpp"
 #include "profiler/peer_refusals.hpp"
 #include "support/process.hpp"
 
@@ -21,40 +22,34 @@ namespace {
 constexpr std::chrono::milliseconds kExtraCompileTime{700};
 constexpr size_t kMostThreads = 12;
 
-class Handle {
- public:
-  explicit Handle(std::shared_ptr<const Library> owner) : library(std::move(owner)) {
-    library->check(library->cudnnCreate(&raw), "cudnnCreate");
-  }
-  Handle(const Handle&) = delete;
-  Handle& operator=(const Handle&) = delete;
-  ~Handle() { library->cudnnDestroy(raw); }
+using Handle = std::shared_ptr<cudnnContext>;
 
-  std::shared_ptr<const Library> library;
+Handle new_handle() {
   cudnnHandle_t raw = nullptr;
-};
+  check(fe::detail::create_handle(&raw), "cudnnCreate");
+  return {raw, fe::detail::destroy_handle};
+}
 
+// A plan, and what must outlive it.
 struct Launcher {
-  std::shared_ptr<const Handle> handle;  // first, so that it outlives the plan
-  Descriptor plan;
+  Handle handle;
+  fe::ManagedOpaqueDescriptor graph, config, plan;
   ProductProblem form;
 
   void operator()(const Operands& operands, CUstream stream) const {
-    const Library& library = *handle->library;
-    const Descriptor memory = bind_operands(handle->library, form, operands);
-    library.check(library.cudnnSetStream(handle->raw, stream), "cudnnSetStream");
-    library.check(library.cudnnBackendExecute(handle->raw, plan.raw(), memory.raw()), "cudnnBackendExecute");
+    const fe::VariantPack memory = bind_operands(form, operands);
+    check(fe::detail::set_stream(handle.get(), stream), "cudnnSetStream");
+    check(fe::detail::execute(handle.get(), plan->get_backend_descriptor(), memory.get_raw_desc()),
+          "cudnnBackendExecute");
   }
 };
 
-PeerEngine prepared(const std::shared_ptr<const Handle>& handle, const ProductProblem& form,
+PeerEngine prepared(const Handle& handle, const fe::OperationGraph& graph, const ProductProblem& form,
                     const EngineConfig& config) {
-  const Descriptor plan = Descriptor(handle->library, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
-                              .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config.descriptor)
-                              .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle->raw)
-                              .finalize();
-  return peer_engine(form, config.label, plan.value<i64>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE),
-                     Launcher{handle, plan, form});
+  const fe::ExecutionPlan plan = with_own_errors(
+      [&] { return fe::ExecutionPlanBuilder().setHandle(handle.get()).setEngineConfig(config.descriptor).build(); });
+  return peer_engine(form, config.label, plan.getWorkspaceSize(),
+                     Launcher{handle, graph.get_desc(), config.descriptor, plan.get_desc(), form});
 }
 
 // The engines of one form, which several threads prepare. cuDNN is thread-safe only between handles, so each thread
@@ -64,7 +59,7 @@ class Preparation {
   explicit Preparation(ProductProblem form) : form_(std::move(form)) {}
 
   // Prepares those that no other thread has taken.
-  Refusals take_part(const std::shared_ptr<const Handle>& handle) {
+  Refusals take_part(const Handle& handle) {
     Refusals refusals;
     refusals.attempt([&] { prepare_unclaimed(handle, refusals); });
     return refusals;
@@ -75,20 +70,19 @@ class Preparation {
   }
 
  private:
-  void prepare_unclaimed(const std::shared_ptr<const Handle>& handle, Refusals& refusals) {
-    const Descriptor graph = Descriptor(handle->library, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
-                                 .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations_of(handle->library, form_))
-                                 .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle->raw)
-                                 .finalize();
+  void prepare_unclaimed(const Handle& handle, Refusals& refusals) {
+    const std::vector<fe::Operation> operations = operations_of(form_);
+    fe::OperationGraph graph = with_own_errors(
+        [&] { return fe::OperationGraphBuilder().setHandle(handle.get()).setOperationGraph(operations).build(); });
     const bool pytorch_has_graph = form_.epilogue.bias || form_.epilogue == kNoEpilogue;
-    const std::vector<EngineConfig> configs = engine_configs(handle->library, graph, form_.dtype);
+    const std::vector<EngineConfig> configs = engine_configs(graph, form_.dtype);
     Clock::duration extra_compile_time{};
     for (size_t rank = 0; rank < configs.size(); ++rank) {
       const EngineConfig& config = configs[rank];
       const bool extra = config.compiled_at_run_time && !(pytorch_has_graph && config.tried_by_pytorch);
       if ((extra && extra_compile_time > kExtraCompileTime) || !claim(config.label)) continue;
       const Clock::time_point start = Clock::now();
-      refusals.attempt([&] { add(rank, prepared(handle, form_, config)); });
+      refusals.attempt([&] { add(rank, prepared(handle, graph, form_, config)); });
       if (extra) extra_compile_time += Clock::now() - start;
     }
   }
@@ -112,12 +106,12 @@ class Preparation {
 class Cudnn : public Peer {
  public:
   Cudnn(const std::string& path, int gpu) : gpu_(gpu) {
-    const auto library = std::make_shared<const Library>(path);
+    load_library(path);
     const size_t threads = std::clamp<size_t>(usable_cores(), kMostPeerForms, kMostThreads);
-    while (handles_.size() < threads) handles_.push_back(std::make_shared<Handle>(library));
+    while (handles_.size() < threads) handles_.push_back(new_handle());
   }
 
-  std::string version() const override { return handles_.front()->library->version(); }
+  std::string version() const override { return dotted_version(fe::detail::get_backend_version()); }
 
   std::vector<PeerEngine> engines(const ProductProblem& problem) const override {
     const std::vector<ProductProblem> forms = peer_forms(problem);
@@ -140,7 +134,7 @@ class Cudnn : public Peer {
 
  private:
   int gpu_;
-  std::vector<std::shared_ptr<const Handle>> handles_;  // one for each thread
+  std::vector<Handle> handles_;  // one for each thread
 };
 
 }  // namespace

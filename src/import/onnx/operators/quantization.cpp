@@ -29,6 +29,12 @@ ValueId dequantize_linear(OnnxNode& node) {
 
 ValueId quantize_linear(OnnxNode& node) {
   node.ignore({"precision"});  // the division is in f32
+  i64 stated = node.integer("output_dtype", 0);
+  if (node.has_input(2) && node.packed_types().contains(node.input(2))) stated = node.packed_types().at(node.input(2));
+  if (is_packed_type(stated)) {
+    node.ignore({"saturate"});  // it is for 8-bit floats
+    return quantised_to_packed(node, node.input(0), stated_scale(node), stated);
+  }
   const DataType dtype = output_dtype(node, node.has_input(2) ? node.dtype(2) : DataType::u8);
   if (!node.flag("saturate", true) && is_float8(dtype)) throw BadInput("saturate=0 is not supported");
   return quantised(node, node.input(0), stated_scale(node), dtype);
