@@ -27,11 +27,6 @@ namespace convtune {
 namespace {
 
 constexpr int kTimedSizes = 15;  // of each profile, besides its own
-void stamp(const char* what) {
-  static auto last = Clock::now();
-  if (getenv("DBG")) fmt::print(stderr, "STAMP {} {:.2f}\n", what, Seconds(Clock::now() - last).count());
-  last = Clock::now();
-}
 
 BuildTarget find_target(const SearchOptions& options, CompileObserver& observer) {
   BuildTarget target;
@@ -164,7 +159,6 @@ void choose_kernels(std::vector<ProfileDraft>& drafts, KernelSupply& supply, con
 }  // namespace
 
 CompiledModel compile_model(const Graph& graph, const CompileOptions& options, CompileObserver& observer) {
-  stamp("start");
   KernelSupply supply(options, find_target(options.search, observer), graph.size(), observer);
   const BuildTarget& target = supply.target();
   Precision precision = precision_for(options, target.device);
@@ -181,7 +175,6 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
       precision.wide.merge(checks.emplace_back(graph, values, options, supply).wide_nodes(precision));
   }
 
-  stamp("reference");
   std::vector<ProfileDraft> drafts;
   for (const ProfileSizes& profile : profiles) {
     if (!drafts.empty()) supply.tune_sparingly();
@@ -189,20 +182,17 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
     const Graph aimed = drafts.empty() ? graph : with_typical_sizes(graph, profile.values);
     drafts.push_back({lower_with_best_fusions(aimed, precision, options, supply, observer),
                       sizes_served(graph.ranges(), work, profiles, profile.values, picks_by_size ? kTimedSizes : 0)});
-    stamp("fusions");
   }
   if (const std::string text = describe_widened(graph, drafts[0].model, precision); !text.empty())
     observer.notice(text);
   if (drafts.size() > 1) observer.stage_started("building the profiles' kernels");
   choose_kernels(drafts, supply, options);
-  stamp("kernels");
 
   ProfileJoiner joiner(graph);
   for (auto& [model, sizes, kernels, choices] : drafts) {
     std::vector<ModelPlan::Weight> weights = pack_weights(model);
     if (!choices.empty()) observer.stage_started("timing kernels at other sizes");
     choices = timed_choices(model, kernels, std::move(choices), weights, sizes, target);
-    stamp("choices");
     CompiledModel compiled =
         assemble(model, std::move(kernels.kernels), kernels.of_step, std::move(weights), target.device, choices);
     for (CheckAtSize& check : checks) {
@@ -211,7 +201,6 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
       compiled.error = std::max(compiled.error.value_or(0), check.hold(compiled.plan, model, precision, *target.gpu));
     }
     joiner.add(model, std::move(compiled));
-    stamp("check");
   }
   CompiledModel compiled = joiner.finish();
   compiled.plan.dtype = usual_type(graph, precision);

@@ -120,8 +120,8 @@ KernelChoices add_alternatives(const LoweredModel& model, StepKernels& kernels, 
 KernelChoices timed_choices(const LoweredModel& model, StepKernels& kernels, KernelChoices choices,
                             const std::vector<ModelPlan::Weight>& weights, const std::vector<SizeValues>& sizes,
                             const BuildTarget& target) {
-  const Device& device = target.device;
   if (choices.empty()) return {};
+  const Device& device = target.device;
   const ModelPlan plan = assemble(model, kernels.kernels, kernels.of_step, weights, device, choices).plan;
   const auto times = time_choices(plan, kernels, choices, sizes, target.gpu.value());
   for (auto& [rival, its_choices] : choices) {
@@ -129,16 +129,6 @@ KernelChoices timed_choices(const LoweredModel& model, StepKernels& kernels, Ker
     for (const auto& [kernel, cost] : its_choices)
       timed.push_back({kernel, Tiles(kernels.kernels[kernel].plan, device), times.at(kernel)});
     its_choices = useful_choices(timed);
-    if (getenv("DBG"))
-      for (auto& t : timed) {
-        std::string line;
-        const Dim fit = fit_wave_time(t.tiles, t.times);
-        for (auto& s : t.times)
-          line += fmt::format(" {}:{:.1f}/{:.1f}", t.tiles.count.at(s.sizes), s.us, fit.at(s.sizes) / 1e6);
-        fmt::print(stderr, "TIM {} {} x{} {} {} {}|{} |{}\n", rival, t.kernel,
-                   std::ranges::count(kernels.of_step, rival), t.tiles.at_once, t.tiles.is_persistent,
-                   kernels.kernels[t.kernel].family, kernels.kernels[t.kernel].params, line);
-      }
   }
   return keep_chosen(kernels, choices, named_sizes(sizes.at(0)));
 }

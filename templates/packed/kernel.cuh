@@ -42,27 +42,6 @@ struct TileWeights {
   }
 };
 
-__device__ __forceinline__ u32 thread_in_block() {
-  return threadIdx.x + 32 * (threadIdx.y + P::filter_warps * threadIdx.z);
-}
-
-__device__ __forceinline__ u32 blocks_first_filter() {
-  return blockIdx.x % ceil_div(kGroupFilters, kBlockFilters) * kBlockFilters;
-}
-
-__device__ __forceinline__ void prefetch_bytes(const Tensors& tensors, Index start, Index size) {
-  if (size >= 16)
-    prefetch_to_l2(reinterpret_cast<const char*>(tensors.weights) + (start & ~Index(15)), size & ~Index(15));
-}
-
-// Asks L2 for these bytes of each of the block's filters, as far as it has them.
-__device__ __forceinline__ void prefetch_filters(const Tensors& tensors, Index from, Index to) {
-  if (to > kRowBytes) to = kRowBytes;
-  const u32 end = min(blocks_first_filter() + kBlockFilters, kGroupFilters);
-  for (u32 filter = blocks_first_filter() + thread_in_block(); filter < end && from < to; filter += kThreads)
-    prefetch_bytes(tensors, filter * kRowBytes + from, to - from);
-}
-
 // The warps along the depth take turns, each for a round of steps. A step's input serves all of the warp's tiles. As
 // soon as a tile's weights are used, those for the next round are requested into their registers. Constant weights
 // start to arrive before the previous kernel has ended.
@@ -87,12 +66,6 @@ __device__ __forceinline__ WarpSums stream_weights(const Tensors& tensors, u32 f
   WarpSums sums = {};
   const auto take_round = [&](u32 round, bool is_last) {
     const u32 round_depth = first_depth + round * kStride;
-    if constexpr (P::lookahead > 0) {
-      constexpr Index kRoundBytes = kStride / kRun * kRunBytes;
-      if (!is_last)
-        prefetch_filters(tensors, (round == 0 ? 1 : round + P::lookahead) * kRoundBytes,
-                         (round + P::lookahead + 1) * kRoundBytes);
-    }
 #pragma unroll
     for (int step = 0; step < P::round_steps; ++step) {
       const u32 depth = round_depth + step * kStepDepth;
@@ -122,12 +95,16 @@ __device__ __forceinline__ WarpSums stream_weights(const Tensors& tensors, u32 f
 }
 
 // While the previous kernel ends, asks L2 for the start of each of the block's filters, and for their scales.
-__device__ __forceinline__ void prefetch_weights(const Tensors& tensors) {
+__device__ __forceinline__ void prefetch_weights(const Tensors& tensors, u32 first_filter, u32 thread) {
   if constexpr (P::dependent_launch && P::prefetch_row_bytes > 0) {
-    const Index first = blocks_first_filter(), filters = min(kBlockFilters, kGroupFilters - blocks_first_filter());
-    if (thread_in_block() == 0)
-      prefetch_bytes(tensors, P::scales_start + 2 * first * P::row_groups, 2 * filters * P::row_groups);
-    prefetch_filters(tensors, 0, P::prefetch_row_bytes);
+    const char* bytes = reinterpret_cast<const char*>(tensors.weights);
+    const auto prefetch = [&](Index start, Index size) {
+      if (size >= 16) prefetch_to_l2(bytes + (start & ~Index(15)), size & ~Index(15));
+    };
+    const u32 filters = min(kBlockFilters, kGroupFilters - first_filter);
+    if (thread == 0) prefetch(P::scales_start + 2 * Index(first_filter) * P::row_groups, 2 * filters * P::row_groups);
+    for (u32 filter = thread; filter < filters; filter += kThreads)
+      prefetch((first_filter + filter) * kRowBytes, P::prefetch_row_bytes);
   }
 }
 
@@ -153,9 +130,10 @@ __device__ __forceinline__ void share_sums(const WarpSums& sums, Address shared)
 
 __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
   constexpr u32 kFilterBlocks = ceil_div(kGroupFilters, kBlockFilters);
-  const u32 first_filter = blocks_first_filter();
+  const u32 thread = threadIdx.x + 32 * (threadIdx.y + P::filter_warps * threadIdx.z);
+  const u32 first_filter = blockIdx.x % kFilterBlocks * kBlockFilters;
   const Index first_row = Index(blockIdx.x / kFilterBlocks) * kBlockRows;
-  prefetch_weights(tensors);
+  prefetch_weights(tensors, first_filter, thread);
 
   const u32 line = threadIdx.x / 4;
   share_sums(stream_weights(tensors, first_filter + threadIdx.y * kWarpFilters + line, first_row + line), shared);
@@ -163,7 +141,7 @@ __device__ __forceinline__ void run(const Tensors& tensors, Address shared) {
 
 #pragma unroll 8
   for (u32 first = 0; first < kBlockRows * kBlockFilters; first += kThreads) {
-    const u32 index = first + thread_in_block();
+    const u32 index = first + thread;
     const u32 row = index / kBlockFilters, column = index % kBlockFilters, filter = first_filter + column;
     if (row >= kBlockRows || filter >= kGroupFilters || first_row + row >= pixels_of(tensors).count) continue;
     float total = 0;

@@ -120,7 +120,7 @@ Table fused_table() {
 Table packed_table() {
   return {
       {gemm("1,70,1184", {.weight_dtype = "s4", .trans_b = true}),
-       {{"packed_mma", 1, "round_steps=2,depth_warps=1,input_ahead=1,lookahead=1,prefetch_quarters=2"},
+       {{"packed_mma", 1, "round_steps=2,depth_warps=1,input_ahead=1,prefetch_quarters=2"},
         {"packed_mma", 1, "filter_tiles=2,filter_warps=2,input_ahead=0"}}},
       {gemm("19,33,416", {.epilogue = "scale,bias,silu", .dtype = "bf16", .weight_dtype = "u4", .group_size = "32"}),
        {{"packed_mma", 1, "row_tiles=2"}, {"packed_mma", 1, "row_tiles=4"}}},

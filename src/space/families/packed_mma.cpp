@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "space/cost.hpp"
 #include "space/family.hpp"
@@ -10,7 +11,16 @@ constexpr i64 kStepDepth = 4 * PackedWeights::kRun;  // as in templates/packed/k
 constexpr i64 kLargestParameter = 32;
 constexpr double kUnpackingInstructions = 3.25;  // for a pair of weights: a mask and two multiply-adds
 constexpr double kInputLinesPerRow = 8;          // that L1 looks up in a step: two for each of four loads
-constexpr double kFinishCycles = 400;
+
+// These were fitted to 420 kernels timed on an H100, all for one size of weights. Those that name no unit are ratios.
+constexpr double kInstructionsOfAProduct = 11;  // what an mma.sync costs, counted as other instructions
+constexpr double kIssueCost = 0.8;
+constexpr double kHalfSpeedWarps = 7;  // so many on a multiprocessor issue at half the rate of very many
+constexpr double kInputLineCost = 1.55;
+constexpr double kShortRunCost = 0.06;  // to DRAM, when a warp reads only one step of a filter at a time
+constexpr double kInputLatencyCycles = 310;
+constexpr double kStartAndFinishCycles = 4600, kRestartCycles = 1500;
+constexpr double kColdStartCycles = 900, kFurtherQuarterCycles = 700;
 
 class Tiling {
  public:
@@ -21,17 +31,15 @@ class Tiling {
         depth_warps(config.number("depth_warps")),
         round_steps(config.number("round_steps")),
         prefetch_quarters(config.number_or("prefetch_quarters", 0)),
-        lookahead(config.number_or("lookahead", 0)),
         input_ahead(config.number_or("input_ahead", 0) != 0),
         product_(product) {}
 
-  i64 filter_tiles, row_tiles, filter_warps, depth_warps, round_steps, prefetch_quarters, lookahead;
+  i64 filter_tiles, row_tiles, filter_warps, depth_warps, round_steps, prefetch_quarters;
   bool input_ahead;  // the next step's input is loaded while one is multiplied
 
   bool in_range() const {
     const auto [least, most] = std::minmax({filter_tiles, row_tiles, filter_warps, depth_warps, round_steps});
-    return least >= 1 && most <= kLargestParameter && prefetch_quarters >= 0 && prefetch_quarters <= 4 &&
-           lookahead >= 0 && lookahead <= kLargestParameter;
+    return least >= 1 && most <= kLargestParameter && prefetch_quarters >= 0 && prefetch_quarters <= 4;
   }
 
   i64 block_filters() const { return 16 * filter_tiles * filter_warps; }
@@ -49,30 +57,33 @@ class Tiling {
         4 * depth_warps * block_rows() * (block_filters() + 4)};
   }
 
-  // These terms count instructions and bytes, and are not fitted to timings.
   Prediction predict(const Device& device) const {
     const i64 own_blocks = ceil_div(blocks(), device.multiprocessors);  // of the busiest multiprocessor
     const i64 resident = resident_blocks(device, footprint());
     const i64 waves = ceil_div(own_blocks, resident);
+    const double warps = real(std::min(own_blocks, resident) * filter_warps * depth_warps);
     const double steps = real(own_blocks) * real(filter_warps * depth_warps * rounds() * round_steps);
     const double step_weights = real(16 * filter_tiles * kStepDepth);
     const double rows = real(std::min<i64>(block_rows(), product_.pixels().typical()));
 
-    const double unpacking = steps * (step_weights / 64 * kUnpackingInstructions + real(16 * row_tiles)) / 4;
+    const double instructions = step_weights / 64 * kUnpackingInstructions +
+                                real(row_tiles) * (16 + 8 * real(filter_tiles) * kInstructionsOfAProduct);
+    const double issuing = steps * instructions / 4 * kIssueCost * (1 + kHalfSpeedWarps / warps);
     const double tensor = steps * step_weights * real(block_rows()) / mma_sync_rate(device, product_.dtype);
-    const double from_l1 = steps * rows * kInputLinesPerRow;
-    const double block_bytes =
-        real(product_.depth()) * (real(block_filters() * product_.packed->bits()) / 8 + 2 * rows);
-    const double from_l2 = real(own_blocks) * block_bytes / kL2BytesPerCycle;
-    const double from_dram = dram_cycles(product_, device);
-    const double waiting = real(waves) * (real(rounds()) * kMemoryLatency + kFinishCycles);
-    return {.us = kernel_us(device, overlapped({from_dram, from_l2, from_l1, unpacking, tensor, waiting})),
+    const double from_l1 = steps * rows * kInputLinesPerRow * kInputLineCost;
+    const double from_dram = dram_cycles(product_, device) * (1 + kShortRunCost / real(round_steps));
+    const double waiting =
+        real(waves * rounds()) * (kMemoryLatency + (input_ahead ? 0 : real(round_steps) * kInputLatencyCycles));
+    // Later blocks start while others run, and a long prefetch delays the first loads.
+    const double starting = kStartAndFinishCycles + kRestartCycles * real(waves - 1) +
+                            (prefetch_quarters == 0 ? kColdStartCycles / std::sqrt(real(own_blocks))
+                                                    : kFurtherQuarterCycles * real(prefetch_quarters - 1));
+    return {.us = kernel_us(device, starting + overlapped({from_dram, from_l1, std::max(issuing, tensor), waiting})),
             .waves = waves,
             .resident_blocks = std::min(own_blocks, resident),
             .tensor = tensor,
-            .arithmetic = unpacking,
+            .arithmetic = issuing,
             .dram = from_dram,
-            .l2 = from_l2,
             .shared = from_l1,
             .waiting = waiting};
   }
@@ -90,7 +101,7 @@ class PackedMmaFamily final : public ProductFamily {
   Reason misfit(const Product& /*product*/) const override { return ""; }
 
   Reason pointless(const Product& product, const Device& device, const Config::Entry& setting) const override {
-    if (setting.first == "prefetch_quarters" || setting.first == "lookahead")
+    if (setting.first == "prefetch_quarters")
       return std::get<i64>(setting.second) > 0 && !device.has_dependent_launch() ? kWrongArchitecture : "";
     if (setting.first == "input_ahead") return "";
     const i64 half = std::get<i64>(setting.second) / 2;
@@ -132,7 +143,6 @@ class PackedMmaFamily final : public ProductFamily {
                           {"filter_warps", tiling.filter_warps},
                           {"depth_warps", tiling.depth_warps},
                           {"round_steps", tiling.round_steps},
-                          {"lookahead", device.has_dependent_launch() ? tiling.lookahead : 0},
                           {"input_ahead", tiling.input_ahead},
                           {"prefetch_row_bytes", product.depth() * packed.bits() / 8 * tiling.prefetch_quarters / 4},
                           {"ragged_depth", product.depth() % (tiling.depth_warps * tiling.round_depth()) != 0}});
