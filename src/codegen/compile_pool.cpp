@@ -87,6 +87,7 @@ Compilation CompilePool::compile(std::string source, CompileTarget target) {
 void CompilePool::compile_ahead(std::string source, CompileTarget target) {
   if (!cache_ || cache_->find(source, target)) return;
   const std::lock_guard lock(mutex_);
+  if (std::ranges::any_of(jobs_, [&](const Job& job) { return job.source == source && job.target == target; })) return;
   jobs_.emplace_back(std::move(source), std::move(target));
   job_added_.notify_one();
 }

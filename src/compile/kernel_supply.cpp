@@ -64,7 +64,7 @@ void KernelSupply::tune(const LoweredModel& model) {
 
 bool KernelSupply::tune(const LoweredModel& model, const std::vector<size_t>& steps) {
   // A time limit is spent on the first lowering. What only a later one has is guessed.
-  if (!tunes_ || (options_.search.time_limit_s && !tuned_.empty())) return false;
+  if (!tunes() || (options_.search.time_limit_s && !tuned_.empty())) return false;
   std::map<std::string, i64> counts;
   const SizeValues sizes = typical_sizes(model.traced.graph);
   for (const LoweredModel::Step& step : model.steps) ++counts[canonical_key(fixed_problem(step.problem, sizes))];
@@ -84,7 +84,7 @@ bool KernelSupply::tune(const LoweredModel& model, const std::vector<size_t>& st
   results_.reset();
   options.history = options_.database;
   options.idle_processes += context_ ? 1 : 0;
-  options.whole_us = is_sparing_ ? HUGE_VAL : model_us_;
+  options.whole_us = effort_ == Effort::little ? HUGE_VAL : model_us_;
   // An engine has a launcher, so trials of kernels that need none would be wasted.
   if (target_.device.has_dependent_launch() && options.space.dependent_launch)
     options.space.pinned.set("dependent_launch", 1);
@@ -110,6 +110,13 @@ const Results* KernelSupply::results() {
   if (std::error_code absent; !results_ && std::filesystem::exists(options_.database, absent))
     results_.emplace(options_.database);
   return results_ ? &*results_ : nullptr;
+}
+
+void KernelSupply::prepare_checks(const LoweredModel& model) const {
+  if (!target_.gpu) return;
+  const SizeValues sizes = typical_sizes(model.traced.graph);
+  for (const LoweredModel::Step& step : model.steps)
+    pool_->compile_ahead(checker_source(fixed_problem(step.problem, sizes)), check_kernels_target(target_.device));
 }
 
 ProgramCheck KernelSupply::check_for(const Problem& problem, const LoweredModel& model) const {

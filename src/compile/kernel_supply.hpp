@@ -42,11 +42,10 @@ class KernelSupply {
   Compiler compiler() const;  // that uses the pool
   size_t threads() const;     // that keep the pool busy
   // Whether it may time things on a GPU.
-  bool measures() const { return tunes_ && target_.gpu; }
-  // From now on it acts as under --no-tune.
-  void stop_tuning() { tunes_ = false; }
-  // From now on each problem gets the shortest search.
-  void tune_sparingly() { is_sparing_ = true; }
+  bool measures() const { return tunes() && target_.gpu; }
+  // With none, it acts as under --no-tune. With little, each problem gets the shortest search.
+  enum class Effort : std::uint8_t { none, little, usual };
+  void set_effort(Effort effort) { effort_ = effort; }
   // A kernel's share of the tuning effort is its share of this model's estimated time, in whichever lowering it is met.
   void share_effort_as_in(const LoweredModel& model);
 
@@ -60,6 +59,8 @@ class KernelSupply {
   // Each is a stored winner, or else a guess. A guess is checked unless it is only to be timed.
   enum class Use : std::uint8_t { in_engine, timing };
   StepKernels kernels_for(const LoweredModel& model, Use use = Use::in_engine);
+  // Has idle compilers prepare the checks of a model whose kernels will all need one.
+  void prepare_checks(const LoweredModel& model) const;
   ProgramCheck check_for(const Problem& problem, const LoweredModel& model) const;
   // Null if there is no database yet.
   const Results* results();
@@ -70,14 +71,14 @@ class KernelSupply {
     std::optional<ModelPlan::Kernel> kernel;
   };
 
+  bool tunes() const { return options_.tune && effort_ != Effort::none; }
   ModelPlan::Kernel select(const Problem& problem, const LoweredModel& model, const Results* stored, Use use) const;
 
   const CompileOptions& options_;
   BuildTarget target_;
   CompileObserver& observer_;
   std::unique_ptr<CompilePool> pool_;
-  bool tunes_ = options_.tune;
-  bool is_sparing_ = false;
+  Effort effort_ = Effort::usual;
   std::optional<Context> context_;
   std::optional<Results> results_;
   double model_us_ = 0;

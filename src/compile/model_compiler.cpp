@@ -175,13 +175,19 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
       precision.wide.merge(checks.emplace_back(graph, values, options, supply).wide_nodes(precision));
   }
 
-  std::vector<ProfileDraft> drafts;
-  for (const ProfileSizes& profile : profiles) {
-    if (!drafts.empty()) supply.tune_sparingly();
-    if (!profile.is_tuned) supply.stop_tuning();
-    const Graph aimed = drafts.empty() ? graph : with_typical_sizes(graph, profile.values);
-    drafts.push_back({lower_with_best_fusions(aimed, precision, options, supply, observer),
-                      sizes_served(graph.ranges(), work, profiles, profile.values, picks_by_size ? kTimedSizes : 0)});
+  // Guessed profiles come first, so that their checks compile while the others' searches wait for the GPU.
+  using Effort = KernelSupply::Effort;
+  std::vector<ProfileDraft> drafts(profiles.size());
+  for (const Effort effort : {Effort::none, Effort::usual, Effort::little}) {
+    supply.set_effort(effort);
+    for (size_t index = 0; index < profiles.size(); ++index) {
+      const auto& [values, is_tuned] = profiles[index];
+      if (effort != (index == 0 ? Effort::usual : is_tuned ? Effort::little : Effort::none)) continue;
+      const Graph aimed = index == 0 ? graph : with_typical_sizes(graph, values);
+      drafts[index] = {lower_with_best_fusions(aimed, precision, options, supply, observer),
+                       sizes_served(graph.ranges(), work, profiles, values, picks_by_size ? kTimedSizes : 0)};
+      if (!is_tuned) supply.prepare_checks(drafts[index].model);
+    }
   }
   if (const std::string text = describe_widened(graph, drafts[0].model, precision); !text.empty())
     observer.notice(text);

@@ -9,8 +9,10 @@
 namespace convtune {
 namespace {
 
-// The most that the work grows from one profile to the next.
-constexpr double kWidestGap = 4;
+// The most that the work grows from one profile to the next. Where few profiles suffice, they lie closer.
+constexpr double kWidestGap = 4.5, kNarrowGap = 2.25;
+constexpr size_t kFewProfiles = 5;
+constexpr double kMostRounding = 0.1;  // of a size
 constexpr int kMostPartsOfAGap = 4;
 
 i64 nearest_admitted(const SizeRange& range, i64 wanted) {
@@ -29,8 +31,11 @@ i64 between(i64 from, i64 to, double share) {
 
 // Users who state only multiples of 32 will mostly run those, and such sizes allow wider loads and fuller tiles.
 i64 as_round_as(const SizeRange& range, i64 value) {
-  const i64 bits = range.least | range.typical | range.most, unit = bits & -bits;
-  return (value + unit / 2) / unit * unit;
+  const i64 bits = range.least | range.typical | range.most;
+  for (i64 unit = bits & -bits;; unit /= 2) {
+    const i64 rounded = (value + unit / 2) / unit * unit;
+    if (real(std::abs(rounded - value)) <= kMostRounding * real(value)) return rounded;
+  }
 }
 
 double log_of(Size work, const SizeValues& values) { return std::log(real(substitute(work, values))); }
@@ -45,17 +50,15 @@ SizeValues random_sizes_with(const std::vector<SizeRange>& ranges, Size work, do
   for (int halving = 1; halving <= kHalvings; ++halving) {
     for (size_t axis = 0; axis < ranges.size(); ++axis) {
       const SizeRange& range = ranges[axis];
-      values[range.name] =
-          nearest_admitted(range, as_round_as(range, between(range.least, range.most, start[axis] + shift)));
+      values[range.name] = nearest_admitted(range, between(range.least, range.most, start[axis] + shift));
     }
     shift += std::ldexp(log_of(work, values) < wanted_log ? 1.0 : -1.0, -halving);
   }
   return values;
 }
 
-}  // namespace
-
-std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Size work, NearEnds near_ends) {
+std::vector<ProfileSizes> profiles_apart(double widest_gap, const std::vector<SizeRange>& ranges, Size work,
+                                         NearEnds near_ends) {
   std::vector<ProfileSizes> profiles;
   const auto add = [&](bool is_tuned, const auto& value_of) {
     SizeValues values;
@@ -66,9 +69,9 @@ std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Si
   const SizeValues typical = add(true, &SizeRange::typical);
   for (const SizeValues& end : {add(true, &SizeRange::least), add(true, &SizeRange::most)}) {
     if (end == typical) continue;
-    const double gap = std::abs(std::log(real(substitute(work, end)) / real(substitute(work, typical))));
-    const int parts = std::min(static_cast<int>(std::ceil(gap / std::log(kWidestGap + 0.5))), kMostPartsOfAGap);
-    if (parts <= 1 && near_ends == NearEnds::guessed)
+    const double gap = std::abs(log_of(work, end) - log_of(work, typical));
+    const int parts = std::min(static_cast<int>(std::ceil(gap / std::log(widest_gap))), kMostPartsOfAGap);
+    if (gap <= std::log(kWidestGap) && near_ends == NearEnds::guessed)
       std::ranges::find(profiles, end, &ProfileSizes::values)->is_tuned = false;
     for (int part = 1; part < parts; ++part) {
       add(false, [&](const SizeRange& range) {
@@ -79,6 +82,13 @@ std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Si
   }
   std::ranges::stable_partition(profiles, &ProfileSizes::is_tuned);
   return profiles;
+}
+
+}  // namespace
+
+std::vector<ProfileSizes> profile_sizes(const std::vector<SizeRange>& ranges, Size work, NearEnds near_ends) {
+  std::vector<ProfileSizes> close = profiles_apart(kNarrowGap, ranges, work, near_ends);
+  return close.size() <= kFewProfiles ? close : profiles_apart(kWidestGap, ranges, work, near_ends);
 }
 
 std::vector<SizeValues> sizes_served(const std::vector<SizeRange>& ranges, Size work,

@@ -38,7 +38,18 @@ TEST(ProfileSizes, AreTheGivenOnesAndFillWideGaps) {
 TEST(ProfileSizes, InGapsAreAsRoundAsTheGivenOnes) {
   ModelBuilder model;
   model.output(model.input({model.ranged(48, 640, 640)}));
-  EXPECT_EQ(profile_sizes(model.graph.ranges(), model.graph[0].type.elements()).at(2).values.at("s0"), 176);
+  EXPECT_EQ(profile_sizes(model.graph.ranges(), model.graph[0].type.elements()).at(3).values.at("s0"), 176);
+}
+
+TEST(ProfileSizes, LieCloserInANarrowRange) {
+  ModelBuilder model;
+  const Size height = model.ranged(32, 64, 128);
+  model.output(model.input({height, model.ranged(32, 64, 128)}));
+  std::vector<std::pair<i64, bool>> found;
+  for (const auto& [values, is_tuned] :
+       profile_sizes(model.graph.ranges(), model.graph[0].type.elements(), NearEnds::guessed))
+    found.emplace_back(values.at("s1"), is_tuned);
+  EXPECT_EQ(found, (decltype(found){{64, true}, {32, false}, {128, false}, {48, false}, {96, false}}));
 }
 
 TEST(ProfileSizes, ASampleIsCutAndRepeatedAlongTheAxesThatVary) {

@@ -71,6 +71,14 @@ TEST(SizesServed, ReachHalfwayToTheNextProfiles) {
   EXPECT_THAT(widths, testing::AllOf(testing::SizeIs(testing::Gt(1)), testing::IsSubsetOf({32, 64, 96, 128})));
 }
 
+TEST(SizesServed, NeedNotBeAsRoundAsTheRange) {
+  ModelBuilder model;
+  model.output(model.input({model.ranged(64, 64, 256)}));
+  const std::vector<ProfileSizes> profiles = {{{{"s0", 64}}}, {{{"s0", 256}}}};
+  EXPECT_EQ(sizes_served(model.graph.ranges(), model.graph[0].type.elements(), profiles, profiles[0].values, 15).size(),
+            16);
+}
+
 TEST(Alternatives, IncludeOneThatSavesASecondWave) {
   const Device device = target_device("h100");
   ModelBuilder model;
