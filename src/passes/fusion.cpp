@@ -182,18 +182,18 @@ class Fusion {
   // A kernel that only changes the levels that another has stored computes those again. They then read the same
   // tensors, and become one kernel.
   void requantise_at_the_source(ValueId root, FusedLoops& kernel) const {
+    const auto is_map = [](const FusedLoops& loops) { return loops.further_axes.empty() && loops.own_axes_reduced == 0; };
     const Exprs loads = nodes_of({kernel.value}, Op::load);
-    if (loads.size() != 1 || !kernel.further_axes.empty() || kernel.own_axes_reduced != 0) return;
+    // A mere copy may yet be made free, by where its source is placed.
+    if (loads.size() != 1 || kernel.value == loads[0] || !is_map(kernel)) return;
     const auto source = kernels_.find(loads[0].number());
-    if (source == kernels_.end() || graph_.dtype(source->first) != DataType::s8 ||
-        !source->second.further_axes.empty() || source->second.own_axes_reduced != 0 ||
+    if (source == kernels_.end() || graph_.dtype(source->first) != DataType::s8 || !is_map(source->second) ||
         graph_.shape(source->first) != graph_.shape(root) || loads[0].args() != axes_of(graph_.shape(root)))
       return;
-    const FusedLoops joined{rewrite(kernel.value,
-                                    [&](const Expr& part) {
-                                      return part == loads[0] ? std::optional(source->second.value) : std::nullopt;
-                                    }),
-                            {}};
+    FusedLoops joined = kernel;
+    joined.value = rewrite(kernel.value, [&](const Expr& part) {
+      return part == loads[0] ? std::optional(source->second.value) : std::nullopt;
+    });
     if (is_small_enough(joined)) kernel = joined;
   }
 
