@@ -93,6 +93,7 @@ if(BUILD_TESTING)
     add_dependencies(${runs_program} convtune)
   endforeach()
 
+  convtune_sanitized_tests(${CONVTUNE_SANITIZED_FOLDERS})
   convtune_python_tests()
   add_test(NAME scripts COMMAND ${CMAKE_COMMAND} -E env python3 -B -m unittest discover ${PROJECT_SOURCE_DIR}/tests/scripts)
   set_tests_properties(scripts PROPERTIES ENVIRONMENT_MODIFICATION ${TEST_PYTHON_FIRST})

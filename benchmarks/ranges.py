@@ -81,9 +81,9 @@ def _new_size_us(engine: Model, row: Row) -> float:
 
 def _random_inputs(row: Row) -> Iterator[Tensor]:
     """The same ones every time."""
-    dice = torch.Generator("cuda").manual_seed(0)
+    dice = torch.Generator().manual_seed(0)
     for shape in random_shapes(row, RANDOM_SIZES):
-        yield torch.randn(shape, device="cuda", generator=dice).half().float()
+        yield torch.randn(shape, generator=dice).to("cuda").half().float()
 
 
 def _pytorchs_results(model: nn.Module, row: Row) -> list[object]:
@@ -95,7 +95,7 @@ def _pytorchs_results(model: nn.Module, row: Row) -> list[object]:
 def _worst_accuracy(engine: Model, pytorchs: list[object], row: Row) -> Figures:
     worst = Figures()
     for x, results in zip(_random_inputs(row), pytorchs, strict=True):
-        figures = hold_to_pytorch(engine(x), *tree_map(Tensor.cuda, results))
+        figures = hold_to_pytorch(engine(x), *tree_map(lambda result: result.to("cuda"), results))
         if "failure" in figures:
             return figures | {"failure": f"at {list(x.shape)}, {figures['failure']}"}
         worst = max(figures, worst, key=lambda each: float(each.get("error", 0)))

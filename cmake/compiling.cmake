@@ -18,8 +18,9 @@ file(GLOB family_sources ${PROJECT_SOURCE_DIR}/src/space/families/*.cpp)
 set_source_files_properties(${family_sources} PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 option(CONVTUNE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+set(SANITIZER_FLAGS -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
 if(CONVTUNE_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS)
+  add_compile_options(${SANITIZER_FLAGS})
   add_link_options(-fsanitize=address,undefined)
 endif()
 

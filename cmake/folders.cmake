@@ -36,11 +36,34 @@ function(convtune_tests name)
                        PROPERTIES LABELS ${name} ENVIRONMENT_MODIFICATION ${TEST_PYTHON_FIRST})
 endfunction()
 
+# For each folder, makes sanitized_NAME: test_NAME again, with these folders' code compiled under the sanitizers. The
+# tests and all other folders are not compiled again, which would take several times as long.
+function(convtune_sanitized_tests)
+  foreach(name IN LISTS ARGN)
+    add_library(sanitized_code_${name} OBJECT EXCLUDE_FROM_ALL)
+    get_target_property(sources convtune_${name} SOURCES)
+    target_sources(sanitized_code_${name} PRIVATE ${sources})
+    target_link_libraries(sanitized_code_${name} PRIVATE convtune_${name})
+    target_compile_options(sanitized_code_${name} PRIVATE ${SANITIZER_FLAGS})
+    set_target_properties(sanitized_code_${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    list(APPEND objects $<TARGET_OBJECTS:sanitized_code_${name}>)
+  endforeach()
+  foreach(name IN LISTS ARGN)
+    # The linker keeps the first definition of an inline function, and takes from a library only what is still missing.
+    add_executable(sanitized_${name} EXCLUDE_FROM_ALL ${objects} $<TARGET_OBJECTS:test_${name}>)
+    get_target_property(libraries test_${name} LINK_LIBRARIES)
+    target_link_libraries(sanitized_${name} PRIVATE ${libraries} convtune_cli)
+    target_link_options(sanitized_${name} PRIVATE -fsanitize=address,undefined)
+    add_dependencies(sanitized_${name} convtune)
+  endforeach()
+endfunction()
+
 # Makes each file of tests/python a test of its own, so that they can run side by side.
 function(convtune_python_tests)
   file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/python/test_*.py)
   set(environment PYTHONPATH=${PROJECT_SOURCE_DIR}/src/python CONVTUNE_PROGRAM=${PROJECT_BINARY_DIR}/convtune
-                  CONVTUNE_LIBRARY=${PROJECT_BINARY_DIR}/libconvtune.so)
+                  CONVTUNE_LIBRARY=${PROJECT_BINARY_DIR}/libconvtune.so
+                  OMP_NUM_THREADS=1) # the models are tiny, and the other cores run other tests
   foreach(file IN LISTS files)
     cmake_path(GET file STEM name)
     add_test(NAME python.${name} COMMAND ${CMAKE_COMMAND} -E env ${environment} python3 -m pytest ${file})

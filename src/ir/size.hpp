@@ -43,21 +43,23 @@ class VariesWithSize : public BadInput {
 class Size {
  public:
   constexpr Size() = default;
+  // The smallest members are inlined even in builds that are not optimised, where they would take most of the time.
   template <std::integral Integer>
-  constexpr Size(Integer number) : typical_(static_cast<i64>(number)) {}  // NOLINT(google-explicit-constructor)
+  [[gnu::always_inline]] constexpr Size(Integer number)  // NOLINT(google-explicit-constructor)
+      : typical_(static_cast<i64>(number)) {}
   Size(i64 typical, const SizeFormula* formula) : typical_(typical), formula_(formula) {}
 
-  operator i64() const {  // NOLINT(google-explicit-constructor)
+  [[gnu::always_inline]] operator i64() const {  // NOLINT(google-explicit-constructor)
     if (varies()) refuse();
     return typical_;
   }
 
-  bool varies() const { return formula_ != nullptr; }
+  [[gnu::always_inline]] bool varies() const { return formula_ != nullptr; }
   std::optional<i64> as_number() const { return varies() ? std::nullopt : std::optional(typical_); }
   const SizeFormula* formula() const { return formula_; }
 
   // At the sizes for which kernels are being tuned.
-  i64 typical() const { return typical_; }
+  [[gnu::always_inline]] i64 typical() const { return typical_; }
   // Bounds over the whole range. They may not be reached.
   i64 least() const { return varies() ? bound(false) : typical_; }
   i64 most() const { return varies() ? bound(true) : typical_; }

@@ -182,7 +182,9 @@ class Fusion {
   // A kernel that only changes the levels that another has stored computes those again. They then read the same
   // tensors, and become one kernel.
   void requantise_at_the_source(ValueId root, FusedLoops& kernel) const {
-    const auto is_map = [](const FusedLoops& loops) { return loops.further_axes.empty() && loops.own_axes_reduced == 0; };
+    const auto is_map = [](const FusedLoops& loops) {
+      return loops.further_axes.empty() && loops.own_axes_reduced == 0;
+    };
     const Exprs loads = nodes_of({kernel.value}, Op::load);
     // A mere copy may yet be made free, by where its source is placed.
     if (loads.size() != 1 || kernel.value == loads[0] || !is_map(kernel)) return;

@@ -22,13 +22,14 @@ Values gemm_sums(const ProductProblem& problem, const Values& a, const Values& b
   const i64 n = problem.filters;
   const i64 k = problem.channels;
   Values sums(problem.out_elements());
+  const Shape extents = {problem.gemm_batch, m, n, k};
   Shape at(4);
   do {
     const i64 stack = at[0], row = at[1], column = at[2], depth = at[3];
     sums[(stack * m + row) * n + column] +=
         a[stack * m * k + (problem.trans_a ? depth * m + row : row * k + depth)] *
         b[stack * n * k + (problem.trans_b ? column * k + depth : depth * n + column)];
-  } while (advance(at, {problem.gemm_batch, m, n, k}));
+  } while (advance(at, extents));
   return sums;
 }
 
@@ -70,15 +71,18 @@ Values convolution_sums(const ProductProblem& problem, const Values& a, const Va
   const i64 taps = problem.taps();
   const i64 channels = problem.group_channels();
   const i64 filters = problem.group_filters();
+  const i64 all_channels = problem.channels, all_filters = problem.filters;
+  const Shape extents = {problem.batch, problem.groups, channels, filters};
   Values sums(problem.out_elements());
   Shape at(4);
   do {
-    const i64 image = at[0], c = at[1] * channels + at[2], f = at[1] * filters + at[3];
+    const i64 image = at[0], group = at[1], channel = at[2], filter = at[3];
+    const i64 c = group * channels + channel, f = group * filters + filter;
     for (const Link& link : links) {
-      const i64 x = offset(image, link.x, x_cells, c, problem.channels);
-      const i64 y = offset(image, link.y, y_cells, f, problem.filters);
-      const i64 w = problem.operation == Operation::transposed ? offset(c, link.w, taps, at[3], filters)
-                                                               : offset(f, link.w, taps, at[2], channels);
+      const i64 x = offset(image, link.x, x_cells, c, all_channels);
+      const i64 y = offset(image, link.y, y_cells, f, all_filters);
+      const i64 w = problem.operation == Operation::transposed ? offset(c, link.w, taps, filter, filters)
+                                                               : offset(f, link.w, taps, channel, channels);
       if (problem.operation == Operation::dgrad) {
         sums[x] += a[y] * b[w];
       } else if (problem.operation == Operation::wgrad) {
@@ -87,7 +91,7 @@ Values convolution_sums(const ProductProblem& problem, const Values& a, const Va
         sums[y] += a[x] * b[w];
       }
     }
-  } while (advance(at, {problem.batch, problem.groups, channels, filters}));
+  } while (advance(at, extents));
   return sums;
 }
 

@@ -1,6 +1,11 @@
+import gc
+
 import browser
 import pytest
 from fake_gpu import FakeGpu, install_driver
+
+# Importing PyTorch and its libraries makes millions of objects. By default, collecting takes a third of the time.
+gc.set_threshold(1_000_000)
 
 
 @pytest.fixture(scope="session")

@@ -104,10 +104,14 @@ def convtune(*words, code=0):
     return done
 
 
+# Any kernel will do for these tests, and this one compiles quickly.
+SMALL_TILE = "block_row_warps=1,block_col_warps=1,warp_row_tiles=1,warp_col_tiles=1,chunk=1,stage=1,use_async=0,vec=4"
+
+
 def library_nodes(path, layout):
     """The nodes of the model's library in f32, each with its problem, and with the bytes of its files."""
     flags = [f"--workload={path}", "--dtype=f32", f"--layout={layout}"]
-    convtune("search", "--offline", "--topk=1", "--jobs=1", *flags)
+    convtune("search", "--offline", "--topk=1", "--jobs=1", "--family=mma", "--plain", f"--config={SMALL_TILE}", *flags)
     with tempfile.TemporaryDirectory() as folder:
         convtune("export", "--format=library", f"--output={folder}", *flags)
         manifest = json.loads(Path(folder, "library.json").read_text())

@@ -86,7 +86,9 @@ def test_node(node_tests, name, tmp_path):
         levels = exact * (inputs[1].astype(float) * inputs[4] / inputs[6]) + inputs[7]
         expected = [np.where(levels < -128, -128, expected[0])]
     for got, wanted in zip(run(tmp_path, feeds), expected, strict=True):
-        wanted = wanted if wanted.dtype.isbuiltin == 1 else wanted.astype(np.float32 if got.dtype.kind == "f" else got.dtype)
+        wanted = (
+            wanted if wanted.dtype.isbuiltin == 1 else wanted.astype(np.float32 if got.dtype.kind == "f" else got.dtype)
+        )
         np.testing.assert_allclose(got, wanted, rtol=2e-4, atol=2e-5, strict=True)
 
 
