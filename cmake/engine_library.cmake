@@ -21,4 +21,5 @@ target_link_libraries(libconvtune_engine PRIVATE fmt::fmt-header-only nlohmann_j
 target_link_options(libconvtune_engine PRIVATE LINKER:--version-script=${exports},--no-undefined,--gc-sections)
 set_target_properties(libconvtune_engine PROPERTIES OUTPUT_NAME convtune_engine PUBLIC_HEADER src/engine/convtune_engine.h
                                                     LINK_DEPENDS ${exports} INSTALL_RPATH ""
+                                                    EXPORT_COMPILE_COMMANDS OFF # or its files would be linted twice
                                                     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
