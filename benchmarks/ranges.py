@@ -87,7 +87,7 @@ def _random_inputs(row: Row) -> Iterator[Tensor]:
 
 
 def _pytorchs_results(model: nn.Module, row: Row) -> list[object]:
-    """In f16 and in f32, kept on the host. cuDNN plans for each size, which takes longer than all of the timing."""
+    """In f16 and in f32, kept on the host. cuDNN plans for each size, so networks do this side by side."""
     half = copy.deepcopy(model).half()
     return [tree_map(Tensor.cpu, (half(x.half()), model(x))) for x in _random_inputs(row)]
 

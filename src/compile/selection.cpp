@@ -184,8 +184,9 @@ Selected select_varying_kernel(const Results* results, const Problem& problem, c
     kernel->choice = choice_of(trial);
     return std::move(*kernel);
   }
-  const std::vector<Guess> fitting = varying_guesses(results, problem, ranges, device);
-  return attempts.best_of(fitting.empty() ? guesses_for(results, problem, device, {}) : fitting);
+  const std::vector<Guess> guesses = guesses_for(results, problem, device, {});
+  const std::vector<Guess> fitting = first_that_fit(guesses, problem, device, ranges);
+  return attempts.best_of(fitting.empty() ? guesses : fitting);
 }
 
 Selected compiled(Choice choice, Program program, const Device& device, const Compiler& compiler) {

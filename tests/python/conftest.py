@@ -4,7 +4,7 @@ import browser
 import pytest
 from fake_gpu import FakeGpu, install_driver
 
-# Importing PyTorch and its libraries makes millions of objects. By default, collecting takes a third of the time.
+# Importing PyTorch and its libraries makes millions of objects. Collecting them as often as usual is slow.
 gc.set_threshold(1_000_000)
 
 

@@ -183,7 +183,7 @@ HostTensor read_packed_tensor(const onnx::TensorProto& tensor, const fs::path& m
   return at_place(fmt::format("the tensor '{}'", tensor.name()), [&] {
     const int bits = kOnnxTypes.at(tensor.data_type()).packed_bits;
     const i64 sign = -packed_range(tensor.data_type()).least;
-    HostTensor result{Shape(tensor.dims().begin(), tensor.dims().end()), sign != 0 ? DataType::s8 : DataType::u8, ""};
+    HostTensor result{Shape(tensor.dims().begin(), tensor.dims().end()), unpacked_type(tensor.data_type()), ""};
     check_shape(result.shape);
     const i64 elements = elements_of(result.shape);
     // A byte's lowest bits come first.
