@@ -1,6 +1,7 @@
 """Compares an engine for a range of sizes with engines that are each built for one size."""
 
 import copy
+import math
 import os
 import random
 import statistics
@@ -82,8 +83,9 @@ def _new_size_us(engine: Model, row: Row) -> float:
 def _random_inputs(row: Row) -> Iterator[Tensor]:
     """The same ones every time."""
     dice = torch.Generator().manual_seed(0)
+    numbers = torch.randn(math.prod(_shape(row["most"])), generator=dice).to("cuda").half().float()
     for shape in random_shapes(row, RANDOM_SIZES):
-        yield torch.randn(shape, generator=dice).to("cuda").half().float()
+        yield numbers[: math.prod(shape)].view(shape)
 
 
 def _pytorchs_results(model: nn.Module, row: Row) -> list[object]:
