@@ -65,7 +65,7 @@ std::vector<Probe> probes_of(const Graph& imported, const LoweredModel& model,
   for (size_t step = 0; step < model.steps.size(); ++step) {
     for (const ValueId result : model.steps[step].results) {
       const std::optional<Trace>& trace = model.traced.traces[result];
-      if (!trace) continue;
+      if (!trace || trace->is_levels) continue;
       std::vector<i64>& wanted = samples[trace->value];
       Probe& probe = probes.emplace_back(Probe{step, result, trace->value, wanted.size(), {}});
       const TensorType& type = model.traced.graph[result].type;

@@ -35,7 +35,7 @@ std::string describe_widened(const Graph& imported, const LoweredModel& model, c
   std::set<ValueId> stored;
   for (const auto& [id, place] : model.placement.places) {
     const std::optional<Trace>& trace = model.traced.traces[id];
-    if (trace && precision.wide.contains(trace->value) && otherwise[trace->value] == DataType::f16)
+    if (trace && !trace->is_levels && precision.wide.contains(trace->value) && otherwise[trace->value] == DataType::f16)
       stored.insert(trace->value);
   }
   if (stored.empty()) return "";

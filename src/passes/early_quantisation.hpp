@@ -4,8 +4,9 @@
 
 namespace convtune {
 
-// Moves each quantisation to before the concatenations and max pools that feed it, so that those work on 8 bits and
-// the layers before them can write 8 bits. One that only undoes a dequantisation goes. No level changes.
+// Moves each quantisation back to the earliest tensor that is needed in no other form. The views, concatenations and
+// max pools after that tensor then work on 8 bits, and the layer that makes it can write 8 bits. A quantisation that
+// only undoes a dequantisation goes. No level changes.
 TracedGraph with_early_quantisation(const TracedGraph& old);
 
 }  // namespace convtune

@@ -13,6 +13,7 @@ namespace convtune {
 
 // The fusions that may make a model slower, and so are measured.
 enum class FusionRule : std::uint8_t {
+  filter_split,
   upsampling,
   siblings,
   shortcut,

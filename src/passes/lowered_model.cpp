@@ -14,6 +14,7 @@
 #include "passes/chains.hpp"
 #include "passes/channel_padding.hpp"
 #include "passes/early_quantisation.hpp"
+#include "passes/filter_split.hpp"
 #include "passes/quantised_products.hpp"
 #include "passes/siblings.hpp"
 #include "passes/side_by_side.hpp"
@@ -208,11 +209,12 @@ void name_covered_nodes(const Graph& imported, LoweredModel& model) {
     }
     step.covered.insert(step.covered.end(), found.begin(), found.end());
     std::set<std::string> seen(names.begin(), names.end());
-    // A step is named after its first node, and a dequantisation would say nothing about it.
+    // A step is named after its first node. That should be its layer, and a dequantisation would say nothing about it.
     std::vector<ValueId> in_order(found.begin(), found.end());
     std::ranges::stable_partition(in_order, [&](ValueId id) {
       return imported[id].as<node::Compute>() == nullptr || !as_dequantisation(imported.element(id));
     });
+    std::ranges::stable_partition(in_order, [&](ValueId id) { return imported[id].is_product(); });
     for (const ValueId id : in_order) {
       if (seen.insert(imported[id].origin).second) names.push_back(imported[id].origin);
     }
@@ -221,6 +223,12 @@ void name_covered_nodes(const Graph& imported, LoweredModel& model) {
     std::vector<ValueId> results = std::exchange(step.covered, {});
     for (const ValueId result : step.results) add_imported_values(model, result, results);
     cover(results, step);
+    // Making further levels of a value is part of computing it.
+    const std::optional<Trace>& trace = model.traced.traces[step.results[0]];
+    if (step.covered.empty() && trace && trace->is_levels) {
+      step.covered = {results[0]};
+      step.nodes = {imported[results[0]].origin};
+    }
   }
   for (const Graph::Output& output : imported.outputs()) {
     if (!model.steps.empty()) cover({output.value}, model.steps.back());
@@ -232,7 +240,8 @@ void name_covered_nodes(const Graph& imported, LoweredModel& model) {
 LoweredModel lower_model(const Graph& imported, const Precision& precision, const FusionPolicy& policy) {
   std::vector<MadeFusion> fusions;
   TracedGraph typed = with_views_folded(with_precision(TracedGraph::of(imported), precision));
-  if (has_levels(imported)) typed = with_quantised_products(with_early_quantisation(typed));
+  if (has_levels(imported))
+    typed = with_quantised_products(with_early_quantisation(with_filters_split(typed, policy, fusions)));
   if (policy.can_run) typed = with_upsampling_folded(typed, policy, fusions);
   GraphWithCalls with_calls = with_channels_padded(with_products(with_attention(typed), precision));
   if (policy.can_run)

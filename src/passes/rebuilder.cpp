@@ -101,9 +101,17 @@ ValueId Rebuilder::shared_copy(ValueId old_id, DataType dtype) {
 
 ValueId Rebuilder::traced(ValueId id, ValueId old_id, const Exprs& index) {
   new_.traces.resize(graph().size());
-  if (const std::optional<Trace>& old = old_.traces.at(old_id); old && !new_.traces[id]) {
-    new_.traces[id] = {old->value, substitute(old->index, index)};
-  }
+  const std::optional<Trace>& old = old_.traces.at(old_id);
+  std::optional<Trace>& trace = new_.traces[id];
+  if (old && (!trace || (trace->is_levels && !old->is_levels)))
+    trace = {old->value, substitute(old->index, index), old->is_levels};
+  return id;
+}
+
+ValueId Rebuilder::traced_as_levels(ValueId id, ValueId old_id) {
+  new_.traces.resize(graph().size());
+  if (const std::optional<Trace>& old = old_.traces.at(old_id); old && !new_.traces[id])
+    new_.traces[id] = {old->value, old->index, true};
   return id;
 }
 

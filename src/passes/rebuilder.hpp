@@ -11,7 +11,8 @@ namespace convtune {
 // Where a node's elements are found in the graph as it was imported.
 struct Trace {
   ValueId value = 0;
-  Exprs index;  // by the node's own axes
+  Exprs index;             // by the node's own axes
+  bool is_levels = false;  // it holds those elements' levels, which that graph only makes later
 };
 
 // A graph that passes have rewritten.
@@ -73,6 +74,8 @@ class Rebuilder {
   ValueId shared_copy(ValueId old_id, DataType dtype);
   // Notes that a new node's elements are the old one's at this index.
   ValueId traced(ValueId id, ValueId old_id, const Exprs& index);
+  // The same, for a new node that holds an old one's levels.
+  ValueId traced_as_levels(ValueId id, ValueId old_id);
   const std::optional<Trace>& old_trace(ValueId old_id) const { return old_.traces.at(old_id); }
 
  private:

@@ -97,12 +97,19 @@ class RandomQuantisedModel : public QuantisedBuilder {
     }
   }
 
+  // The two parts may overlap, and the first may reach the concatenation unquantised.
+  ValueId split_and_joined(ValueId x) {
+    const i64 half = shape(x)[1] / 2;
+    const ValueId first = slice(x, 1, 0, dice.one_in(4) ? half + 1 : half);
+    return concat({layer(any_pair(slice(x, 1, half, half)), width()), dice.one_in(2) ? first : any_pair(first)});
+  }
+
   ValueId any_layer(ValueId x) {
     const i64 channels = shape(x)[1];
     const bool can_grow = shape(x)[2] < 7;
     // A sum of values that are not levels is not exact, and would flip a level now and then.
     const ValueId exact = dequantisation_behind(graph, graph.at(x, axes_of(shape(x)))) ? x : any_pair(x);
-    switch (dice.between(0, 11)) {
+    switch (dice.between(0, 13)) {
       case 0:
         return layer(exact, channels, 3, dice.between(1, 2), channels);
       case 1:
@@ -124,6 +131,12 @@ class RandomQuantisedModel : public QuantisedBuilder {
       case 9:
         return map({layer(exact, width(), 1)},
                    [](const Exprs& v) { return activate(Activation::leaky_relu, v[0], 0.25); });
+      case 10:
+        return split_and_joined(relu(layer(exact, 2 * width(), dice.between(1, 3))));
+      case 11: {
+        const ValueId pooled = pool(Op::maximum, x, 3, 1, 1);
+        return concat({x, pooled, pool(Op::maximum, pooled, 3, 1, 1)});
+      }
       default:
         return relu(layer(exact, width(), dice.between(1, 3), dice.between(1, 2)));
     }

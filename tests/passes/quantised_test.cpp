@@ -111,12 +111,42 @@ TEST_F(QuantisedTest, LayersWriteIntoAConcatenationOfAnotherScale) {
   EXPECT_EQ(step(0).pitch.out, 48);
 }
 
-TEST_F(QuantisedTest, OneKernelMakesAllTheLevelsOfASplit) {
+TEST_F(QuantisedTest, OneKernelMakesAllTheLevelsOfALayerThatIsNotSplit) {
   inner = DataType::f32;  // f16 would round the tensor that is split
   const ValueId both = relu(layer(image(16), 32, 1));
   const ValueId second = pair(slice(both, 1, 16, 16), 0x1p-6);
   const ValueId joined = pair(concat({slice(both, 1, 0, 16), second, relu(layer(second, 16))}), 0x1p-4);
   EXPECT_EQ(kernels_for(layer(joined, 16)), (Kinds{"s8 to f32", "map to s8", "s8 to s8", "s8 to s8"}));
+}
+
+TEST_F(QuantisedTest, AChainOfPoolsThatAreAllConcatenatedRunsOnLevels) {
+  std::vector<ValueId> pools = {relu(layer(image(16), 16, 1))};
+  for (int i = 0; i < 3; ++i) pools.push_back(pool(Op::maximum, pools.back(), 3, 1, 1));
+  EXPECT_EQ(kernels_for(layer(pair(concat(pools)), 16, 1)),
+            (Kinds{"s8 to s8", "reduce to s8", "reduce to s8", "reduce to s8", "s8 to s8"}));
+}
+
+TEST_F(QuantisedTest, ALayerWritesLevelsThatAreUpsampledOrSplitWithOneScale) {
+  const ValueId both = relu(layer(pair(upsampled(relu(layer(image(16), 16)))), 32, 1));
+  const ValueId sum = add(layer(pair(slice(both, 1, 0, 16)), 16), pair(slice(both, 1, 16, 16)));
+  EXPECT_EQ(kernels_for(sum), (Kinds{"s8 to s8", "map to s8", "s8 to s8", "s8 to s8"}));
+}
+
+TEST_F(QuantisedTest, ALayerIsSplitWhereItsPartsHaveScalesOfTheirOwn) {
+  const ValueId both = map({layer(image(16), 48, 1)}, [](const Exprs& v) { return clamp(v[0], 0, 1.5); });
+  const ValueId branch = relu(layer(pair(slice(both, 1, 16, 32), 0x1p-6, 5), 16, 1));
+  const ValueId joined = pair(concat({slice(both, 1, 0, 16), branch}), 0x1p-4);
+  ASSERT_EQ(kernels_for(layer(joined, 16), 0, {.can_run = [](const ChainProblem& /*chain*/) { return false; }}),
+            Kinds(4, "s8 to s8"));
+  EXPECT_EQ(step(0).filters + step(2).filters, 48);
+}
+
+TEST_F(QuantisedTest, LinearPartsWithScalesOfTheirOwnShareAKernel) {
+  const ValueId both = dense(image(16), 64);
+  const ValueId first = dense(pair(slice(both, 2, 0, 32), 0x1p-6), 16);
+  const ValueId sum = add(pair(first), dense(pair(slice(both, 2, 32, 32), 0x1p-4), 16));
+  ASSERT_THAT(kernels_for(sum, 0, every_fusion()), testing::Each(testing::EndsWith("to s8")));
+  EXPECT_EQ(step(1).filters, 64);
 }
 
 TEST_F(QuantisedTest, AnActivationBetweenPairsStaysInTheEpilogue) {
