@@ -66,9 +66,8 @@ void CompilePool::submit(size_t ticket, std::string source, CompileTarget target
     return;
   }
   const auto is_ahead = [](const Job& job) { return !job.ticket; };
-  auto job = std::find_if(jobs_.begin(), jobs_.end(), [&](const Job& other) {
-    return is_ahead(other) && other.source == source && other.target == target;
-  });
+  auto job = std::find_if(jobs_.begin(), jobs_.end(),
+                          [&](const Job& other) { return is_ahead(other) && other.compiles(source, target); });
   if (job == jobs_.end()) job = jobs_.emplace(job, std::move(source), std::move(target));
   jobs_.splice(std::find_if(jobs_.begin(), jobs_.end(), is_ahead), jobs_, job);
   job->ticket = ticket;
@@ -87,7 +86,7 @@ Compilation CompilePool::compile(std::string source, CompileTarget target) {
 void CompilePool::compile_ahead(std::string source, CompileTarget target) {
   if (!cache_ || cache_->find(source, target)) return;
   const std::lock_guard lock(mutex_);
-  if (std::ranges::any_of(jobs_, [&](const Job& job) { return job.source == source && job.target == target; })) return;
+  if (std::ranges::any_of(jobs_, [&](const Job& job) { return job.compiles(source, target); })) return;
   jobs_.emplace_back(std::move(source), std::move(target));
   job_added_.notify_one();
 }
@@ -124,7 +123,11 @@ std::optional<CompilePool::Jobs::iterator> CompilePool::take_job() {
   std::unique_lock lock(mutex_);
   Jobs::iterator job;
   job_added_.wait(lock, [&] {
-    job = std::find_if(jobs_.begin(), jobs_.end(), [](const Job& other) { return !other.running; });
+    job = std::ranges::find_if(jobs_, [&](const Job& wanted) {
+      return !wanted.running && std::ranges::none_of(jobs_, [&](const Job& other) {
+        return other.running && other.compiles(wanted.source, wanted.target);
+      });
+    });
     return closing_ || job != jobs_.end();
   });
   if (closing_) return std::nullopt;
@@ -152,6 +155,25 @@ CompilePool::Result CompilePool::run(const Job& job, std::optional<WorkerProcess
   return result;
 }
 
+void CompilePool::finish(Jobs::iterator done, Result result) {
+  const std::lock_guard lock(mutex_);
+  const auto deliver = [&](const Job& job) {
+    if (!job.ticket || job.dropped) return;
+    result.ticket = *job.ticket;
+    results_[job.client].push_back(result);
+  };
+  // Equal jobs have waited for this one. If it failed, perhaps only by being cancelled, they try for themselves.
+  jobs_.remove_if([&](const Job& other) {
+    const bool is_served = !other.running && result.compilation.ok() && other.compiles(done->source, done->target);
+    if (is_served) deliver(other);
+    return is_served;
+  });
+  deliver(*done);
+  jobs_.erase(done);
+  job_added_.notify_all();
+  result_added_.notify_all();
+}
+
 void CompilePool::drive_worker() {
   std::optional<WorkerProcess> worker;
   try {
@@ -160,15 +182,7 @@ void CompilePool::drive_worker() {
     worker.reset();  // each job tries again, and reports the reason
   }
   while (const std::optional<Jobs::iterator> taken = take_job()) {
-    const Job& job = **taken;
-    Result result = run(job, worker);
-    const std::lock_guard lock(mutex_);
-    if (job.ticket && !job.dropped) {
-      result.ticket = *job.ticket;
-      results_[job.client].push_back(std::move(result));
-      result_added_.notify_all();
-    }
-    jobs_.erase(*taken);
+    finish(*taken, run(**taken, worker));
   }
 }
 

@@ -43,7 +43,7 @@ class CompilePool {
   size_t jobs() const { return threads_.size(); }
   // Adds workers until there are that many. No other thread may be using the pool.
   void grow_to(int jobs);
-  // Sources start in the order given. The ticket comes back with the result.
+  // Sources start in the order given, and equal ones are compiled once. The ticket comes back with the result.
   void submit(size_t ticket, std::string source, CompileTarget target, size_t client = 0);
   // Submits one source as a client of its own, and waits for it.
   Compilation compile(std::string source, CompileTarget target);
@@ -60,6 +60,9 @@ class CompilePool {
  private:
   struct Job {
     Job(std::string text, CompileTarget wanted) : source(std::move(text)), target(std::move(wanted)) {}
+    bool compiles(const std::string& text, const CompileTarget& wanted) const {
+      return source == text && target == wanted;
+    }
 
     const std::string source;
     const CompileTarget target;
@@ -72,6 +75,7 @@ class CompilePool {
 
   void drive_worker();
   std::optional<Jobs::iterator> take_job();
+  void finish(Jobs::iterator done, Result result);
   Result run(const Job& job, std::optional<WorkerProcess>& worker) const;
 
   std::string executable_;

@@ -71,9 +71,9 @@ struct FirstUseCheck {
     return run(program, compilation.image, reference, key);
   }
 
-  // The checker's source stands for the problem, and for what this release demands of a kernel.
+  // The checker's source stands for what this release demands of a kernel.
   std::string key_of(const Program& program) const {
-    return hash_hex(fmt::format("{}\n{}\n{}\n{}", CONVTUNE_VERSION, gpu.device.name,
+    return hash_hex(fmt::format("{}\n{}\n{}\n{}\n{}", CONVTUNE_VERSION, gpu.device.name, canonical_key(problem),
                                 compilation_key(program_hash(program), compile_target(gpu.device, program.arch)),
                                 checker_source(problem, definition)));
   }

@@ -175,6 +175,7 @@ class GraphReference::Run {
       const CUdeviceptr copy = copies.emplace_back(memory_.take(count * i64{sizeof(float)})).address();
       round_and_measure(std::exchange(operands.back(), copy), DataType::f32, copy, count, DataType::tf32, 0);
     }
+    stream_.upload(step.sizes.data(), (*step.module)->variable("sizes"));
     launch_kernel((*step.module)->function("add_products"), step.blocks, reference::Tiling::kThreads, stream_,
                   operands[0], operands[1], i64{0}, elements, output);
     if (step.slices > 1) {
@@ -222,8 +223,8 @@ void GraphReference::load_kernels(const std::vector<ValueId>& wanted) {
     if (steps_.contains(next.id)) continue;
     std::vector<Step> steps;
     for (ReferenceKernel& kernel : reference_kernels_for(graph_, next.id)) {
-      steps.push_back(
-          {&modules_[kernel.source], kernel.blocks, std::move(kernel.inputs), kernel.first_output, kernel.slices});
+      steps.push_back({&modules_[kernel.source], kernel.blocks, std::move(kernel.inputs), kernel.first_output,
+                       kernel.slices, std::move(kernel.sizes)});
     }
     steps_.emplace(next.id, std::move(steps));
   }

@@ -54,6 +54,7 @@ class GraphReference {
     std::vector<ValueId> inputs;
     i64 first_output;
     i64 slices;
+    std::vector<i64> sizes;
   };
 
   class Run;

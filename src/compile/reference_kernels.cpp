@@ -65,7 +65,8 @@ ReferenceKernel kernel_for_product(const Graph& graph, const Node& node) {
   return {.source = portable_check_source(product),
           .blocks = tiling.blocks,
           .inputs = node.inputs,
-          .slices = tiling.slices};
+          .slices = tiling.slices,
+          .sizes = check_sizes(product)};
 }
 
 }  // namespace

@@ -15,6 +15,7 @@ struct ReferenceKernel {
   i64 first_output = 0;  // the element at which its output pointer starts
   // A product may be summed in slices, each as large as the output, which a second kernel adds into the first.
   i64 slices = 1;
+  std::vector<i64> sizes{};  // a product's check_sizes
 };
 
 // The naive kernel of a Compute, one for each piece of a Concat, or the reference sums of a product. There are none for

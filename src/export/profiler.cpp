@@ -1,5 +1,6 @@
 // One program that checks a kernel against templates/check, and times it.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "export/cuda.hpp"
 #include "export/fill.hpp"
@@ -53,6 +54,7 @@ std::vector<OutputFile> render_profiler(const ExportedKernel& kernel, const std:
                             {"NAME", kernel.name},
                             {"KERNEL", cuda_source(kernel)},
                             {"REFERENCE", replace_all(reference, kEntryPoint, "__global__")},
+                            {"SIZES", fmt::format("{}", fmt::join(check_sizes(piece), ", "))},
                             {"CALL", dynamic ? kernel.name + "_dynamic(static_cast<int>(batch), " : kernel.name + "("},
                             {"DYNAMIC", fmt::to_string(dynamic)},
                             {"BATCH", fmt::to_string(kernel.problem.batch())},

@@ -89,6 +89,7 @@ struct Driver {
   CONVTUNE_DRIVER_FUNCTION(cuModuleLoadData);
   CONVTUNE_DRIVER_FUNCTION(cuModuleUnload);
   CONVTUNE_DRIVER_FUNCTION(cuModuleGetFunction);
+  CONVTUNE_DRIVER_FUNCTION(cuModuleGetGlobal);
   CONVTUNE_DRIVER_FUNCTION(cuFuncSetAttribute);
   CONVTUNE_DRIVER_FUNCTION(cuOccupancyMaxActiveClusters);
   CONVTUNE_DRIVER_FUNCTION(cuLaunchKernelEx);

@@ -124,6 +124,13 @@ void CudaGraph::launch(CUstream stream) const { driver().cuGraphLaunch(graph_.ge
 Module::Module(const std::string& image)
     : module_(make_owned(driver().cuModuleLoadData, driver().cuModuleUnload, image.c_str())) {}
 
+Region Module::variable(const std::string& name) const {
+  CUdeviceptr address = 0;
+  size_t bytes = 0;
+  driver().cuModuleGetGlobal(&address, &bytes, module_.get(), name.c_str());
+  return {address, static_cast<i64>(bytes)};
+}
+
 CUfunction Module::function(const std::string& name) const {
   CUfunction function = nullptr;
   if (const CUresult result = driver().cuModuleGetFunction.unchecked(&function, module_.get(), name.c_str())) {

@@ -98,6 +98,7 @@ class Module {
   explicit Module(const std::string& image);  // a cubin or PTX
 
   CUfunction function(const std::string& name) const;
+  Region variable(const std::string& name) const;
 
  private:
   Owned<CUmodule> module_;

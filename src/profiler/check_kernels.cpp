@@ -38,7 +38,9 @@ CheckKernels::CheckKernels(const std::string& image, ProductProblem problem, Dev
       add_products_(module_.function("add_products")),
       apply_epilogue_(module_.function("apply_epilogue")),
       compare_(module_.function("compare")),
-      inspect_guards_(module_.function("inspect_guards")) {}
+      inspect_guards_(module_.function("inspect_guards")) {
+  stream_.upload(check_sizes(problem_).data(), module_.variable("sizes"));
+}
 
 void CheckKernels::visit_inputs(const Operands& operands, TestData data, i64 delay_cycles, CUdeviceptr tally) const {
   // A late writer leaves most multiprocessors empty, so that the kernel behind it can start whatever its size.

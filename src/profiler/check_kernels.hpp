@@ -22,7 +22,7 @@ struct Wanted {
   CUdeviceptr values = 0;  // f32, at the start of CheckKernels::reference_bytes(count)
 };
 
-// templates/check for one problem, and the GPU's own architecture.
+// templates/check for problems like this one, and the GPU's own architecture.
 std::string check_kernels_source(const ProductProblem& problem, Definition definition = Definition::product);
 CompileTarget check_kernels_target(const Device& device);
 

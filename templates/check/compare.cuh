@@ -22,7 +22,7 @@ extern "C" __global__ void compare(const void* __restrict__ output, const float*
   u64 checksum = 0;
 #pragma unroll 2
   for (i64 i = thread_index(); i < count; i += thread_count()) {
-    const i64 offset = tensors::out_slice.offset_of(begin + i);
+    const i64 offset = sizes.out_slice.offset_of(begin + i);
     const unsigned bits = load_bits(kType, output, offset);
     const float got = decode(kType, bits);
     const float want = wanted[i];
@@ -31,9 +31,9 @@ extern "C" __global__ void compare(const void* __restrict__ output, const float*
       faults.unwritten += kType == Type::s8 ? int(bits) == poison : got != got;
     }
     // Each output also answers for its share of the gap after its run, which must keep the poison.
-    constexpr i64 kRun = tensors::out_slice.run, kPitch = tensors::out_slice.pitch;
-    if (kRun != kPitch && begin + i < tensors::out_elements - kRun) {
-      for (i64 gap = offset + kRun; gap < offset - offset % kPitch + kPitch; gap += kRun) {
+    const i64 run = sizes.out_slice.run, pitch = sizes.out_slice.pitch;
+    if (run != pitch && begin + i < sizes.out_elements - run) {
+      for (i64 gap = offset + run; gap < offset - offset % pitch + pitch; gap += run) {
         const unsigned found = load_bits(kType, output, gap);
         if (found != poison * 0x01010101u >> (32 - 8 * size_of(kType)))
           faults.note(begin + i, decode(kType, found), want);

@@ -30,14 +30,14 @@ extern "C" __global__ void apply_epilogue(const void* bias, const void* residual
   for (i64 i = thread_index(); i < count; i += thread_count()) {
     double sum = partial[i];
 #pragma unroll 8
-    for (int slice = 1; slice < tile::slices; ++slice) sum += partial[slice * count + i];
+    for (int slice = 1; slice < sizes.slices; ++slice) sum += partial[slice * count + i];
 
-    const i64 channel = u64(begin + i) / epilogue::channel_stride % epilogue::channels;
+    const i64 channel = u64(begin + i) / sizes.out_channel_stride % sizes.out_channels;
     float value = epilogue::alpha * float(sum);
     if (epilogue::scale) value *= load(tensors::bias_type, bias, channel);
-    if (epilogue::bias) value += load(tensors::bias_type, bias, (epilogue::scale ? epilogue::channels : 0) + channel);
+    if (epilogue::bias) value += load(tensors::bias_type, bias, (epilogue::scale ? sizes.out_channels : 0) + channel);
     const float other =
-        epilogue::residual ? load(tensors::out_type, residual, tensors::residual_slice.offset_of(begin + i)) : 0;
+        epilogue::residual ? load(tensors::out_type, residual, sizes.residual_slice.offset_of(begin + i)) : 0;
     if (epilogue::residual && !epilogue::has_formula) value += epilogue::beta * other;
     partial[i] = epilogue::has_formula ? epilogue::formula(value, other) : activate(value);
   }

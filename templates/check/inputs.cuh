@@ -84,7 +84,10 @@ extern "C" __global__ void __launch_bounds__(1024)
   for (int which = 0; which < 4; ++which) {
     void* const tensor = which == 0 ? a : which == 1 ? b : which == 2 ? bias : residual;
     if (tensor == nullptr) continue;
-    const i64 size = which == 0 ? a_elements : which == 1 ? b_elements : which == 2 ? bias_elements : residual_elements;
+    const i64 size = which == 0   ? sizes.a_elements
+                     : which == 1 ? sizes.b_elements
+                     : which == 2 ? sizes.bias_elements
+                                  : sizes.residual_elements;
     const bool is_packed = packed::weights && which == 1;
     const Type type = is_packed ? Type::s8 : which < 2 ? operand_type : which == 2 ? bias_type : out_type;
     const float factor = which < 2 ? spread.operands : which == 2 ? spread.biases : spread.residual;
@@ -96,10 +99,11 @@ extern "C" __global__ void __launch_bounds__(1024)
       unsigned bits[4];
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
-        const bool is_scale = epilogue::scale && which == 2 && first + i < epilogue::channels;
+        const bool is_scale = epilogue::scale && which == 2 && first + i < sizes.out_channels;
         bits[i] = encode(type, is_scale ? spread.scales * as_scale(numbers.at[i], data) : factor * numbers.at[i]);
         if (is_packed) bits[i] = packed_byte(start, first + i, data, factor);
-        const bool skipped = which == 0 ? a_slice.skips(first + i) : which == 3 && residual_slice.skips(first + i);
+        const bool skipped =
+            which == 0 ? sizes.a_slice.skips(first + i) : which == 3 && sizes.residual_slice.skips(first + i);
         if (skipped) bits[i] = ~0u >> (32 - 8 * size_of(type));  // NaN, so that a kernel that uses it shows
       }
       if (changed != nullptr) {

@@ -77,10 +77,10 @@ extern "C" __global__ void __launch_bounds__(tile::threads, 2)
 
   const int thread = threadIdx.x;
   u64 block = blockIdx.x;
-  const i64 first_column = take_digit(block, tile::column_tiles) * tile::columns;
-  const i64 first_group = take_digit(block, tile::group_tiles) * tile::groups;
+  const i64 first_column = take_digit(block, sizes.column_tiles) * tile::columns;
+  const i64 first_group = take_digit(block, sizes.group_tiles) * tile::groups;
   const Phase phase = take_phase(block);
-  const i64 first_row = take_digit(block, tile::row_tiles) * tile::rows;
+  const i64 first_row = take_digit(block, sizes.row_tiles) * tile::rows;
   const i64 slice = block;
   if (thread < tile::groups) groups[thread] = group_term(first_group + thread);
   if (thread < tile::rows) rows[thread] = row_term(first_row + thread, phase);
@@ -103,15 +103,15 @@ extern "C" __global__ void __launch_bounds__(tile::threads, 2)
     return group.valid & row.valid & column.valid & (place < count) ? place : -1;
   };
 
-  bool asked = count == tensors::out_elements;
+  bool asked = count == sizes.out_elements;
 #pragma unroll 1
   for (int output = 0; has_outputs && !asked && output < kOutputs; ++output) asked = place_of(output) >= 0;
   const bool tile_is_asked = __syncthreads_or(asked);
 
-  const i64 slice_end = (slice + 1) * tile::slice_depth;
+  const i64 slice_end = (slice + 1) * sizes.slice_depth;
   const i64 end = !tile_is_asked ? 0 : slice_end < depth_of(phase) ? slice_end : depth_of(phase);
 #pragma unroll 1
-  for (i64 depth = slice * tile::slice_depth; depth < end; depth += tile::step) {
+  for (i64 depth = slice * sizes.slice_depth; depth < end; depth += tile::step) {
     const int in_table = u64(depth) % tile::threads;
     if (in_table == 0) depths[thread] = depth_term(depth + thread, phase);
     __syncthreads();

@@ -36,7 +36,7 @@ __device__ inline Phase take_phase(u64& number) {
   Phase phase = {};
 #pragma unroll
   for (int i = 0; i < 3; ++i) {
-    const Axis axis = layer::axes[i];
+    const Axis axis = sizes.axes[i];
     phase.taps[i] = axis.filter;
     if (!kFindsX || axis.stride == 1) continue;
     phase.remainder[i] = take_digit(number, axis.stride < axis.size ? axis.stride : axis.size);
@@ -55,48 +55,48 @@ __device__ inline Term pixel_term(u64 index, const Phase& phase) {
   Term term = {0, 0, 0, {}, true};
 #pragma unroll
   for (int i = 2; i >= 0; --i) {
-    const Axis axis = layer::axes[i];
+    const Axis axis = sizes.axes[i];
     const i64 y_cell = take_digit(index, kFindsX ? (axis.size - 1) / axis.stride + 1 : axis.outputs);
     const i64 x_cell = y_cell * axis.stride + (kFindsX ? phase.remainder[i] : -axis.pad);
-    term.x += x_cell * layer::x.cell[i];
-    term.y += y_cell * layer::y.cell[i];
+    term.x += x_cell * sizes.x.cell[i];
+    term.y += y_cell * sizes.y.cell[i];
     term.cell[i] = kFindsX ? y_cell : x_cell;
     if (kFindsX && x_cell >= axis.size) term.valid = false;
   }
-  term.x += i64(index) * layer::x.outer;
-  term.y += i64(index) * layer::y.outer;
-  if (index >= u64(layer::batch)) term.valid = false;
+  term.x += i64(index) * sizes.x.outer;
+  term.y += i64(index) * sizes.y.outer;
+  if (index >= u64(sizes.batch)) term.valid = false;
   return term;
 }
 
 __device__ inline Term channel_term(i64 channel) {
-  return {channel * layer::x.channel, channel * layer::w.channel, 0, {}, channel < layer::channels};
+  return {channel * sizes.x.channel, channel * sizes.w.channel, 0, {}, channel < sizes.channels};
 }
 
 __device__ inline Term filter_term(i64 filter) {
-  return {0, filter * layer::w.outer, filter * layer::y.channel, {}, filter < layer::filters};
+  return {0, filter * sizes.w.outer, filter * sizes.y.channel, {}, filter < sizes.filters};
 }
 
-constexpr i64 kTapProducts = kFindsX ? layer::filters : layer::channels;
+__device__ inline i64 tap_products() { return kFindsX ? sizes.filters : sizes.channels; }
 
 // Counts in the order of w's memory. The phase must have a tap.
 __device__ inline Term tap_term(u64 index, const Phase& phase) {
-  const i64 fast_channel = layer::channels_last ? take_digit(index, kTapProducts) : 0;
+  const i64 fast_channel = layer::channels_last ? take_digit(index, tap_products()) : 0;
   i64 taps[3];
 #pragma unroll
   for (int i = 2; i >= 0; --i) taps[i] = take_digit(index, phase.taps[i]);
-  const i64 channel = layer::channels_last ? fast_channel : take_digit(index, kTapProducts);
+  const i64 channel = layer::channels_last ? fast_channel : take_digit(index, tap_products());
 
   Term term = kFindsX ? filter_term(channel) : channel_term(channel);
 #pragma unroll
   for (int i = 0; i < 3; ++i) {
-    const Axis axis = layer::axes[i];
+    const Axis axis = sizes.axes[i];
     const i64 tap = kFindsX ? phase.first_tap[i] + taps[i] * axis.tap_step : taps[i];
     const i64 shift =
         kFindsX ? (phase.remainder[i] + axis.pad - tap * axis.dilation) / axis.stride : tap * axis.dilation;
-    term.w += tap * layer::w.cell[i];
-    term.x += kFindsX ? 0 : shift * layer::x.cell[i];
-    term.y += kFindsX ? shift * layer::y.cell[i] : 0;
+    term.w += tap * sizes.w.cell[i];
+    term.x += kFindsX ? 0 : shift * sizes.x.cell[i];
+    term.y += kFindsX ? shift * sizes.y.cell[i] : 0;
     term.cell[i] = shift;
   }
   term.valid = index == 0;
@@ -104,7 +104,7 @@ __device__ inline Term tap_term(u64 index, const Phase& phase) {
 }
 
 __device__ inline Term group_term(i64 group) {
-  return {group * layer::x.group, group * layer::w.group, group * layer::y.group, {}, group < layer::groups};
+  return {group * sizes.x.group, group * sizes.w.group, group * sizes.y.group, {}, group < sizes.groups};
 }
 
 __device__ inline Term row_term(i64 row, const Phase& phase) {
@@ -118,7 +118,7 @@ __device__ inline Term depth_term(i64 depth, const Phase& phase) {
 }
 
 __device__ inline i64 depth_of(const Phase& phase) {
-  return kFindsW ? layer::depth : kTapProducts * phase.taps[0] * phase.taps[1] * phase.taps[2];
+  return kFindsW ? sizes.depth : tap_products() * phase.taps[0] * phase.taps[1] * phase.taps[2];
 }
 
 // Whether they meet in a cell of `a`, and not in its padding.
@@ -126,7 +126,7 @@ __device__ inline bool meet_inside(const Term& row, const Term& depth) {
   bool inside = true;
 #pragma unroll
   for (int i = 0; i < 3; ++i) {
-    const Axis axis = layer::axes[i];
+    const Axis axis = sizes.axes[i];
     if (axis.filter == 1 && axis.stride == 1 && axis.pad == 0 && axis.size == axis.outputs) continue;
     inside &= row.cell[i] + depth.cell[i] < unsigned(kFindsX ? axis.outputs : axis.size);
   }

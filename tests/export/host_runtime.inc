@@ -9,7 +9,7 @@
 #include "profiler/host_gpu.inc"
 
 enum cudaError_t { cudaSuccess, cudaErrorInvalidValue };
-enum { cudaMemcpyDeviceToDevice, cudaMemcpyDeviceToHost, cudaStreamCaptureModeGlobal };
+enum { cudaMemcpyDeviceToDevice, cudaMemcpyHostToDevice, cudaMemcpyDeviceToHost, cudaStreamCaptureModeGlobal };
 using cudaStream_t = void*;
 using cudaEvent_t = int*;
 using cudaGraph_t = std::vector<std::function<void()>>*;
@@ -55,6 +55,10 @@ inline cudaError_t cudaGetDeviceProperties(cudaDeviceProp*, int) { return cudaSu
 inline int cudaMemGetInfo(size_t* free, size_t*) { return *free = 1 << 30, 0; }
 inline int cudaMalloc(void** start, size_t bytes) { return *start = std::malloc(bytes), 0; }
 inline int cudaMemsetAsync(void* to, int byte, size_t bytes, cudaStream_t) { return std::memset(to, byte, bytes), 0; }
+template <class Variable>
+int cudaMemcpyToSymbolAsync(Variable& to, const void* from, size_t n, size_t, int, cudaStream_t) {
+  return memcpy(&to, from, n), 0;
+}
 inline int cudaMemcpyAsync(void* to, const void* from, size_t n, int, cudaStream_t) { return memcpy(to, from, n), 0; }
 inline int cudaStreamCreate(cudaStream_t*) { return 0; }
 inline int cudaStreamSynchronize(cudaStream_t) { return 0; }

@@ -5,6 +5,7 @@
 #include <coroutine>
 
 #define __device__
+#define __constant__
 #define __global__
 #define __shared__ static
 #define __launch_bounds__(...)

@@ -1,3 +1,4 @@
+#include <fmt/ranges.h>
 #include <gmock/gmock.h>
 
 #include <algorithm>
@@ -36,6 +37,8 @@ SharedLibrary compile_for_host(const std::vector<ProductProblem>& problems,
     for (const char* kernel : {"visit_inputs", "write_non_finite", "add_products", "apply_epilogue", "compare"}) {
       own += fmt::format("extern \"C\" {{ auto* {0}{1} = &{0}; }}\n", kernel, index);
     }
+    own += fmt::format("static const bool has_sizes = (sizes = {{{}}}, true);\n",
+                       fmt::join(check_sizes(problems[index]), ", "));
     source += fmt::format("namespace problem{} {{\n{}}}\n", index, own);
   }
   return compile_for_host_gpu(source);
@@ -315,6 +318,12 @@ TEST(ComparisonOnTheHost, DemandsTheRoundingOfEachOutputType) {
     EXPECT_THAT(message, HasSubstr(problem.out_dtype == DataType::s8 ? "of which 0" : "3 of 6400, of which 1 NaN"));
     EXPECT_NE(wrong.checksum, right.checksum);
   }
+}
+
+TEST(ReferenceSource, IsSharedByLayersThatDifferOnlyInSize) {
+  const ProductProblem one = layer("2,64,14,14,64,3,1,1"), other = layer("7,256,9,30,128,1,2,0");
+  EXPECT_EQ(portable_check_source(one), portable_check_source(other));
+  EXPECT_NE(check_sizes(one), check_sizes(other));
 }
 
 class ReferenceTest : public GpuTest {};

@@ -335,6 +335,14 @@ TEST(CompilePool, WorkAheadYieldsToSubmittedWorkAndIsDoneOnce) {
   EXPECT_EQ(pool.next(Seconds(0)).value().ticket, 2);
 }
 
+TEST(CompilePool, EqualSourcesShareAWorkerAndEachGetsAResult) {
+  CompilePool pool(own_executable(), 2);
+  size_t ticket = 0;
+  for (const char* source : {"hang", "hang", "fine", "fine", "crash", "crash"}) pool.submit(ticket++, source, {});
+  for (ticket = 2; ticket < 4; ++ticket) EXPECT_EQ(pool.next(Seconds(20)).value().compilation.image, "fine");
+  for (; ticket < 6; ++ticket) EXPECT_EQ(pool.next(Seconds(20)).value().ticket, ticket);
+}
+
 TEST(CompilePool, CancellingFreesABusyWorker) {
   CompilePool pool(own_executable(), 1);
   pool.submit(0, "hang", {});

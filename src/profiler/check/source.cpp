@@ -28,26 +28,13 @@ std::string choice(std::string_view type, std::string_view name, Enum value) {
   return fmt::format("constexpr {0} {1} = {0}({2});\n", type, name, static_cast<int>(value));
 }
 
-std::string strides(std::string_view name, const reference::Strides& of) {
-  return fmt::format("__device__ constexpr Strides {} = {{{}, {}, {}, {{{}}}}};\n", name, of.outer, of.group,
-                     of.channel, fmt::join(of.cell, ", "));
-}
-
 std::string in_namespace(std::string_view name, std::initializer_list<std::string> lines) {
   return fmt::format("namespace {} {{\n{}}}\n", name, fmt::join(lines, ""));
 }
 
 std::string layer_constants(const Layer& layer) {
-  std::string axes = "__device__ constexpr Axis axes[3] = {";
-  for (const reference::LayerAxis& axis : layer.axes) {
-    axes += fmt::format("{{{}, {}, {}, {}, {}, {}, {}}}, ", axis.size, axis.outputs, axis.filter, axis.stride,
-                        axis.dilation, axis.pad, axis.tap_step);
-  }
-  return in_namespace(
-      "layer", {choice("Unknown", "unknown", layer.unknown), flag("channels_last", layer.channels_last),
-                constant("batch", layer.batch), constant("groups", layer.groups), constant("channels", layer.channels),
-                constant("filters", layer.filters), constant("depth", layer.depth()), axes + "};\n",
-                strides("x", layer.x), strides("w", layer.w), strides("y", layer.y)});
+  return in_namespace("layer",
+                      {choice("Unknown", "unknown", layer.unknown), flag("channels_last", layer.channels_last)});
 }
 
 std::string tile_constants(const Tiling& tiling) {
@@ -59,48 +46,34 @@ std::string tile_constants(const Tiling& tiling) {
       "tile", {narrow("threads", Tiling::kThreads), narrow("groups", tiling.groups), narrow("rows", tiling.rows),
                narrow("columns", tiling.columns), narrow("thread_rows", tiling.thread_rows),
                narrow("thread_columns", tiling.thread_columns), narrow("step", tiling.step),
-               flag("a_depth_first", tiling.a_depth_first), flag("b_depth_first", tiling.b_depth_first),
-               constant("group_tiles", tiling.group_tiles), constant("row_tiles", tiling.row_tiles),
-               constant("column_tiles", tiling.column_tiles), narrow("slices", tiling.slices),
-               constant("slice_depth", tiling.slice_depth)});
+               flag("a_depth_first", tiling.a_depth_first), flag("b_depth_first", tiling.b_depth_first)});
 }
 
 std::string tensor_constants(const ProductProblem& problem) {
-  const auto slice = [](std::string_view name, const Shape& shape, i64 pitch) {
-    return fmt::format("__device__ constexpr Slice {} = {{{}, {}}};\n", name, shape.back(),
-                       std::max<i64>(pitch, shape.back()));
-  };
-  return in_namespace(
-      "tensors",
-      {choice("Type", "operand_type", problem.dtype), choice("Type", "bias_type", problem.bias_dtype()),
-       choice("Type", "out_type", problem.out_dtype), slice("a_slice", problem.a_shape(), problem.pitch.a),
-       slice("residual_slice", problem.out_shape(), problem.pitch.residual),
-       slice("out_slice", problem.out_shape(), problem.pitch.out), constant("a_elements", problem.a_span()),
-       constant("b_elements", problem.packed ? i64{problem.b_bytes()} : i64{problem.b_elements()}),
-       constant("bias_elements", problem.bias_elements()), constant("residual_elements", problem.residual_span()),
-       constant("out_elements", problem.out_elements())});
+  return in_namespace("tensors",
+                      {choice("Type", "operand_type", problem.dtype), choice("Type", "bias_type", problem.bias_dtype()),
+                       choice("Type", "out_type", problem.out_dtype)});
 }
 
 std::string packed_constants(const ProductProblem& problem) {
   const PackedWeights format = problem.packed.value_or(PackedWeights());
-  const PackedWeights::Layout layout = format.layout(problem.filters, problem.channels);
+  const i64 depth = problem.packed ? i64{problem.channels} : 1;
+  const PackedWeights::Layout layout = format.layout(problem.packed ? i64{problem.filters} : 1, depth);
   return in_namespace("packed", {flag("weights", problem.packed.has_value()), constant("bits", format.bits()),
-                                 flag("has_zero_points", format.has_zero_points()), constant("depth", problem.channels),
+                                 flag("has_zero_points", format.has_zero_points()), constant("depth", depth),
                                  constant("group_size", format.group_size), constant("groups", layout.groups),
                                  constant("scales", layout.scales), constant("zero_points", layout.zero_points)});
 }
 
-std::string epilogue_constants(const ProductProblem& problem, const Layer& layer) {
+std::string epilogue_constants(const ProductProblem& problem) {
   const Epilogue& epilogue = problem.epilogue;
   const Expr formula = epilogue.checked_formula(problem.out_dtype);
-  return in_namespace(
-      "epilogue",
-      {formula_function("formula", formula), flag("has_formula", epilogue.formula.has_value()),
-       flag("rounds", !nodes_of({formula}, Op::round).empty()), flag("scale", epilogue.scale),
-       flag("bias", epilogue.bias), flag("residual", epilogue.residual),
-       choice("Activation", "activation", epilogue.activation), real("slope", epilogue.slope),
-       real("alpha", epilogue.alpha), real("beta", epilogue.beta), constant("channels", problem.out_channels()),
-       constant("channel_stride", layer.out_channel_stride())});
+  return in_namespace("epilogue",
+                      {formula_function("formula", formula), flag("has_formula", epilogue.formula.has_value()),
+                       flag("rounds", !nodes_of({formula}, Op::round).empty()), flag("scale", epilogue.scale),
+                       flag("bias", epilogue.bias), flag("residual", epilogue.residual),
+                       choice("Activation", "activation", epilogue.activation), real("slope", epilogue.slope),
+                       real("alpha", epilogue.alpha), real("beta", epilogue.beta)});
 }
 
 }  // namespace
@@ -144,13 +117,34 @@ std::string portable_check_source(const ProductProblem& problem, Definition defi
   source += resource("templates/check/formula.cuh");
   source += resource("templates/check/near_ties.cuh");
   source += layer_constants(layer) + tile_constants(tiling_of(layer)) + tensor_constants(problem) +
-            packed_constants(problem) + epilogue_constants(problem, layer);
+            packed_constants(problem) + epilogue_constants(problem);
   if (definition != Definition::product) source += choice("Definition", "definition", definition);
   const char* sums = definition == Definition::product ? "sums" : "auxiliary";
-  for (const char* file : {"values", "packed", "tally", "inputs", "terms", sums, "epilogue", "compare"}) {
+  for (const char* file : {"sizes", "values", "packed", "tally", "inputs", "terms", sums, "epilogue", "compare"}) {
     source += resource(fmt::format("templates/check/{}.cuh", file));
   }
-  return source;
+  return source + fmt::format("static_assert(sizeof(Sizes) == {} * sizeof(i64));\n", check_sizes(problem).size());
+}
+
+std::vector<i64> check_sizes(const ProductProblem& problem) {
+  const Layer layer = reference::layer_of(problem);
+  const Tiling tiling = tiling_of(layer);
+  std::vector<i64> sizes = {layer.batch, layer.groups, layer.channels, layer.filters, layer.depth()};
+  const auto add = [&](std::initializer_list<i64> more) { sizes.insert(sizes.end(), more); };
+  const auto add_slice = [&](const Shape& shape, i64 pitch) {
+    add({shape.back(), std::max<i64>(pitch, shape.back())});
+  };
+  for (const reference::LayerAxis& axis : layer.axes)
+    add({axis.size, axis.outputs, axis.filter, axis.stride, axis.dilation, axis.pad, axis.tap_step});
+  for (const reference::Strides& of : {layer.x, layer.w, layer.y})
+    add({of.outer, of.group, of.channel, of.cell[0], of.cell[1], of.cell[2]});
+  add({tiling.group_tiles, tiling.row_tiles, tiling.column_tiles, tiling.slices, tiling.slice_depth});
+  add_slice(problem.a_shape(), problem.pitch.a);
+  add_slice(problem.out_shape(), problem.pitch.residual);
+  add_slice(problem.out_shape(), problem.pitch.out);
+  add({problem.a_span(), problem.packed ? i64{problem.b_bytes()} : i64{problem.b_elements()}, problem.bias_elements(),
+       problem.residual_span(), problem.out_elements(), problem.out_channels(), layer.out_channel_stride()});
+  return sizes;
 }
 
 }  // namespace convtune
