@@ -8,12 +8,14 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "ir/quantisation.hpp"
 #include "ir/walk.hpp"
 
 namespace convtune {
 namespace {
 
 constexpr i64 kLargestInt = 0x7FFFFFFF;
+constexpr i64 kSmallInt = 1 << 20;  // as templates/common/math.cuh needs
 
 bool fits_int(const Expr& expr) { return expr.range().within(-kLargestInt, kLargestInt); }
 
@@ -70,18 +72,20 @@ std::string ScalarCode::value(const Expr& expr) {
   if (const std::optional<i64> integer = expr.as_integer()) return integer_literal(*integer);
   if (const std::optional<double> real = expr.as_real()) return real_literal(*real);
   if (const auto known = names_.find(expr); known != names_.end()) return known->second;
-  std::vector<std::string> args;
-  for (const Expr& arg : expr.args()) args.push_back(value(arg));
-  std::string code;
-  if (expr.op() == Op::select) {
-    code = fmt::format("{} ? {} : {}", args[0], args[1], args[2]);
-  } else {
-    code = expr.is_real() ? real_code(expr, args) : integer_code(expr, args);
-  }
+  const std::string code = code_of(expr);
   std::string name = new_name(expr.is_real() ? 'x' : 'i');
   line(fmt::format("const {} {} = {};", type_of(expr), name, code));
   define(expr, name);
   return name;
+}
+
+std::string ScalarCode::code_of(const Expr& expr) {
+  if (const auto level = as_quantisation(expr, DataType::s8); level && std::abs(level->zero_point) <= kSmallInt)
+    return fmt::format("s8_level({}, {})", value(level->steps), level->zero_point);
+  std::vector<std::string> args;
+  for (const Expr& arg : expr.args()) args.push_back(value(arg));
+  if (expr.op() == Op::select) return fmt::format("{} ? {} : {}", args[0], args[1], args[2]);
+  return expr.is_real() ? real_code(expr, args) : integer_code(expr, args);
 }
 
 std::string ScalarCode::size(Size size) {
@@ -161,7 +165,7 @@ std::string ScalarCode::real_code(const Expr& expr, const std::vector<std::strin
     case Op::exp: return call(fast ? "__expf" : "expf");
     case Op::sigmoid: return call(fast ? "fast_sigmoid" : "exact_sigmoid");
     case Op::gelu: return call(fast ? "fast_gelu" : "exact_gelu");
-    case Op::to_real: return call("float");
+    case Op::to_real: return call(expr.arg(0).range().within(-kSmallInt, kSmallInt) ? "small_to_float" : "float");
     default: break;
   }
   // clang-format on

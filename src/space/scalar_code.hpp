@@ -43,6 +43,7 @@ class ScalarCode {
   static std::string_view type_of(const Expr& expr);  // "float", "int" or "long long"
 
  private:
+  std::string code_of(const Expr& expr);
   std::string integer_code(const Expr& expr, const std::vector<std::string>& args);
   std::string sum_code(const Expr& sum, const std::vector<std::string>& args);
   std::string division_code(const Expr& node, const std::string& value);

@@ -35,6 +35,18 @@ __device__ __forceinline__ float divided_by_constant(float x, float divisor) {
 // Two additions, where rintf runs at an eighth of their speed. Beyond 2^22 it may be a unit or two off.
 __device__ __forceinline__ float fast_round(float x) { return x + 0x1.8p23f - 0x1.8p23f; }
 
+// Conversions are as slow as rintf. After that same addition, a float's low bits are the integer.
+inline constexpr int kBitsOfWholeZero = 0x4B400000;
+
+// For integers within 2^22 of zero.
+__device__ __forceinline__ float small_to_float(int x) { return __uint_as_float(kBitsOfWholeZero + x) - 0x1.8p23f; }
+
+// Rounds, adds the zero point and saturates. NaN is level 0.
+__device__ __forceinline__ int s8_level(float steps, int zero_point) {
+  const float bounded = fminf(fmaxf(steps, -128 - zero_point), 127 - zero_point);
+  return steps == steps ? int(__float_as_uint(bounded + 0x1.8p23f)) - kBitsOfWholeZero + zero_point : 0;
+}
+
 __device__ __forceinline__ long long truncated(float x) {
   return x != x ? 0 : x >= 0x1p63f ? 0x7FFFFFFFFFFFFFFF : x <= -0x1p63f ? -0x7FFFFFFFFFFFFFFF - 1 : (long long)x;
 }

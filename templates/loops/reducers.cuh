@@ -24,13 +24,13 @@ struct SumOf {
 // The largest value or, without `kLargest`, the smallest.
 template <class Value, bool kLargest>
 struct ExtremeOf {
-  static constexpr bool kIsReal = sizeof(Value) == 4;
+  static constexpr bool kIsReal = Value(0.5f) != 0;
   Value extreme = identity();
 
   // A function, since nvcc shows a member's initializer to the host compiler too.
   __device__ __forceinline__ static Value identity() {
-    return kIsReal ? Value(__uint_as_float(kLargest ? 0xFF800000 : 0x7F800000))
-                   : Value(kLargest ? -0x7FFFFFFFFFFFFFFF - 1 : 0x7FFFFFFFFFFFFFFF);
+    constexpr long long kMost = ~0ull >> (65 - 8 * sizeof(Value));
+    return kIsReal ? Value(__uint_as_float(kLargest ? 0xFF800000 : 0x7F800000)) : Value(kLargest ? -kMost - 1 : kMost);
   }
 
   template <int kCount>

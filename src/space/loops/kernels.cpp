@@ -25,7 +25,9 @@ struct Position {
 };
 
 std::string reducer_type(const Expr& reduction) {
-  const std::string_view value = reduction.arg(0).is_real() ? "float" : "long long";
+  const std::string_view value = reduction.arg(0).is_real()      ? "float"
+                                 : reducer_words(reduction) == 1 ? "int"
+                                                                 : "long long";
   if (reduction.op() == Op::variance) return "VarianceOf";
   if (reduction.op() == Op::argmax) return fmt::format("ArgmaxOf<{}>", value);
   if (reduction.op() == Op::sum) return fmt::format("SumOf<{}>", reduction.is_real() ? "float" : "u64");
@@ -166,7 +168,8 @@ class NestWriter {
 
   // The result of a reduction stands in expressions as a read of an input that the nest does not have.
   Expr result_of(const Expr& reduction, size_t row) const {
-    return read(nest_.inputs.size() + number_of(reduction), reduction.is_real() ? DataType::f32 : DataType::s64, row);
+    const DataType integer = reducer_words(reduction) == 1 ? DataType::s32 : DataType::s64;
+    return read(nest_.inputs.size() + number_of(reduction), reduction.is_real() ? DataType::f32 : integer, row);
   }
 
   // The expression at one of the thread's points.

@@ -9,6 +9,7 @@
 #include "ir/linear.hpp"
 #include "ir/walk.hpp"
 #include "space/cost.hpp"
+#include "space/scalar_code.hpp"
 
 namespace convtune::loops {
 namespace {
@@ -195,7 +196,8 @@ Reason waste_of(const Survey& survey, const Schedule& schedule, i64 vector_bytes
 
 i64 reducer_words(const Expr& reduction) {
   if (reduction.op() == Op::argmax) return 4;
-  return reduction.op() == Op::variance ? 3 : reduction.is_real() ? 1 : 2;
+  if (reduction.is_real()) return reduction.op() == Op::variance ? 3 : 1;
+  return reduction.op() != Op::sum && ScalarCode::type_of(reduction.arg(0)) == "int" ? 1 : 2;
 }
 
 Survey::Survey(const LoopNest& of) : nest(of), extents(of.extents()) {
