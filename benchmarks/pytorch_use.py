@@ -95,16 +95,15 @@ def _weights(job: Job, row: Row) -> Figures:
 
 
 def _new_size(job: Job, row: Row) -> Figures:
-    """The first call at another batch, height and width, for which nothing has been compiled."""
+    """The first call at another batch, height and width, with only what `optimize` has cached for the example."""
     model, x = _model(row).half(), _images(row).half()
     other = channels_last(torch.randn(len(x) + 2, 3, x.shape[2] + 32, x.shape[3] - 32, device="cuda")).half()
-    with job.alone():
+    with job.alone(), patch.dict(os.environ, XDG_CACHE_HOME=str(job.folder)):
         fast = job.optimize(model, x)
-        with patch.dict(os.environ, XDG_CACHE_HOME=str(job.folder)):
-            began = time.perf_counter()
-            result = fast(other)
-            torch.cuda.synchronize()
-            figures: Figures = {"new_size_s": time.perf_counter() - began}
+        began = time.perf_counter()
+        result = fast(other)
+        torch.cuda.synchronize()
+        figures: Figures = {"new_size_s": time.perf_counter() - began}
     if distance(result, model(other)) > 0.02:
         figures["failure"] = "the result at a new size is wrong"
     return only_engines(fast) | figures

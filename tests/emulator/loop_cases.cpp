@@ -3,6 +3,8 @@
 #include <limits>
 #include <utility>
 
+#include "ir/quantisation.hpp"
+
 namespace convtune::emulator {
 namespace {
 
@@ -109,6 +111,15 @@ LoopNest pool(Op op, const Shape& image, i64 stride) {
   return draft.row_output(f16, value).nest();
 }
 
+// The ratio of the two scales gives ties, and saturates at both ends.
+LoopNest pool_of_levels(const Shape& image) {
+  NestDraft draft(image, {3, 3});
+  const Exprs i = draft.axes();
+  const Exprs cell = {i[0], i[1] + i[4] - 1, i[2] + i[5] - 1, i[3]};
+  const Expr largest = apply(Op::maximum, {select(in_range(cell, image), draft.input(s8, image, cell), -128)});
+  return draft.row_output(s8, largest).row_output(s8, quantise(dequantise(largest, 75, 0.875) / 0.25, -5, s8)).nest();
+}
+
 LoopNest layer_norm(i64 rows, i64 columns) {
   NestDraft draft({rows}, {columns});
   const Expr column = draft.axes()[1];
@@ -170,6 +181,9 @@ std::vector<LoopCase> loop_cases(LoopSizes sizes) {
           {"MaxPool",
            pool(Op::maximum, {size(2, 16), size(7, 112), size(9, 112), size(8, 64)}, 2),
            {"vector_bytes=16,lanes=1"}},
+          {"PoolOfLevels",
+           pool_of_levels({size(2, 8), size(5, 20), size(6, 20), size(16, 256)}),
+           {"vector_bytes=16,lanes=1", "lanes=2"}},
           {"AveragePool", pool(Op::sum, {size(1, 16), size(5, 35), size(6, 35), size(6, 192)}, 1), {"lanes=2"}},
           {"LayerNorm", layer_norm(size(5, 6304), size(200, 768)), {"lanes=1,vector_bytes=16", "lanes=64"}},
           {"RaggedSoftmax", softmax(size(7, 12 * 197), size(77, 197), f16), {"lanes=1", "lanes=16,unroll=2"}},
