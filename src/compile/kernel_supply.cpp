@@ -112,11 +112,27 @@ const Results* KernelSupply::results() {
   return results_ ? &*results_ : nullptr;
 }
 
+// A stored winner of fixed sizes seldom does.
+bool KernelSupply::needs_check(const Problem& problem, const Results* stored) const {
+  return problem.varies() || stored == nullptr || stored->winners(problem, target_.device).empty();
+}
+
+void KernelSupply::prepare_check(const Problem& fixed) const {
+  pool_->compile_ahead(checker_source(fixed), check_kernels_target(target_.device));
+}
+
 void KernelSupply::prepare_checks(const LoweredModel& model) const {
   if (!target_.gpu) return;
   const SizeValues sizes = typical_sizes(model.traced.graph);
-  for (const LoweredModel::Step& step : model.steps)
-    pool_->compile_ahead(checker_source(fixed_problem(step.problem, sizes)), check_kernels_target(target_.device));
+  for (const LoweredModel::Step& step : model.steps) prepare_check(fixed_problem(step.problem, sizes));
+}
+
+void KernelSupply::prepare_kernels(const LoweredModel& model) {
+  const SizeValues sizes = typical_sizes(model.traced.graph);
+  for (const LoweredModel::Step& step : model.steps) {
+    if (needs_check(step.problem, results())) prepare_check(fixed_problem(step.problem, sizes));
+  }
+  kernels_for(model, Use::timing);
 }
 
 ProgramCheck KernelSupply::check_for(const Problem& problem, const LoweredModel& model) const {
@@ -133,9 +149,7 @@ ModelPlan::Kernel KernelSupply::select(const Problem& problem, const LoweredMode
   const Graph& graph = model.traced.graph;
   const Problem tuned = fixed_problem(problem, typical_sizes(graph));
   const ProgramCheck check = use == Use::timing ? ProgramCheck() : check_for(problem, model);
-  // A stored winner of fixed sizes seldom needs a check. Any other kernel is compiled beside its checker.
-  if (check && (problem.varies() || stored == nullptr || stored->winners(problem, device).empty()))
-    pool_->compile_ahead(checker_source(tuned), check_kernels_target(device));
+  if (check && needs_check(problem, stored)) prepare_check(tuned);
   Selected selected = problem.varies()
                           ? select_varying_kernel(stored, problem, graph.ranges(), tuned, device, check, compiler())
                           : select_kernel(stored, problem, device, check, {}, {}, compiler());

@@ -61,6 +61,8 @@ class KernelSupply {
   StepKernels kernels_for(const LoweredModel& model, Use use = Use::in_engine);
   // Has idle compilers prepare the checks of a model whose kernels will all need one.
   void prepare_checks(const LoweredModel& model) const;
+  // Fills the cache with the model's likely kernels, and with the checks that those need. It leaves the GPU alone.
+  void prepare_kernels(const LoweredModel& model);
   ProgramCheck check_for(const Problem& problem, const LoweredModel& model) const;
   // Null if there is no database yet.
   const Results* results();
@@ -72,6 +74,8 @@ class KernelSupply {
   };
 
   bool tunes() const { return options_.tune && effort_ != Effort::none; }
+  bool needs_check(const Problem& problem, const Results* stored) const;
+  void prepare_check(const Problem& fixed) const;
   ModelPlan::Kernel select(const Problem& problem, const LoweredModel& model, const Results* stored, Use use) const;
 
   const CompileOptions& options_;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <future>
 #include <map>
 
 #include "compile/assembly.hpp"
@@ -169,10 +170,21 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
 
   // The unfused graph runs first, since the sizes of its values decide which tensors a narrow type can hold.
   std::deque<CheckAtSize> checks;
+  std::optional<LoweredModel> usual_model;
   if (target.gpu) {
     observer.stage_started("running the unfused model");
+    // It seldom widens any. So unless kernels are to be timed, which it would disturb, they are compiled meanwhile.
+    std::future<LoweredModel> unwidened;
+    if (!options.tune) {
+      unwidened = std::async(std::launch::async, [&, precision] {
+        LoweredModel model = lower_with_best_fusions(graph, precision, options, supply, observer);
+        supply.prepare_kernels(model);
+        return model;
+      });
+    }
     for (const SizeValues& values : sizes_to_check(graph, profiles))
       precision.wide.merge(checks.emplace_back(graph, values, options, supply).wide_nodes(precision));
+    if (unwidened.valid() && precision.wide.empty()) usual_model = unwidened.get();
   }
 
   // Guessed profiles come first, so that their checks compile while the others' searches wait for the GPU.
@@ -184,7 +196,8 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
       const auto& [values, is_tuned] = profiles[index];
       if (effort != (index == 0 ? Effort::usual : is_tuned ? Effort::little : Effort::none)) continue;
       const Graph aimed = index == 0 ? graph : with_typical_sizes(graph, values);
-      drafts[index] = {lower_with_best_fusions(aimed, precision, options, supply, observer),
+      drafts[index] = {index == 0 && usual_model ? *usual_model
+                                                 : lower_with_best_fusions(aimed, precision, options, supply, observer),
                        sizes_served(graph.ranges(), work, profiles, values, picks_by_size ? kTimedSizes : 0)};
       if (!is_tuned) supply.prepare_checks(drafts[index].model);
     }
