@@ -8,6 +8,14 @@ from fake_gpu import FakeGpu, install_driver
 gc.set_threshold(1_000_000)
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or every later collection would walk them all again
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # pytest and Python collect several times as they exit
+
+
 @pytest.fixture(scope="session")
 def installed_driver(tmp_path_factory):
     return install_driver(tmp_path_factory.mktemp("driver"))
