@@ -173,7 +173,7 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
   std::optional<LoweredModel> usual_model;
   if (target.gpu) {
     observer.stage_started("running the unfused model");
-    // It seldom widens any. So unless kernels are to be timed, which it would disturb, they are compiled meanwhile.
+    // Few models need a wider type, so the kernels are compiled meanwhile. Tuning waits, as this run would disturb it.
     std::future<LoweredModel> unwidened;
     if (!options.tune) {
       unwidened = std::async(std::launch::async, [&, precision] {

@@ -79,6 +79,8 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec* ready, CUgraph graph, unsigned
   return ++graphs, *ready = (CUgraphExec)graph, CUDA_SUCCESS;
 }
 
+CUresult cuGraphExecDestroy(CUgraphExec graph) { return free(graph), CUDA_SUCCESS; }
+
 CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
   const Recording* recording = (Recording*)graph;
   last_stream = stream;
@@ -88,6 +90,7 @@ CUresult cuGraphLaunch(CUgraphExec graph, CUstream stream) {
 }
 
 CUresult cuEventCreate(CUevent* event, unsigned flags) { return *event = malloc(sizeof(long)), CUDA_SUCCESS; }
+CUresult cuEventDestroy(CUevent event) { return free(event), CUDA_SUCCESS; }
 CUresult cuEventRecord(CUevent event, CUstream stream) { return *(long*)event = clock_us, CUDA_SUCCESS; }
 int elapsed(float* ms, long* start, long* end) __asm__("cuEventElapsedTime");
 int elapsed(float* ms, long* start, long* end) { return *ms = (*end - *start) / 1e3f, CUDA_SUCCESS; }
