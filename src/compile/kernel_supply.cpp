@@ -121,18 +121,12 @@ void KernelSupply::prepare_check(const Problem& fixed) const {
   pool_->compile_ahead(checker_source(fixed), check_kernels_target(target_.device));
 }
 
-void KernelSupply::prepare_checks(const LoweredModel& model) const {
+void KernelSupply::prepare_checks(const LoweredModel& model) {
   if (!target_.gpu) return;
-  const SizeValues sizes = typical_sizes(model.traced.graph);
-  for (const LoweredModel::Step& step : model.steps) prepare_check(fixed_problem(step.problem, sizes));
-}
-
-void KernelSupply::prepare_kernels(const LoweredModel& model) {
   const SizeValues sizes = typical_sizes(model.traced.graph);
   for (const LoweredModel::Step& step : model.steps) {
     if (needs_check(step.problem, results())) prepare_check(fixed_problem(step.problem, sizes));
   }
-  kernels_for(model, Use::timing);
 }
 
 ProgramCheck KernelSupply::check_for(const Problem& problem, const LoweredModel& model) const {

@@ -59,10 +59,8 @@ class KernelSupply {
   // Each is a stored winner, or else a guess. A guess is checked unless it is only to be timed.
   enum class Use : std::uint8_t { in_engine, timing };
   StepKernels kernels_for(const LoweredModel& model, Use use = Use::in_engine);
-  // Has idle compilers prepare the checks of a model whose kernels will all need one.
-  void prepare_checks(const LoweredModel& model) const;
-  // Fills the cache with the model's likely kernels, and with the checks that those need. It leaves the GPU alone.
-  void prepare_kernels(const LoweredModel& model);
+  // Has idle compilers prepare the checks that the model's kernels will need.
+  void prepare_checks(const LoweredModel& model);
   ProgramCheck check_for(const Problem& problem, const LoweredModel& model) const;
   // Null if there is no database yet.
   const Results* results();

@@ -178,7 +178,8 @@ CompiledModel compile_model(const Graph& graph, const CompileOptions& options, C
     if (!options.tune) {
       unwidened = std::async(std::launch::async, [&, precision] {
         LoweredModel model = lower_with_best_fusions(graph, precision, options, supply, observer);
-        supply.prepare_kernels(model);
+        supply.prepare_checks(model);
+        supply.kernels_for(model, KernelSupply::Use::timing);  // fills the cache, and leaves the GPU alone
         return model;
       });
     }
