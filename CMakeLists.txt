@@ -95,6 +95,7 @@ if(BUILD_TESTING)
 
   convtune_sanitized_tests(${CONVTUNE_SANITIZED_FOLDERS})
   convtune_python_tests()
+  include(cmake/gpu_tests.cmake)
   add_test(NAME scripts COMMAND ${CMAKE_COMMAND} -E env python3 -B -m unittest discover ${PROJECT_SOURCE_DIR}/tests/scripts)
   set_tests_properties(scripts PROPERTIES ENVIRONMENT_MODIFICATION ${TEST_PYTHON_FIRST})
 endif()

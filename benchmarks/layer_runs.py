@@ -1,5 +1,6 @@
 """Measures suites of layers: tunes each, exports it, builds it with nvcc, and has it checked and timed."""
 
+import csv
 import itertools
 import json
 import multiprocessing
@@ -22,22 +23,27 @@ from .results import Figures, failure
 _EXAMINE_SECONDS = 90
 
 
-def _flags(part: LayerPart, row: Row, db: Path) -> list[str]:
+def _flags(part: LayerPart, db: Path) -> list[str]:
     """Those that `search` and `export` share."""
     if not part.dependent_launch:  # an export cannot ask for this, and would take the default search's winner
         db = db.with_stem(f"{db.stem}.{part.name}")
     family = [f"--family={part.family}"] if part.family else []
-    return [*layer_of(row).flags, f"--db={db}", *family, *["--plain"] * part.plain]
+    return [f"--db={db}", *family, *["--plain"] * part.plain]
 
 
-def tune(part: LayerPart, row: Row, db: Path) -> None:
+def tune(part: LayerPart, rows: list[Row], db: Path, folder: Path) -> None:
+    """As one workload, so that a layer's candidates compile while those of the one before are timed."""
+    with (workload := folder / "suite.csv").open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in layer_of(row).columns)))
+        writer.writeheader()
+        writer.writerows(layer_of(row).columns for row in rows)
     restriction = [] if part.dependent_launch else ["--no-dependent-launch"]
-    program.convtune("search", *_flags(part, row, db), "--no-shipped", *restriction)
+    program.convtune("search", "--workload", workload, *_flags(part, db), "--no-shipped", *restriction, timeout=None)
 
 
 def build(part: LayerPart, row: Row, db: Path, stem: Path, arch: str) -> None:
     """Exports the row's winner as STEM.cu, and builds it into STEM.bin."""
-    export = ["export", *_flags(part, row, db), f"--name={stem.name}"]
+    export = ["export", *layer_of(row).flags, *_flags(part, db), f"--name={stem.name}"]
     nvcc = ["nvcc", "-std=c++17", f"-gencode=arch=compute_{arch},code=sm_{arch}", f"{stem}.cu", "-o", f"{stem}.bin"]
     if part.plain:
         program.convtune(*export, "-o", info := stem.with_suffix(".json"))
@@ -50,10 +56,12 @@ def build(part: LayerPart, row: Row, db: Path, stem: Path, arch: str) -> None:
 
 def _examine_all(part: LayerPart, built: list[tuple[Row, Path]]) -> Iterator[tuple[str, Figures]]:
     """In another process, which is replaced when a kernel hangs or breaks its CUDA context."""
+    server = multiprocessing.get_context("forkserver")
+    server.set_forkserver_preload([examine.__module__])  # so that PyTorch is imported once for all suites
     worker: Pool | None = None
     try:
         for row, stem in built:
-            worker = worker or multiprocessing.get_context("spawn").Pool(1)
+            worker = worker or server.Pool(1)
             try:
                 figures = worker.apply_async(examine, (row, stem, part.plain)).get(_EXAMINE_SECONDS)
             except Exception as error:
@@ -71,13 +79,12 @@ def _measure_suite(part: LayerPart, rows: list[Row], db: Path, folder: Path) -> 
     """Nothing is built while kernels are timed, since a busy host would disturb the times."""
     major, minor = torch.cuda.get_device_capability()
     arch = f"{major}{minor}{'a' if major >= 9 else ''}"
-    tuned, built = [], []
-    for place, row in enumerate(rows):
-        try:
-            tune(part, row, db)
-            tuned.append((row, folder / f"layer_{place}"))
-        except Exception as error:
-            yield row["name"], failure(error)
+    try:
+        tune(part, rows, db, folder)
+    except RuntimeError as error:
+        yield from ((row["name"], failure(error)) for row in rows)
+        return
+    tuned, built = [(row, folder / f"layer_{place}") for place, row in enumerate(rows)], []
     with ThreadPoolExecutor(os.cpu_count()) as builders:
         builds = [builders.submit(build, part, row, db, stem, arch) for row, stem in tuned]
     for (row, stem), outcome in zip(tuned, builds, strict=True):

@@ -16,6 +16,7 @@ Shape = tuple[int, ...]
 
 class Layer(Protocol):
     flags: list[str]
+    columns: Row  # the same problem, as a line of a workload
     shapes: tuple[Shape, Shape, Shape, Shape]  # of a, b, the bias and the output
     out_dtype: torch.dtype
     has_bias: bool
@@ -57,6 +58,7 @@ class Conv:
         self.bytes = DTYPE.itemsize * sum(sizes.values())
         self.flags = ["--shape", ",".join(row[key] for key in "NCHWFKSP")]
         self.flags += ["--dilation", row["D"], "--groups", row["G"], "--op", self.op]
+        self.columns = {key: row[key] for key in (*"NCHWFKSPDG", "op")}
 
     def reference(self, a: Tensor, b: Tensor, bias: Tensor) -> Tensor:
         unknown = torch.zeros(self.shapes[3], device=a.device, dtype=torch.float64, requires_grad=not self.has_bias)
@@ -96,6 +98,8 @@ class Gemm:
         self.flops, self.bytes = 2 * m * n * k, DTYPE.itemsize * k * (m + n) + self.out_dtype.itemsize * m * n
         self.flags = ["--gemm", f"{m},{n},{k}", "--dtype", "f16", "--out-dtype", out_dtype]
         self.flags += ["--trans-a"] * trans_a + ["--trans-b"] * trans_b
+        self.columns = {key: row.get(key, "0") for key in (*"MNK", "trans_a", "trans_b")}
+        self.columns |= {"dtype": "f16", "out_dtype": out_dtype}
 
     def _operands(self, a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         return a.t() if self.transposed[0] else a, b.t() if self.transposed[1] else b

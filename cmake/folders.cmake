@@ -67,6 +67,7 @@ function(convtune_python_tests)
   foreach(file IN LISTS files)
     cmake_path(GET file STEM name)
     add_test(NAME python.${name} COMMAND ${CMAKE_COMMAND} -E env ${environment} python3 -m pytest ${file})
-    set_tests_properties(python.${name} PROPERTIES LABELS python ENVIRONMENT_MODIFICATION ${TEST_PYTHON_FIRST})
+    # With a cost they start first, so that the many short tests fill the end of a run.
+    set_tests_properties(python.${name} PROPERTIES LABELS python COST 10 ENVIRONMENT_MODIFICATION ${TEST_PYTHON_FIRST})
   endforeach()
 endfunction()

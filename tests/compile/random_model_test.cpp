@@ -1,8 +1,5 @@
 #include <gtest/gtest.h>
 
-#include <exception>
-#include <iostream>
-
 #include "compile/untuned.hpp"
 #include "engine/engine.hpp"
 #include "gpu_test.hpp"
@@ -50,41 +47,28 @@ TEST(RandomModels, CompileWithoutAGpu) {
   }
 }
 
-class RandomModelsOnTheGpu : public GpuTest {};
+// A test for each seed, so that they compile side by side, and a fault costs only its own.
+class RandomModelOnTheGpu : public GpuTest, public testing::WithParamInterface<std::uint64_t> {};
 
-TEST_F(RandomModelsOnTheGpu, GiveTheInterpretersOutputs) {
-  for (const std::uint64_t seed : model_seeds(20)) {
-    const DataType dtype = inner_type_for(seed);
-    // Before it runs, so that a hang or a fault follows the name of its cause.
-    std::cout << "seed " << seed << " in " << to_string(dtype) << std::endl;
-    const RandomModel model(seed);
-    try {
-      const ModelPlan plan = compile_untuned(model, dtype, false);
-      EXPECT_TRUE(plan.verified);
-      EXPECT_EQ(disagreement(run_on_gpu(plan, model.inputs), interpret(model.graph, model.inputs), dtype), "")
-          << "seed " << seed;
-    } catch (const std::exception& error) {
-      ADD_FAILURE() << "seed " << seed << ": " << error.what();
-    }
-  }
+TEST_P(RandomModelOnTheGpu, GivesTheInterpretersOutputs) {
+  const DataType dtype = inner_type_for(GetParam());
+  const RandomModel model(GetParam());
+  const ModelPlan plan = compile_untuned(model, dtype, false);
+  EXPECT_TRUE(plan.verified);
+  EXPECT_EQ(disagreement(run_on_gpu(plan, model.inputs), interpret(model.graph, model.inputs), dtype), "");
 }
 
 // Tensor cores round sums of 8-bit floats, so those models are held only to the check that `compile` makes.
-TEST_F(RandomModelsOnTheGpu, GiveTheInterpretersLevels) {
-  for (const std::uint64_t seed : model_seeds(20)) {
-    std::cout << "seed " << seed << std::endl;
-    const RandomQuantisedModel model(seed);
-    try {
-      const ModelPlan plan = compile_untuned(model, DataType::f32, false);
-      EXPECT_TRUE(plan.verified);
-      if (model.levels != DataType::s8) continue;
-      EXPECT_EQ(disagreement(run_on_gpu(plan, model.inputs), interpret(model.graph, model.inputs), DataType::f32), "")
-          << "seed " << seed;
-    } catch (const std::exception& error) {
-      ADD_FAILURE() << "seed " << seed << ": " << error.what();
-    }
-  }
+TEST_P(RandomModelOnTheGpu, GivesTheInterpretersLevels) {
+  const RandomQuantisedModel model(GetParam());
+  const ModelPlan plan = compile_untuned(model, DataType::f32, false);
+  EXPECT_TRUE(plan.verified);
+  if (model.levels != DataType::s8) return;
+  EXPECT_EQ(disagreement(run_on_gpu(plan, model.inputs), interpret(model.graph, model.inputs), DataType::f32), "");
 }
+
+INSTANTIATE_TEST_SUITE_P(Seed, RandomModelOnTheGpu, testing::ValuesIn(model_seeds(20)),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace convtune

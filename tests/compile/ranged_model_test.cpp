@@ -80,19 +80,18 @@ TEST(RangedModels, AnyKernelsCompile) {
   }
 }
 
-class RangedModelsOnTheGpu : public GpuTest {
- protected:
-  static void expect_right_at_many_sizes(RandomRangedModel& model, const ModelPlan& plan) {
-    const Engine engine(plan);
-    for (int attempt = 0; attempt < 5; ++attempt) {
-      const SizeValues sizes = model.sizes_to_try(attempt);
-      const std::vector<HostTensor> inputs = model.inputs_at(sizes);
-      EXPECT_EQ(disagreement(run_once(engine, inputs), interpret(with_sizes(model.graph, sizes), inputs), model.dtype),
-                "")
-          << to_string(inputs[0].type());
-    }
+void expect_right_at_many_sizes(RandomRangedModel& model, const ModelPlan& plan) {
+  const Engine engine(plan);
+  for (int attempt = 0; attempt < 5; ++attempt) {
+    const SizeValues sizes = model.sizes_to_try(attempt);
+    const std::vector<HostTensor> inputs = model.inputs_at(sizes);
+    EXPECT_EQ(disagreement(run_once(engine, inputs), interpret(with_sizes(model.graph, sizes), inputs), model.dtype),
+              "")
+        << to_string(inputs[0].type());
   }
-};
+}
+
+class RangedModelsOnTheGpu : public GpuTest {};
 
 TEST_F(RangedModelsOnTheGpu, CompileAndGiveTheInterpretersOutputs) {
   for (const std::uint64_t seed : model_seeds(4)) {
@@ -104,34 +103,34 @@ TEST_F(RangedModelsOnTheGpu, CompileAndGiveTheInterpretersOutputs) {
   }
 }
 
-TEST_F(RangedModelsOnTheGpu, ProductsAreRightWhicheverAxesVary) {
-  const Device device = find_gpus().devices.at(0);
-  for (const std::uint64_t seed : model_seeds(64)) {
-    RangedProduct product(seed, device);
+// A test for each seed, so that they compile side by side.
+class RangedKernelsOnTheGpu : public GpuTest, public testing::WithParamInterface<std::uint64_t> {};
+
+TEST_P(RangedKernelsOnTheGpu, ProductsAreRightWhicheverAxesVary) {
+  for (const std::uint64_t seed : {2 * GetParam() - 1, 2 * GetParam()}) {
+    RangedProduct product(seed, device());
     std::cout << product.label << std::endl;
-    const Compilation compilation = compile(product.program.source, compile_target(device));
+    const Compilation compilation = compile(product.program.source, compile_target(device()));
     ASSERT_TRUE(compilation.ok()) << compilation.log;
     for (const int attempt : {0, 1, 2}) {
       const SizeValues sizes = product.sizes_to_try(attempt);
       const Problem problem = product.range.at(sizes);
-      EXPECT_EQ(check_at_sizes(first_use_check(problem, {0, device}), sizes)(product.program, compilation), "")
+      EXPECT_EQ(check_at_sizes(first_use_check(problem, {0, device()}), sizes)(product.program, compilation), "")
           << to_flags(problem);
     }
   }
 }
 
-TEST_F(RangedModelsOnTheGpu, AreRightWithAnyKernels) {
-  const Device device = find_gpus().devices.at(0);
-  for (const std::uint64_t seed : model_seeds(30)) {
-    std::cout << "seed " << seed << std::endl;
-    RandomRangedModel model(seed);
-    ModelPlan plan = plan_with_any_kernels(model, device);
-    for (const ModelPlan::Kernel& kernel : plan.kernels)
-      std::cout << "  " << kernel.family << " " << kernel.params << std::endl;
-    compile_kernels(plan, device);
-    expect_right_at_many_sizes(model, plan);
-  }
+TEST_P(RangedKernelsOnTheGpu, AModelIsRightWithAnyOfThem) {
+  RandomRangedModel model(GetParam());
+  ModelPlan plan = plan_with_any_kernels(model, device());
+  for (const ModelPlan::Kernel& kernel : plan.kernels) std::cout << kernel.family << " " << kernel.params << std::endl;
+  compile_kernels(plan, device());
+  expect_right_at_many_sizes(model, plan);
 }
+
+INSTANTIATE_TEST_SUITE_P(Seed, RangedKernelsOnTheGpu, testing::ValuesIn(model_seeds(32)),
+                         testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace convtune

@@ -217,7 +217,7 @@ TEST_F(TinyVariantsTest, NanReachesOnlyTheOutputsWhoseWindowHoldsIt) {
   });
 }
 
-// `scripts/test --gpu` runs the tests with "Sanitize" in their names under memcheck and racecheck.
+// `scripts/test --gpu` also runs this test and the next under memcheck and racecheck.
 TEST_F(TinyVariantsTest, SanitizeOneLaunchOfEach) {
   for_each(tiny_variants(device()),
            [](const ProductProblem&, const BareRun& run) { EXPECT_EQ(run.nan_outputs({}), std::vector<i64>()); });

@@ -239,17 +239,18 @@ def test_a_kernel_that_reads_stale_inputs_is_caught(cpu):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on PATH")
-def test_a_layer_is_tuned_exported_and_built(tmp_path, monkeypatch):
+@pytest.mark.parametrize("row", [CONV | {"op": "dgrad"}, GEMM | {"out_dtype": "f32"}], ids=["dgrad", "gemm"])
+def test_a_layer_is_tuned_exported_and_built(tmp_path, monkeypatch, row):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
-    layer_runs.tune(PARTS["plain"], GEMM, tmp_path / "db")
-    layer_runs.build(PARTS["plain"], GEMM, tmp_path / "db", tmp_path / "layer_0", "90a")
+    layer_runs.tune(PARTS["plain"], [row], tmp_path / "db", tmp_path)
+    layer_runs.build(PARTS["plain"], row, tmp_path / "db", tmp_path / "layer_0", "90a")
     built = (tmp_path / "layer_0.bin").read_bytes()
     assert built.startswith(b"\x7fELF") and b".text.layer_0" in built
 
 
 def test_a_search_without_dependent_launch_cannot_export_the_default_winner(tmp_path):
     databases = {
-        name: next(flag for flag in layer_runs._flags(PARTS[name], GEMM, tmp_path / "a.db") if flag.startswith("--db"))
+        name: next(flag for flag in layer_runs._flags(PARTS[name], tmp_path / "a.db") if flag.startswith("--db"))
         for name in ("layers", "mma", "no-dependent-launch")
     }
     assert databases["layers"] == databases["mma"] != databases["no-dependent-launch"]
