@@ -32,7 +32,7 @@ convtune_folder(gpu -O1 LINKS convtune_codegen cuda_headers)
 convtune_folder(engine -O1 LINKS convtune_gpu)
 convtune_folder(profiler -O1 LINKS convtune_gpu convtune_reference peer_headers
                 EXCEPT "${UNUSED_CUDNN_SOURCES}|${UNUSED_CUBLAS_SOURCES}")
-convtune_folder(store -O1 LINKS convtune_codegen SQLite::SQLite3)
+convtune_folder(store -O1 LINKS convtune_codegen sqlite)
 convtune_folder(nni -O1 LINKS convtune_store)
 convtune_folder(search -O1 LINKS convtune_profiler convtune_nni)
 convtune_folder(export -O1 LINKS convtune_profiler convtune_nni convtune_import)

@@ -1,8 +1,13 @@
 find_package(Threads REQUIRED)
-find_package(SQLite3 REQUIRED)
 find_package(CLI11 2.1 REQUIRED)
 find_package(nlohmann_json 3.10 REQUIRED)
 find_package(fmt 8 REQUIRED)
+
+# The name of the package's own target depends on CMake's version.
+find_package(SQLite3 REQUIRED)
+add_library(sqlite INTERFACE)
+target_include_directories(sqlite SYSTEM INTERFACE ${SQLite3_INCLUDE_DIRS})
+target_link_libraries(sqlite INTERFACE ${SQLite3_LIBRARIES})
 
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 add_library(xxhash INTERFACE)

@@ -105,7 +105,7 @@ void take_prepacked(Steps& steps) {
   size_t count = 0;
   for (const Repack& copy : steps.before) {
     if (copies_constants(copy))
-      (copy.from.buffer == Buffer::b ? steps.core.weights.at : steps.core.bias) = {tensor_buffer(count++)};
+      (copy.from.buffer == Buffer::b ? steps.core.weights.at : steps.core.bias) = Pointer{tensor_buffer(count++)};
   }
   std::erase_if(steps.before, copies_constants);
 }
