@@ -153,15 +153,20 @@ def check_library(export: list[str], folder: Path, batches: list[int]) -> list[b
     ] + [node["function"] is not None for node in manifest.get("nodes", [])]
 
 
+def with_spoiled_reference(source: str) -> str:
+    """A profiler's source whose reference adds 1 to each output."""
+    if source.count(ending := ": activate(value);") != 1:
+        sys.exit(f"cannot spoil the profiler's reference, since it does not end with '{ending}'")
+    return source.replace(ending, ": activate(value) + 1;")
+
+
 def check_profiler(export: list[str], folder: Path, batches: list[int]) -> list[bool]:
     right, spoiled = folder / "right", folder / "spoiled"
     right.mkdir()
     spoiled.mkdir()
     subprocess.run([*export, "--format", "profiler", "--name", "kernel", "-o", right / "kernel.cu"], check=True)
     source = (right / "kernel.cu").read_text()
-    (spoiled / "kernel.cu").write_text(
-        source.replace("partial[i] = activate(value);", "partial[i] = activate(value) + 1;")
-    )
+    (spoiled / "kernel.cu").write_text(with_spoiled_reference(source))
     builds = [subprocess.Popen(build_command(source), cwd=place) for place in (right, spoiled)]
     if [build.wait() for build in builds] != [0, 0]:
         return [False]

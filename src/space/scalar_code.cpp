@@ -80,6 +80,10 @@ std::string ScalarCode::value(const Expr& expr) {
 }
 
 std::string ScalarCode::code_of(const Expr& expr) {
+  if (expr.op() == Op::read) {  // a choice between a defined read and zero simplifies to a read with a guard
+    const std::string unguarded = names_.at(read(expr.number(), expr.fields().dtype, expr.arg(0)));
+    return fmt::format("{} ? {} : 0", value(expr.arg(1)), unguarded);
+  }
   if (const auto level = as_quantisation(expr, DataType::s8); level && std::abs(level->zero_point) <= kSmallInt)
     return fmt::format("s8_level({}, {})", value(level->steps), level->zero_point);
   std::vector<std::string> args;

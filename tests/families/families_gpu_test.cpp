@@ -16,7 +16,7 @@ namespace convtune {
 namespace {
 
 // Checks specimens in several GPU workers, each with one problem at a time, while other workers compile them.
-// A profiler first compiles its reference, so a single one would keep the GPU waiting; and a fault costs one kernel.
+// Each problem's reference must be compiled too, so a single one would keep the GPU waiting. A fault costs one kernel.
 class Examination {
  public:
   explicit Examination(const Specimens& specimens)
@@ -53,7 +53,10 @@ class Examination {
   void take_problems(const Device& gpu) {
     RemoteProfiler profiler(CONVTUNE_PROGRAM, [] { return false; });
     for (std::size_t problem = taken_++; problem < problems(); problem = taken_++) {
-      profiler.prepare({specimens_[starts_[problem]].problem, gpu});
+      const Problem& taken = specimens_[starts_[problem]].problem;
+      // Into the cache, or the worker would compile it during its turn at the GPU, while all the others wait.
+      compile_checker(taken, gpu, cached_compiler(CubinCache::of_user()), Definition::product);
+      profiler.prepare({taken, gpu});
       for (std::size_t i = starts_[problem]; i < starts_[problem + 1]; ++i) {
         if (lost_workers_ >= kMostLostWorkers) return;
         record(specimens_[i], check(i, profiler));
@@ -118,7 +121,7 @@ TEST_F(FamiliesTest, TensorsPastTwoToThe31ElementsAreCorrect) {
 }
 
 // Runs a program with no other kernel around it, on allocations of exactly its tensors' sizes: the profiler's guard
-// bands would hide an overrun from memcheck. Every byte of the inputs is the same.
+// bands would hide an overrun from memcheck. Every byte of an input is the same.
 class BareRun {
  public:
   BareRun(const ProductProblem& problem, const Executable& executable)
@@ -136,6 +139,7 @@ class BareRun {
     constexpr unsigned char kPositive = 0x2C;  // small in every float type
     const i64 input_bytes = size_of(problem_.dtype);
     for (const DeviceMemory* memory : {&a_, &b_, &bias_, &residual_}) stream_.fill(memory->region(), kPositive);
+    if (problem_.packed) stream_.fill(b_.region(), 0);  // that byte is too large for a zero point
     for (const DeviceMemory* memory : {&output_, &workspace_}) stream_.fill(memory->region(), kPoison);
     if (nan_input) stream_.fill({a_.address() + input_bytes * *nan_input, input_bytes}, kPoison);
     program_.launch(

@@ -48,6 +48,11 @@ def test_a_rounded_output_passes_and_a_wrong_or_unwritten_one_does_not():
     assert script["error_share"](problem, tensors) > 1
 
 
+def test_the_line_that_it_spoils_is_in_the_reference():
+    reference = (ROOT / "templates/check/epilogue.cuh").read_text()
+    assert script["with_spoiled_reference"](reference) != reference
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_exports_of_fixed_and_dynamic_layers_run_on_the_gpu(tmp_path):
     def run(*command):

@@ -72,7 +72,8 @@ void write_loads(ScalarCode& code, const LoopNest& nest, const Exprs& roots) {
   // A read that an index depends on comes before that index's own read, so its group does too.
   Grouping grouping;
   for (const Expr& node : nodes_of(roots, Op::read)) {
-    if (!code.knows(node)) grouping.add(node.number(), node.arg(0), node.arg(1), node);
+    const bool is_input = node.number() < std::ssize(nest.inputs);  // or else it stands for a reduction's result
+    if (is_input && !code.knows(node)) grouping.add(node.number(), node.arg(0), node.arg(1), node);
   }
   for (const Neighbours& group : grouping.groups()) {
     for_each_run(code, group, "in", nest.inputs.at(group.array).dtype, [&](const std::string& call, const Exprs& run) {
