@@ -136,6 +136,17 @@ LoopNest softmax(i64 rows, i64 columns, DataType dtype) {
   return draft.point_output(dtype, power / apply(Op::sum, {power})).nest();
 }
 
+// A choice between a reduction's result and zero. The second sum reads it in its own pass.
+LoopNest chosen_results(i64 rows, i64 columns) {
+  NestDraft draft({rows}, {columns});
+  const Expr x = draft.input(f32), count = draft.input(s32);
+  const Expr largest = apply(Op::maximum, {x});
+  const Expr shift = select(less(0.9, largest), largest, 0.0);
+  return draft.row_output(f32, shift + apply(Op::log, {apply(Op::sum, {apply(Op::exp, {x - shift})})}))
+      .point_output(s64, select(less(x, 0.0), apply(Op::sum, {count}), 0))
+      .nest();
+}
+
 // The mean is far from zero, so that a variance from the mean square would be wrong.
 LoopNest group_statistics(i64 images, i64 pixels, i64 groups, i64 channels) {
   NestDraft draft({images, groups}, {pixels, channels});
@@ -188,6 +199,7 @@ std::vector<LoopCase> loop_cases(LoopSizes sizes) {
           {"LayerNorm", layer_norm(size(5, 6304), size(200, 768)), {"lanes=1,vector_bytes=16", "lanes=64"}},
           {"RaggedSoftmax", softmax(size(7, 12 * 197), size(77, 197), f16), {"lanes=1", "lanes=16,unroll=2"}},
           {"LongSoftmax", softmax(size(2, 64), size(600, 32000), f32), {"lanes=4"}},
+          {"ChosenResults", chosen_results(size(9, 512), size(6, 1000)), {"lanes=1", "lanes=2"}},
           {"GroupStatistics",
            group_statistics(size(1, 2), size(150, 128 * 128), size(4, 32), 4),
            {"split_waves=1,lanes=8", "split_waves=1,lanes=64", "split_waves=0"}},
