@@ -11,7 +11,7 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 
 from . import ROOT, machine, page
-from .parts import PARTS, Effort, LayerPart, Part, Row, select
+from .parts import PARTS, CommandPart, Effort, LayerPart, ModelPart, Part, Row, select
 from .results import Figures, Results, as_text
 
 
@@ -45,16 +45,18 @@ def _parser() -> argparse.ArgumentParser:
 
 def _measure(part: Part, rows: list[Row], effort: Effort) -> Iterator[tuple[str, Figures]]:
     # Imported here, so that the page can be written without PyTorch.
-    from . import layer_runs, model_runs
+    from . import command_runs, layer_runs, model_runs
 
     if isinstance(part, LayerPart):
         return layer_runs.measure(part, rows, effort.db)
+    if isinstance(part, CommandPart):
+        return command_runs.measure(part, rows, effort.db)
     return model_runs.measure(part, rows, effort)
 
 
 def _note(part: Part, effort: Effort) -> str:
     """What sets this run apart from a default one."""
-    if isinstance(part, LayerPart):
+    if not isinstance(part, ModelPart):
         return ""
     if not effort.tunes:
         return "Built with `--no-tune`."

@@ -83,6 +83,9 @@ def through_onnx(job: Job, row: Row) -> Figures:
     compiled = case.compiled()
     with job.alone():
         _, graph, figures = case.build_and_check(job.compile_export, case.first)
+        began = time.perf_counter()
+        job.compile_export()
+        figures["again_s"] = time.perf_counter() - began
         return only_own_kernels(figures) | figures | beside_pytorch(graph, compiled, case.eager)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from . import inference, pytorch_use, quantised, ranges, stable_diffusion
+from . import inference, pytorch_use, quantised, ranges, stable_diffusion, trained
 from .job import Job
 from .parts import Effort, ModelPart, Row
 from .results import Figures, failure
@@ -24,6 +24,7 @@ MEASUREMENTS: dict[str, Measurement] = {
     "stable-diffusion": stable_diffusion.measure,
     "pytorch": pytorch_use.measure,
     "quantised": quantised.measure,
+    "trained": trained.measure,
     "ranges": ranges.measure,
     "operators": inference.beside_a_copy,
 }

@@ -1,27 +1,36 @@
 """Fills the marked places of the performance page, and draws its charts, from the stored results."""
 
+import functools
 from pathlib import Path
 
 from . import charts, tables
-from .parts import PARTS, LayerPart, ModelPart, Part, Row
+from .parts import PARTS, CommandPart, LayerPart, ModelPart, Part, Row
 from .results import Results
 
 
 def _blocks(results: Results) -> dict[str, str]:
     """What goes between <!-- NAME:begin --> and <!-- NAME:end -->, by name."""
     blocks, listed = {}, []
+    networks = {"network": "title", "input": "input"}
     for part in PARTS.values():
+        table = functools.partial(tables.figures, part, results)
         match part:
             case ModelPart(name="pytorch"):
-                blocks[part.name] = tables.pytorch_use(part, results)
+                blocks[part.name] = tables.measures(part, results, "ResNet-50", tables.PYTORCH_FIGURES)
             case ModelPart(name="operators"):
-                blocks[part.name] = tables.models(part, results, "operator", tables.OPERATOR_COLUMNS)
+                blocks[part.name] = table({"operator": "title", "input": "input"}, tables.OPERATOR_COLUMNS)
             case ModelPart(name="quantised"):
-                blocks[part.name] = tables.models(part, results, "network", tables.QUANTISED_COLUMNS)
+                blocks[part.name] = table(networks, tables.QUANTISED_COLUMNS)
+            case ModelPart(name="trained"):
+                blocks[part.name] = table({"type": "title", "beside": "beside"}, tables.TRAINED_COLUMNS)
             case ModelPart(name="ranges"):
-                blocks[part.name] = tables.models(part, results, "network", tables.RANGE_COLUMNS)
+                blocks[part.name] = table(networks, tables.RANGE_COLUMNS)
             case ModelPart():
-                blocks[part.name] = tables.models(part, results, "network", tables.NETWORK_COLUMNS)
+                blocks[part.name] = table(networks, tables.NETWORK_COLUMNS)
+            case CommandPart(name="search"):
+                blocks[part.name] = tables.measures(part, results, "task", tables.SEARCH_FIGURES)
+            case CommandPart():
+                blocks[part.name] = table({"problem": "title"}, tables.LAYER_COLUMNS)
             case LayerPart(dependent_launch=False):
                 blocks[part.name] = tables.layer_summary([part], results)
             case LayerPart():

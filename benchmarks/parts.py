@@ -30,6 +30,19 @@ class ModelPart:
 
 
 @dataclass(frozen=True)
+class CommandPart:
+    """Measured by convtune's own commands."""
+
+    name: str
+    about: str
+    packages: tuple[str, ...] = ()
+
+    def rows(self) -> list[Row]:
+        """A problem's title is its flags."""
+        return [row if "title" in row else {"title": f"`{row['flags']}`", **row} for row in read_suite(self.name)]
+
+
+@dataclass(frozen=True)
 class LayerPart:
     name: str
     about: str
@@ -58,7 +71,7 @@ class Effort:
     time_limit: float | None = None
 
 
-Part = ModelPart | LayerPart
+Part = ModelPart | LayerPart | CommandPart
 
 _ONNX = ("onnx", "onnxscript")
 _CONVOLUTIONS = ("resnet50_b128", "resnet50_b1", "diffusion", "irregular")
@@ -69,6 +82,7 @@ _ALL: list[Part] = [
     ModelPart("stable-diffusion", "Its UNet and its decoder, in a pipeline", "stable_diffusion", ("diffusers",)),
     ModelPart("pytorch", "ResNet-50: the cost of a call, new weights, and training", "pytorch", ("torchvision",)),
     ModelPart("quantised", "Three networks in 8 bits", "quantised", ("torchvision", "onnx", "onnxruntime")),
+    ModelPart("trained", "The accuracy of a pretrained ResNet-50", "trained", ("timm", "onnx", "onnxruntime")),
     ModelPart("ranges", "Four networks for a range of sizes, beside fixed ones", "ranges", ("torchvision", *_ONNX)),
     ModelPart("operators", "Memory-bound operators, beside a copy", "operators", _ONNX),
     LayerPart("layers", "Four suites of convolutions, beside cuDNN", _CONVOLUTIONS),
@@ -79,6 +93,9 @@ _ALL: list[Part] = [
     LayerPart("gemm", "Matrix products, beside cuBLAS", ("gemm",)),
     LayerPart("not-fitted", "Layers that the cost models were not fitted to", ("other_networks",)),
     LayerPart("no-dependent-launch", "The four suites without dependent launch", _CONVOLUTIONS, dependent_launch=False),
+    CommandPart("types", "Other types, layouts and operations, beside cuDNN"),
+    CommandPart("packed", "Weights of 4 and 2 bits, beside cuBLASLt in f16"),
+    CommandPart("search", "The time and memory of searches, and how good guesses are", ("psutil",)),
 ]
 PARTS = {part.name: part for part in _ALL}
 

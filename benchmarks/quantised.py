@@ -50,19 +50,27 @@ def _without_pairs_before_sums(path: Path) -> None:
     onnx.save(model, path)
 
 
-def quantise(model: nn.Module, samples: Tensor, row: Row, path: Path) -> None:
-    """Symmetrically. If the row lists operators, only their inputs are quantised, as NVIDIA's tools do it."""
-    quantization, source = importlib.import_module("onnxruntime.quantization"), path.with_stem("float")
+def export_with_open_batch(model: nn.Module, x: Tensor, path: Path) -> None:
     open_batch = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
-    torch.onnx.export(model, (samples[:1],), str(source), dynamo=False, opset_version=19, **open_batch)  # type: ignore[arg-type]
+    torch.onnx.export(model, (x[:1],), str(path), dynamo=False, opset_version=19, **open_batch)  # type: ignore[arg-type]
+
+
+def quantise(model: nn.Module, samples: Tensor, row: Row, path: Path) -> None:
+    """Symmetrically and by filter, unless the row asks for ONNX Runtime's defaults.
+
+    If the row lists operators, only their inputs are quantised, as NVIDIA's tools do it.
+    """
+    quantization, source = importlib.import_module("onnxruntime.quantization"), path.with_stem("float")
+    export_with_open_batch(model, samples, source)
+    is_symmetric = "defaults" not in row
     batches, operators = iter(samples.cpu().numpy()[:, None]), row.get("operators", "").split()
     quantization.quantize_static(
         source,
         path,
         SimpleNamespace(get_next=lambda: next(({"x": batch} for batch in batches), None)),
         op_types_to_quantize=operators,
-        per_channel=True,
-        extra_options={"ActivationSymmetric": True, "OpTypesToExcludeOutputQuantization": operators},
+        per_channel=is_symmetric,
+        extra_options={"ActivationSymmetric": is_symmetric, "OpTypesToExcludeOutputQuantization": operators},
     )
     if "Add" in operators:
         _without_pairs_before_sums(path)

@@ -38,14 +38,11 @@ class Results:
         return rows
 
     def store(self, part: Part, new: Row) -> None:
-        """Replaces that GPU's row of this name, and a row that only sums up its suite."""
-        replaced = {(new["gpu"], name) for name in (new["name"], new["name"].partition("/")[0])}
+        """Replaces that GPU's row of this name."""
         old = self.read(part)
         gpus = list(dict.fromkeys(row["gpu"] for row in [*old, new]))
-        places: dict[str, int] = {}
-        for place, row in enumerate(part.rows()):
-            places |= {row["name"]: place, row.get("suite", ""): place}
-        rows = [row for row in old if (row["gpu"], row["name"]) not in replaced] + [new]
+        places = {row["name"]: place for place, row in enumerate(part.rows())}
+        rows = [row for row in old if (row["gpu"], row["name"]) != (new["gpu"], new["name"])] + [new]
         rows.sort(key=lambda row: (gpus.index(row["gpu"]), places.get(row["name"], len(places))))
         figures = sorted({key for row in rows for key in row} - {"name", *_SOURCE})
 

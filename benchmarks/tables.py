@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 
-from .parts import LayerPart, ModelPart, Part, Row
+from .parts import LayerPart, Part, Row
 from .results import Results
 
 # Each column has a heading, a figure, and that figure's format.
@@ -16,6 +16,7 @@ NETWORK_COLUMNS: list[Column] = [
     ("speed-up", "speedup", "{:.2f}x"),
     ("error", "error", "{:.2f}"),
     ("compile, s", "compile_s", "{:.0f}"),
+    ("again, s", "again_s", "{:.1f}"),
 ]
 QUANTISED_COLUMNS: list[Column] = [
     ("µs", "us", "{:.0f}"),
@@ -34,13 +35,27 @@ OPERATOR_COLUMNS: list[Column] = [
     ("share", "share", "{:.0%}"),
     ("the copy, TB/s", "copy_tb_s", "{:.2f}"),
 ]
-_LAYER_COLUMNS: list[Column] = [
+LAYER_COLUMNS: list[Column] = [
     ("µs", "us", "{:.1f}"),
     ("baseline, µs", "baseline_us", "{:.1f}"),
     ("speed-up", "speedup", "{:.2f}x"),
     ("over floor", "over_floor", "{:.2f}x"),
 ]
-_PYTORCH_FIGURES: list[Column] = [
+TRAINED_COLUMNS: list[Column] = [
+    ("its distance", "pytorch_distance", "{:.2%}"),
+    ("the engine's distance", "distance", "{:.2%}"),
+    ("error", "error", "{:.2f}"),
+]
+SEARCH_FIGURES: list[Column] = [
+    ("from nothing: the median", "median_s", "{:.1f} s"),
+    ("from nothing: the slowest", "slowest_s", "{:.1f} s"),
+    ("the same search again: the median", "again_s", "{:.2f} s"),
+    ("from nothing", "whole_s", "{:.0f} s"),
+    ("peak memory", "peak_gib", "{:.1f} GiB"),
+    ("time beside the winner's: the geometric mean", "time_ratio", "{:.2f}x"),
+    ("time beside the winner's: the worst", "worst_time_ratio", "{:.2f}x"),
+]
+PYTORCH_FIGURES: list[Column] = [
     ("called directly, back to back", "direct_us", "{:.1f} µs"),
     ("in a CUDA graph, back to back", "graph_us", "{:.1f} µs"),
     ("called directly, waiting for each", "waited_direct_us", "{:.1f} µs"),
@@ -68,7 +83,6 @@ def grouped(rows: Iterable[Row], key: Callable[[Row], str]) -> dict[str, list[Ro
 def by_gpu(part: Part, results: Results) -> dict[str, list[Row]]:
     """The stored rows, with what their suite says of them. Those that the suite no longer has are left out."""
     known = {row["name"]: row for row in part.rows()}
-    known |= {suite: {"suite": suite} for suite in getattr(part, "suites", ())}  # a suite may have only a summary
     rows = [known[row["name"]] | row for row in results.read(part) if row["name"] in known]
     return grouped(rows, lambda row: row["gpu"])
 
@@ -103,7 +117,7 @@ def _cell(row: Row, key: str, pattern: str) -> str:
     return pattern.format(float(row[key])) + " (loss)" * (key == "speedup" and _is_loss(row))
 
 
-def _figures_table(labels: dict[str, Callable[[Row], str]], columns: list[Column], rows: list[Row]) -> str:
+def _figures_table(labels: dict[str, str], columns: list[Column], rows: list[Row]) -> str:
     """A wrong result's times are not shown, and nor is a column that no row has."""
     shown = [column for column in columns if any(column[1] in row for row in rows)] or columns[:1]
     lines = []
@@ -111,7 +125,7 @@ def _figures_table(labels: dict[str, Callable[[Row], str]], columns: list[Column
         cells = [_cell(row, key, pattern) for _, key, pattern in shown]
         if "failure" in row:
             cells = ["failed"] + [""] * (len(shown) - 1)
-        lines.append([*(label(row) for label in labels.values()), *cells])
+        lines.append([*(row[key] for key in labels.values()), *cells])
     return _table([*labels, *(heading for heading, _, _ in shown)], lines, len(labels))
 
 
@@ -133,22 +147,23 @@ def _joined(part: Part, pieces: list[str]) -> str:
     return "\n\n".join(pieces) or f"There are no results yet. `python3 -m benchmarks {part.name}` measures them."
 
 
-def models(part: ModelPart, results: Results, subject: str, columns: list[Column]) -> str:
-    labels = {subject: lambda row: row["title"], "input": lambda row: row["input"]}
+def figures(part: Part, results: Results, labels: dict[str, str], columns: list[Column]) -> str:
+    """A line for each row. `labels` has the heading and the suite's column for each of the first cells."""
     pieces = []
     for rows in by_gpu(part, results).values():
         pieces += [_caption(rows), _figures_table(labels, columns, rows)]
     return _joined(part, pieces)
 
 
-def pytorch_use(part: ModelPart, results: Results) -> str:
+def measures(part: Part, results: Results, subject: str, columns: list[Column]) -> str:
+    """A line for each figure, where rows have different ones."""
     pieces = []
     for rows in by_gpu(part, results).values():
         lines = []
         for row in rows:
-            found = [[label, _cell(row, key, pattern)] for label, key, pattern in _PYTORCH_FIGURES if key in row]
+            found = [[label, _cell(row, key, pattern)] for label, key, pattern in columns if key in row]
             lines += [[row["title"], *line] for line in ([["", "failed"]] if "failure" in row else found)]
-        pieces += [_caption(rows), _table(["ResNet-50", "measure", "result"], lines, 2)]
+        pieces += [_caption(rows), _table([subject, "measure", "result"], lines, 2)]
     return _joined(part, pieces)
 
 
@@ -162,8 +177,6 @@ def _suites(parts: Iterable[LayerPart], results: Results) -> list[tuple[LayerPar
 
 
 def _summary(rows: list[Row]) -> list[str]:
-    if "geometric_mean" in rows[0]:
-        return ["n/a", *(_cell(rows[0], key, "{:.2f}x") for key in ("geometric_mean", "worst")), "n/a", "n/a"]
     speedups = speedups_of(rows)
     typical = [f"{statistics.geometric_mean(speedups):.2f}x", f"{min(speedups):.2f}x"] if speedups else ["n/a"] * 2
     return [str(len(rows)), *typical, str(sum(map(_is_loss, rows))), str(sum("failure" in row for row in rows))]
@@ -181,6 +194,6 @@ def layer_summary(parts: Sequence[LayerPart], results: Results) -> str:
 def layers(parts: Sequence[LayerPart], results: Results) -> str:
     pieces = []
     for part, suite, rows in _suites(parts, results):
-        table = _figures_table({"layer": short_name}, _LAYER_COLUMNS, rows)
+        table = _figures_table({"layer": "title"}, LAYER_COLUMNS, [row | {"title": short_name(row)} for row in rows])
         pieces += [f"### {part.name}: {suite} ({rows[0]['gpu']})", _caption(rows), table]
     return _joined(parts[0], pieces)

@@ -120,15 +120,6 @@ def test_a_run_replaces_only_its_rows_on_its_gpu(copy):
     assert any("on Some GPU" in label for label in texts_of(copy.folder / "networks.svg"))
 
 
-def test_layers_replace_the_summary_of_their_suite(copy):
-    part = PARTS["no-dependent-launch"]
-    for suite in ("diffusion", "irregular"):
-        copy.results.store(part, {"name": suite, "geometric_mean": "3", "worst": "1", "gpu": copy.gpu, "commit": "a"})
-    assert copy.run(part.name, "--only=vae.out") == 0
-    assert "| diffusion | Some GPU | abc | 1 | 2.00x | 2.00x | 0 | 0 |" in copy.page.read_text()
-    assert "| irregular | Some GPU | a | n/a | 3.00x | 1.00x | n/a | n/a |" in copy.page.read_text()
-
-
 @pytest.mark.parametrize(("stop", "code"), [(KeyboardInterrupt(), 130), (BrokenProcessPool(), 1)])
 def test_a_stopped_run_keeps_its_rows_and_resumes(copy, stop, code):
     copy.outcomes = {"weights": {"failure": "wrong"}, "training": stop}

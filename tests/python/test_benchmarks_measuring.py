@@ -28,8 +28,10 @@ from benchmarks import (
     machine,
     model_runs,
     networks,
+    quantised,
     ranges,
     timing,
+    trained,
 )
 from benchmarks.job import Job
 from benchmarks.layers import layer_of
@@ -177,6 +179,17 @@ def test_a_range_is_compiled_and_checked_at_random_sizes(job, monkeypatch, wrong
     assert largest == [None, [1, 8, 4, 9], None, None]
     assert figures["time_ratio"] == pytest.approx(0.5) and figures["compile_ratio"] > 0
     assert "at [1, 8, 4, 7], further" in figures["failure"] if wrong_width else "failure" not in figures
+
+
+@pytest.mark.parametrize("row", read_suite("trained"), ids=lambda row: row["name"])
+@pytest.mark.parametrize("fault", [0, 0.1])
+def test_a_trained_network_is_held_to_its_peer_on_a_photo(job, monkeypatch, row, fault):
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 16, 16), torch.nn.ReLU(), torch.nn.Conv2d(8, 4, 14))
+    monkeypatch.setattr("timm.create_model", lambda *_, pretrained: model)
+    monkeypatch.setattr(convtune, "Engine", lambda _: lambda x: quantised.by_onnx_runtime(job.model_path, x)[0] + fault)
+    figures = model_runs.attempt(trained.measure, job, row)
+    assert figures.get("failure") == ("further from the f32 result than PyTorch is" if fault else None)
+    assert (figures["pytorch_distance"] > 0.002) == ("levels" in row)
 
 
 def test_random_sizes_are_ones_that_the_networks_take():
