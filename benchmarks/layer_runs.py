@@ -33,10 +33,11 @@ def _flags(part: LayerPart, db: Path) -> list[str]:
 
 def tune(part: LayerPart, rows: list[Row], db: Path, folder: Path) -> None:
     """As one workload, so that a layer's candidates compile while those of the one before are timed."""
+    lines = [layer_of(row).columns for row in rows]
     with (workload := folder / "suite.csv").open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in layer_of(row).columns)))
+        writer = csv.DictWriter(file, list(lines[0]))
         writer.writeheader()
-        writer.writerows(layer_of(row).columns for row in rows)
+        writer.writerows(lines)
     restriction = [] if part.dependent_launch else ["--no-dependent-launch"]
     program.convtune("search", "--workload", workload, *_flags(part, db), "--no-shipped", *restriction, timeout=None)
 
