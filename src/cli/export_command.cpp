@@ -145,6 +145,11 @@ class Exporter {
       throw Error("within 48 KiB of shared memory, " + no_winner_message(database_, subject, filter_));
     }
     const bool has_extended = database_.winner(subject.id, command_.filter).has_value();
+    // A search for a plain one would be in vain for most chains.
+    if (has_extended && subject.problem.as<ChainProblem>() != nullptr) {
+      throw Error(fmt::format("the kernel of {} is not plain. Export with --extended or --format cuda.",
+                              describe(subject.problem, layer_names(subject))));
+    }
     throw Error(no_winner_message(database_, subject, filter_) +
                 (has_extended ? " (or export with --extended or --format cuda)" : ""));
   }
@@ -163,7 +168,8 @@ class Exporter {
     const Subject chosen = suited({*subject}).front();
     const Trial trial = database_.trial(id).value();
     if (filter_.plain_only && !trial.plain) {
-      throw BadInput(fmt::format("trial {} is not a plain kernel. Export it with --extended or --format cuda.", id));
+      throw BadInput(fmt::format("trial {} is not a plain kernel. Export it with {}--format cuda.", id,
+                                 format_.portable_only ? "" : "--extended or "));
     }
     return {chosen, trial};
   }

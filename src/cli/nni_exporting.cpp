@@ -73,9 +73,10 @@ std::vector<std::filesystem::path> export_nni_trial(const ExportCommand& command
   const ExportedKernel kernel = render_nni_trial(command, old);
   const bool is_portable = kernel.program.plan.most_shared_bytes() <= Device::kPortableSharedBytes;
   if ((plain_only && !kernel.trial.plain) || (format.portable_only && !is_portable)) {
-    throw BadInput(printable(fmt::format(
-        "trial {} is not a plain kernel{} on {}. Export it with --extended or --format cuda, or choose a --trial.",
-        old.job, format.portable_only ? " within 48 KiB of shared memory" : "", kernel.device.name)));
+    throw BadInput(printable(
+        fmt::format("trial {} is not a plain kernel{} on {}. Export it with {}--format cuda, or choose a --trial.",
+                    old.job, format.portable_only ? " within 48 KiB of shared memory" : "", kernel.device.name,
+                    format.portable_only ? "" : "--extended or ")));
   }
 
   const std::vector<OutputFile> files = format.render(kernel, command.output.value_or(format.default_file(kernel)));

@@ -54,6 +54,23 @@ def test_every_problem_survives_each_way_of_copying(user, winners):
     assert "flags cannot change" in user.run("convtune workload best.json --dtype bf16", code=2).stderr
 
 
+def test_chains_and_layers_with_constant_weights_are_a_workload_too(tmp_path):
+    user, net = User(tmp_path), Net(tmp_path)
+    stem = net.op("Relu", net.op("Conv", net.input(1, 3, 32, 32), net.weights(16, 3, 3, 3), pads=[1] * 4))
+    net.save(net.op("GlobalAveragePool", net.op("Conv", stem, net.weights(16, 16, 3, 3), strides=[2, 2])))
+    user.run("convtune compile net.onnx --dtype f16 --topk 1 && convtune best --json > best.json")
+    winners = user.printed("best")
+    assert any("constant_weights" in row["problem"] for row in winners)
+    user.run("convtune search best.json --db again.sqlite --topk 1")
+    assert problems_in(user, "best --db again.sqlite") == problems_in(user, "best")
+
+    chain = next(row for row in winners if row["problem"]["op"] == "chain")
+    (tmp_path / "chain.json").write_text(json.dumps(chain))
+    assert "not plain. Export with --extended" in user.run("convtune export --workload chain.json", code=1).stderr
+    user.run("convtune export --workload chain.json --extended")
+    assert problems_in(user, "workload info.json") == [json.dumps(chain["problem"])]
+
+
 @pytest.mark.parametrize("command", ["best", "trials", "trials --csv", "report -o -"])
 def test_listings_name_each_kind(user, command):
     printed = user.run(f"convtune {command}").stdout

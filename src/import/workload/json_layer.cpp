@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 
 #include "import/workload/attention_layer.hpp"
@@ -19,6 +20,9 @@ const std::vector<std::string> kJsonShapeFields = {"shape",   "shape1d",  "shape
                                                    "problem", "map",      "reduce",  "axes",        "shapes"};
 
 bool is_named(std::string_view key, const char* name) { return bare_name(key) == bare_name(name); }
+
+// Its `layers` are its convolutions. Anywhere else, they are the names of the layers that have a problem.
+bool is_chain(const Json& problem) { return problem.contains("op") && problem["op"] == "chain"; }
 
 bool is_remark(const std::string& key) {
   static const FieldNames kRemarks({"comment", "note", "description"}, "field");
@@ -85,7 +89,9 @@ JsonFields fields_in(const Json& problem) {
     throw BadInput(fmt::format("its problem is {}, but must be an object", problem.type_name()));
   }
   JsonFields fields;
-  for (const auto& [key, value] : problem.items()) add_field(key, value, fields);
+  for (const auto& [key, value] : problem.items()) {
+    if (key != "layers" || !is_chain(problem)) add_field(key, value, fields);
+  }
   return fields;
 }
 
@@ -154,7 +160,9 @@ ProblemFlags read_problem(const JsonFields& fields, Record& record) {
 // A kernel of a compiled model, as convtune prints it.
 std::optional<Problem> compiled_in(const Json& entry, const JsonFields& fields) {
   const Json& problem = entry.contains("problem") ? entry["problem"] : entry;
-  if (!problem.contains("loops") && !problem.contains("pitch") && !problem.contains("formula")) return std::nullopt;
+  constexpr std::array kOnlyInModels = {"loops", "pitch", "formula", "constant_weights"};
+  if (!is_chain(problem) && std::ranges::none_of(kOnlyInModels, [&](const char* key) { return problem.contains(key); }))
+    return std::nullopt;
   for (const std::string& key : fields.keys) {
     if (problem.contains(key) || !is_problem_field(key)) continue;
     throw BadInput(fmt::format("'{}' cannot change a kernel of a compiled model; remove it", key));
@@ -167,7 +175,7 @@ std::vector<std::string> listed_names(const Json& entry) {
   std::vector<std::string> names;
   for (const auto& [key, value] : entry.items()) {
     if (key == "problem" && names.empty()) names = listed_names(value);
-    if (!is_named(key, "layers") || value.is_null()) continue;
+    if (!is_named(key, "layers") || value.is_null() || is_chain(entry)) continue;
     if (!value.is_array() ||
         std::any_of(value.begin(), value.end(), [](const Json& item) { return item.is_structured(); })) {
       throw BadInput(fmt::format(R"(within a layer, {} must be a list of names, such as ["q", "k"])", key));
