@@ -5,6 +5,7 @@ import subprocess
 import sys
 from unittest import mock
 
+import pytest
 import torch
 from pytorch_case import DEVICE, Case, Net, assert_close, block, image
 from torch import nn
@@ -28,6 +29,14 @@ def with_a_break(m, x):
     y = block(m, x)
     torch._dynamo.graph_break()
     return m.a(y).sort(1).values
+
+
+def test_tensors_on_the_host_stay_with_pytorch_or_are_refused():
+    layer, x = nn.Conv2d(3, 8, 3), torch.randn(1, 3, 8, 8)
+    torch.compiler.reset()
+    assert_close(compiled(layer)(x), layer(x))
+    with pytest.raises(convtune.BadInput, match="the tensors are on cpu"):
+        convtune.conv2d(x, layer.weight, db=None)
 
 
 class Inference(Case):

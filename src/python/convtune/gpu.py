@@ -32,7 +32,7 @@ def has(device: torch.device) -> bool:
 
 @functools.cache
 def is_ampere_or_later(device: torch.device) -> bool:
-    return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
 
 
 def memory_bytes(device: torch.device) -> float:
