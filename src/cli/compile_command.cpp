@@ -133,6 +133,7 @@ void CompileCommand::run() const {
   const std::string path =
       output.value_or(std::filesystem::path(model).filename().replace_extension(".engine").string());
   if (path == kStandardOutput) throw BadInput("an engine cannot be printed. Give -o a path.");
+  if (is_engine_file(model)) throw BadInput(fmt::format("'{}' is an engine already. Give an ONNX model.", model));
   const ModelInputs given(inputs);
   Selection selection;
   selection.database = database;

@@ -165,6 +165,11 @@ std::vector<std::filesystem::path> earlier_model_library(const std::filesystem::
 
 }  // namespace
 
+ModelPlan read_engine_argument(const std::string& path) {
+  if (is_sqlite_file(path)) throw BadInput(fmt::format("'{}' is a database, not an engine. Give it with --db.", path));
+  return read_engine_file(path);
+}
+
 void print_engine_json(const ModelPlan& plan) {
   const Json report = {{"inputs", ports_json(plan, Binding::Area::input)},
                        {"outputs", ports_json(plan, Binding::Area::output)},
@@ -185,7 +190,8 @@ void InspectCommand::run() const {
 }
 
 void bench_engine(const BenchCommand& command) {
-  const ModelPlan plan = narrowed_to_shapes(read_engine_file(command.engine.value()), command.selection.problem.shapes);
+  const ModelPlan plan =
+      narrowed_to_shapes(read_engine_argument(command.engine.value()), command.selection.problem.shapes);
   const EngineOnGpu loaded(plan, command.device);
   GpuTurns turns(GpuTurns::file_of(gpu_uuid(loaded.engine().gpu())));
   GpuWatch watch(pci_bus_id(loaded.engine().gpu()), [&] { return turns.fellows(); });
@@ -211,7 +217,7 @@ void bench_engine(const BenchCommand& command) {
 }
 
 std::vector<std::filesystem::path> export_engine(const ExportCommand& command) {
-  const ModelPlan plan = read_engine_file(command.engine.value());
+  const ModelPlan plan = read_engine_argument(command.engine.value());
   if (command.format != kLibraryFormat) throw BadInput("an engine is exported as a library. Give --format library.");
   const std::string name = command.name.value_or("model");
   const std::filesystem::path folder = command.output.value_or(name);

@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "cli/commands.hpp"
@@ -9,6 +10,9 @@
 
 // What the commands do when they are given an engine file.
 namespace convtune {
+
+// For a command that takes either an engine, or a database with --db.
+ModelPlan read_engine_argument(const std::string& path);
 
 // What `inspect --json` prints.
 void print_engine_json(const ModelPlan& plan);

@@ -40,6 +40,9 @@ ModelInputs::ModelInputs(const std::vector<std::string>& given, std::string owne
       throw BadInput(name.empty() ? "say which input each file is, as --input NAME=FILE."
                                   : fmt::format("--input gives '{}' twice. Keep one.", name));
     }
+    if (std::error_code absent; !std::filesystem::exists(path, absent) && std::filesystem::exists(text, absent)) {
+      throw BadInput(fmt::format("'{0}' has a '=', so the input's name must come first, as in --input NAME={0}", text));
+    }
     files_.emplace(name, load_npy(path));
   }
 }

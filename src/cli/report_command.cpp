@@ -1,13 +1,13 @@
 #include <fmt/core.h>
 
 #include "cli/commands.hpp"
+#include "cli/engine_commands.hpp"
 #include "cli/json_output.hpp"
 #include "cli/nni_commands.hpp"
 #include "cli/terminal.hpp"
 #include "export/layer_names.hpp"
 #include "export/outputs.hpp"
 #include "export/report.hpp"
-#include "plan/engine_file.hpp"
 
 namespace convtune {
 namespace {
@@ -29,7 +29,7 @@ void ReportCommand::run() const {
   const std::string path = output.value_or("report.html");
   outputs.check(path);
   if (json && path == kStandardOutput) throw BadInput("--json and -o - both want stdout. Give -o a file.");
-  outputs.write(path, engine ? report_page(read_engine_file(*engine), std::filesystem::path(*engine).filename())
+  outputs.write(path, engine ? report_page(read_engine_argument(*engine), std::filesystem::path(*engine).filename())
                              : page_of_trials(selection, filter));
   if (!is_stream(path)) print_notice(printable(fmt::format("Wrote {}. Open it in a browser.", path)));
   if (json) print_json(std::vector<std::filesystem::path>{path});

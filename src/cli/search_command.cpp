@@ -263,9 +263,10 @@ void SearchCommand::run() const {
   const std::vector<SearchResult> searched = search.run(database, reporter);
   if (json) print_json(stored_winners(database, subjects, searched, !selection.batches.empty()));
   if (was_interrupted()) {
-    throw Error(fmt::format("interrupted. The trials so far are in '{}', for `best` and `export`.\nTo resume, run the "
-                            "same command again{}.",
-                            selection.database, options.retune ? " without --retune" : ""),
+    const std::string resuming =
+        fmt::format("\nTo resume, run the same command again{}.", options.retune ? " without --retune" : "");
+    throw Error(fmt::format("interrupted. The trials so far are in '{}', for `best` and `export`.{}",
+                            selection.database, search.offline_reason().empty() ? resuming : ""),
                 ExitCode::interrupted);
   }
   if (!json && subjects.size() > 1 && !range)

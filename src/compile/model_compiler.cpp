@@ -48,7 +48,10 @@ BuildTarget find_target(const SearchOptions& options, CompileObserver& observer)
 Precision precision_for(const CompileOptions& options, const Device& device) {
   const std::optional<DataType> dtype = options.dtype;
   if (dtype && *dtype > DataType::f32) {
-    throw BadInput(fmt::format("a model cannot be compiled as {}; use f16, bf16, tf32 or f32", to_string(*dtype)));
+    throw BadInput(
+        fmt::format("a model cannot be compiled as {}; use f16, bf16, tf32 or f32. For 8 bits, quantise the model "
+                    "first, as docs/quantisation.md shows.",
+                    to_string(*dtype)));
   }
   const bool is_exact = dtype == DataType::f32 || (options.exact_convolutions && options.exact_matmuls);
   return {.inner = dtype == DataType::tf32 ? DataType::f32 : dtype,
@@ -130,7 +133,7 @@ void require_compilable(const Graph& graph, const Precision& precision, const De
     throw BadInput(fmt::format("{} axes vary independently, and the limit is {}", graph.ranges().size(), kMostRanges));
   }
   for (const LoweredModel::Step& step : lower_model(graph, precision).steps) {
-    at_place(fmt::format("node '{}'", step.nodes.empty() ? "" : step.nodes[0]),
+    at_place(step.nodes.empty() ? "converting an input or output" : fmt::format("node '{}'", step.nodes[0]),
              [&] { require_types(step.problem, device); });
     require_fit(step.problem, device);
   }

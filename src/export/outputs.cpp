@@ -13,7 +13,6 @@
 #include "support/files.hpp"
 
 namespace convtune {
-namespace {
 
 namespace fs = std::filesystem;
 
@@ -24,6 +23,8 @@ bool is_sqlite_file(const fs::path& path) {
   std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
   return start == kStart;
 }
+
+namespace {
 
 // SQLite keeps committed results in these, and would take any other file of such a name for its own.
 bool is_journal(const fs::path& path) {

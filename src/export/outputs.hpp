@@ -60,6 +60,8 @@ class Outputs {
   std::set<std::filesystem::path> earlier_;
 };
 
+bool is_sqlite_file(const std::filesystem::path& path);
+
 std::vector<std::filesystem::path> paths_of(const std::vector<OutputFile>& files,
                                             const std::filesystem::path& folder = {});
 

@@ -15,7 +15,8 @@ namespace convtune {
 namespace {
 
 constexpr std::string_view kCompileInstead =
-    "Compile this model instead; with the same --db, equal kernels are not tuned again.";
+    "Export both models with the same options, or compile this model instead. With the same --db, equal kernels are "
+    "not tuned again.";
 
 const std::string& bytes_of_constant(const Node& node) { return node.as<node::Constant>()->tensor->bytes; }
 

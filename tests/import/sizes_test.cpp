@@ -24,15 +24,26 @@ TEST(OnnxSizes, AnOpenBatchIsOneUnlessItIsGiven) {
   EXPECT_THAT(m.imported().notices, ElementsAre(HasSubstr("--batch")));
   EXPECT_EQ(m.output_shape({.batch = 4}), (Shape{4, 3}));
   EXPECT_EQ(m.output_shape({.shapes = {{"", {5, 3}}}}), (Shape{5, 3}));
-  EXPECT_THAT(m.refusal({.shapes = {{"", {5, 3}}}, .batch = 4}), HasSubstr("with --batch 4"));
+  EXPECT_THAT(m.refusal({.shapes = {{"", {5, 3}}}, .batch = 4}), HasSubstr("is given as [5, 3], while --batch is 4"));
 }
 
 TEST(OnnxSizes, AnyOtherOpenSizeMustBeGiven) {
   OnnxModel m;
   m.op("Relu", {m.input("x", "length batch 3")});
   EXPECT_THAT(m.refusal({.lenient = true}), AllOf(HasSubstr("'x'"), HasSubstr("axis 0"), HasSubstr("--shapes")));
-  EXPECT_THAT(m.refusal({.shapes = {{"x", {9, 1, 4}}}}), HasSubstr("[length, batch, 3] cannot be [9, 1, 4]"));
+  EXPECT_THAT(m.refusal({.shapes = {{"x", {9, 1, 4}}}}),
+              HasSubstr("is [length, batch, 3] in the model, but is given as [9, 1, 4]"));
   EXPECT_THAT(m.refusal({.shapes = {{"z", {9, 1, 3}}}}), HasSubstr("no input 'z': its inputs are 'x'"));
+}
+
+TEST(OnnxSizes, ARangeOverAFixedBatchAsksForAnotherExport) {
+  OnnxModel m;
+  m.op("Relu", {m.input("x", "1 3")});
+  const InputShapes least = {{"x", {1, 3}}}, most = {{"x", {8, 3}}};
+  EXPECT_THAT(m.refusal({.shapes = most}), HasSubstr("--batch replaces"));
+  EXPECT_THAT(m.refusal({.min_shapes = least, .max_shapes = most}), HasSubstr("dynamic_axes"));
+  EXPECT_THAT(m.refusal({.shapes = least, .max_shapes = most}), HasSubstr("dynamic_axes"));
+  EXPECT_THAT(m.refusal({.min_shapes = least, .max_shapes = most, .batch = 8}), HasSubstr("dynamic_axes"));
 }
 
 TEST(OnnxSizes, AxesOfOneNameMoveTogether) {

@@ -1,9 +1,11 @@
 """inspect, run, bench and export on an engine, with a driver and a runtime whose memory is the host's."""
 
+import contextlib
 import ctypes
 import json
 import os
 import shutil
+import sqlite3
 import subprocess
 from pathlib import Path
 
@@ -61,6 +63,21 @@ def test_inspect_needs_no_gpu(convtune):
 def test_a_truncated_engine_is_refused(convtune, command):
     Path("cut.engine").write_bytes(ENGINE.read_bytes()[:-1])
     assert "'cut.engine': the engine is damaged: it is truncated" in convtune(*command, "cut.engine", code=2)
+
+
+def test_a_file_of_the_wrong_kind_is_named_as_such(convtune):
+    with contextlib.closing(sqlite3.connect("trials.sqlite")) as database:
+        database.execute("CREATE TABLE trials (id)")
+    for command in ("report", "export", "bench"):
+        assert "is a database, not an engine. Give it with --db" in convtune(command, "trials.sqlite", code=2)
+    assert "is an engine already" in convtune("compile", "tiny.engine", code=2)
+
+
+def test_a_path_with_an_equals_sign_needs_the_inputs_name(convtune):
+    os.rename("x.npy", "lr=0.1.npy")
+    rest = ("--input", "y=y.npy", "-o", "sum=sum.npy")
+    assert "--input NAME=lr=0.1.npy" in convtune("run", "tiny.engine", "--input", "lr=0.1.npy", *rest, code=2)
+    convtune("run", "tiny.engine", "--input", "x=lr=0.1.npy", *rest)
 
 
 def test_run_writes_the_named_outputs(convtune):

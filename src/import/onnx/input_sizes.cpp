@@ -82,11 +82,13 @@ InputShapes shapes_by_name(InputShapes shapes, const std::vector<ModelInput>& in
   return shapes;
 }
 
-void take_given_shape(ModelInput& input, const Shape& given, std::optional<i64> batch, InputSizes& sizes) {
+void take_given_shape(ModelInput& input, const Shape& given, const ImportOptions& options, InputSizes& sizes) {
+  const std::optional<i64> batch = options.batch;
   const onnx::ValueInfoProto& info = *input.info;
   const auto& dimensions = dimensions_of(info);
   const auto mismatch = [&](std::string_view cause) {
-    return BadInput(fmt::format("the input '{}' {} cannot be {}{}", info.name(), stated_text(info), given, cause));
+    return BadInput(fmt::format("the input '{}' is {} in the model, but is given as {}{}", info.name(),
+                                stated_text(info), given, cause));
   };
   input.shape = given;
   if (!info.type().tensor_type().has_shape()) return;
@@ -94,14 +96,16 @@ void take_given_shape(ModelInput& input, const Shape& given, std::optional<i64> 
   for (int i = 0; i < dimensions.size(); ++i) {
     const Dimension& dimension = dimensions[i];
     const bool is_batch = i == batch_axis(info) && (input.has_fixed_batch || is_open(dimension));
-    if (is_batch && batch && given[i] != *batch) throw mismatch(fmt::format(" with --batch {}", *batch));
+    if (is_batch && batch && given[i] != *batch) throw mismatch(fmt::format(", while --batch is {}", *batch));
     if (is_batch && input.has_fixed_batch) {
       input.shape[i] = dimension.dim_value();
     } else if (!is_open(dimension) && given[i] != dimension.dim_value()) {
+      if (!options.min_shapes.empty() || !options.max_shapes.empty())
+        throw mismatch(fmt::format("; {}", kNeedsOpenAxes));
       throw mismatch(i == 0 && !batch && given.size() > 1 ? "; --batch replaces a fixed batch" : "");
     } else if (has_name(dimension)) {
       const i64 size = sizes.named.emplace(dimension.dim_param(), given[i]).first->second;
-      if (size != given[i]) throw mismatch(fmt::format(", since '{}' is {} elsewhere", dimension.dim_param(), size));
+      if (size != given[i]) throw mismatch(fmt::format(", while '{}' is {} elsewhere", dimension.dim_param(), size));
     }
   }
 }
@@ -164,7 +168,7 @@ InputSizes input_sizes(const onnx::GraphProto& graph, const ImportOptions& optio
   std::vector<ModelInput*> others;
   for (ModelInput& input : sizes.inputs) {
     if (const auto shape = given.find(input.info->name()); shape != given.end()) {
-      take_given_shape(input, shape->second, options.batch, sizes);
+      take_given_shape(input, shape->second, options, sizes);
     } else if (options.needs_every_input) {
       throw BadInput(fmt::format("the input '{0}' is not given; add --input {0}=FILE.npy", input.info->name()));
     } else if (input.info->type().has_tensor_type()) {

@@ -5,11 +5,15 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "import/onnx.hpp"
 
 namespace convtune::onnx_import {
+
+inline constexpr std::string_view kNeedsOpenAxes =
+    "a range needs a model that leaves its axes open, as `dynamic_axes` does in torch.onnx.export";
 
 struct ModelInput {
   const onnx::ValueInfoProto* info = nullptr;

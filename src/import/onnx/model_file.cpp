@@ -18,7 +18,8 @@ template <class Message>
 Message parsed(const std::string& bytes) {
   Message message;
   if (!message.ParseFromString(bytes)) {
-    throw BadInput("it is not an ONNX model, or is cut short; export or download it again");
+    throw BadInput(
+        "it is not an ONNX model, or is cut short. Export one, as torch.onnx.export does, or download it again.");
   }
   return message;
 }

@@ -28,7 +28,8 @@ std::vector<Shape> shapes_at_end(const onnx::GraphProto& graph, const InputShape
     }
     complete.emplace(input.info->name(), shape);
   }
-  for (const ModelInput& input : input_sizes(graph, {.shapes = complete}).inputs) shapes.push_back(input.shape);
+  for (const ModelInput& input : input_sizes(graph, {.shapes = complete, .max_shapes = complete}).inputs)
+    shapes.push_back(input.shape);
   return shapes;
 }
 
@@ -53,7 +54,7 @@ SizeRanges::SizeRanges(const onnx::GraphProto& graph, const ImportOptions& optio
   if (middle.shapes.empty()) middle.shapes = options.max_shapes;
   typical_ = input_sizes(graph, middle);
   if (options.min_shapes.empty() && options.max_shapes.empty()) return;
-  if (typical_.replaced_batch) throw BadInput("a range needs a model whose axes are open, and its batch is fixed");
+  if (typical_.replaced_batch) throw BadInput(fmt::format("its batch is fixed; {}", kNeedsOpenAxes));
   const auto ends = [&](std::string_view flag, const InputShapes& given) {
     return at_place(flag, [&] { return shapes_at_end(graph, given, typical_); });
   };
