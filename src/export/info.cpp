@@ -40,7 +40,7 @@ std::vector<OutputFile> render_info(const ExportedKernel& kernel, const std::fil
   const LaunchPlan& plan = kernel.program.plan;
   const Launch& core = core_launch(plan);
   // The name is always that of the thing to call: a plain kernel, or an extended kernel's launcher.
-  const bool plain = plan.is_plain() && kernel.buckets.empty();
+  const bool plain = kernel.trial.plain && plan.is_plain() && kernel.buckets.empty();
   const std::string prefix = plain ? kernel.name : kernel_prefix(kernel.name);
   const std::string code = plain ? renamed(kernel.program.source, prefix) : render_code(kernel);
   Json info = {

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "export/names.hpp"
+#include "problem/tensors.hpp"
 #include "store/hints.hpp"
 #include "support/error.hpp"
 #include "support/text.hpp"
@@ -41,12 +42,9 @@ ExportedKernel load_kernel(const Database& database, const Subject& subject, con
                                command_on(database.path(), "trials")));
   }
   ExportedKernel kernel{name, subject.problem, subject.device, trial, {}};
-  if (std::optional<Program> kept = database.kept_program(trial.id)) {
-    kernel.program = std::move(*kept);
-    return kernel;
-  }
-  kernel.program = render_again(subject.problem, subject.device, trial);
-  if (const std::string hash = program_hash(kernel.program); hash != trial.program_hash) {
+  const std::optional<Program> kept = database.kept_program(trial.id);
+  kernel.program = kept ? *kept : render_again(subject.problem, subject.device, trial);
+  if (const std::string hash = program_hash(kernel.program); !kept && hash != trial.program_hash) {
     if (database.was_ever_wrong(hash)) {
       throw BadInput(fmt::format(
           "the parameters of trial {} now render a program that gave a wrong result. Choose another from `{}`.",
@@ -55,6 +53,9 @@ ExportedKernel load_kernel(const Database& database, const Subject& subject, con
     kernel.trial.status = Status::unmeasured;
     kernel.trial.latency_ms = kernel.trial.spread_ms = std::nullopt;
   }
+  // Such a kernel loads its weights without waiting for the previous one, which in the user's program may write them.
+  if (std::ranges::any_of(tensors_of(kernel.problem), &TensorInfo::is_constant))
+    kernel.program.plan.launches.front().dependent = false;
   return kernel;
 }
 
