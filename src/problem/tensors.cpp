@@ -187,26 +187,54 @@ std::string formula_of(const LoopProblem& problem) {
   return text;
 }
 
-std::string formula_of(const ProductProblem& problem) {
+struct EpilogueNames {
+  std::string scale = "scale", bias = "bias", residual = "residual", out = "out";
+};
+
+std::string with_epilogue(const ProductProblem& problem, const std::string& product, const EpilogueNames& names) {
   const Epilogue& epilogue = problem.epilogue;
-  std::string value = times(epilogue.alpha) + product_of(problem);
-  if (epilogue.scale) value += " * scale";
-  if (epilogue.bias) value += " + bias";
-  if (epilogue.formula) value = to_string(*epilogue.formula, {"x", "residual"}) + ", for x = " + value;
-  if (epilogue.residual && !epilogue.formula) value += fmt::format(" + {}residual", times(epilogue.beta));
+  std::string value = times(epilogue.alpha) + product;
+  if (epilogue.scale) value += " * " + names.scale;
+  if (epilogue.bias) value += " + " + names.bias;
+  if (epilogue.formula) value = to_string(*epilogue.formula, {"x", names.residual}) + ", for x = " + value;
+  if (epilogue.residual && !epilogue.formula) value += fmt::format(" + {}{}", times(epilogue.beta), names.residual);
   if (epilogue.activation == Activation::leaky_relu) value += fmt::format(", {}", epilogue.slope);
   if (epilogue.activation != Activation::none) value = fmt::format("{}({})", to_string(epilogue.activation), value);
   const std::string_view sums = problem.half_sums ? "f16" : sum_type_name(problem.dtype);
-  return fmt::format("out = {}, with {} sums", value, sums);
+  return fmt::format("{} = {}, with {} sums", names.out, value, sums);
+}
+
+std::string formula_of(const ProductProblem& problem) { return with_epilogue(problem, product_of(problem), {}); }
+
+// What the first layer convolves.
+std::string first_operand(const ChainProblem& problem) {
+  if (const auto& levels = problem.input_levels) {
+    const std::string steps = fmt::format("input / {}", levels->scale);
+    return levels->zero_point == 0
+               ? fmt::format("{}({})", to_string(levels->dtype), steps)
+               : fmt::format("{0}(round({1}) + ({2})) - ({2})", to_string(levels->dtype), steps, levels->zero_point);
+  }
+  if (!problem.prologue) return "input";
+  const auto& [scale, shift, formula] = *problem.prologue;
+  return to_string(formula, {fmt::format("(input{}{})", scale ? " * scale" : "", shift ? " + shift" : "")});
 }
 
 std::string formula_of(const ChainProblem& problem) {
   std::vector<std::string> steps;
-  if (problem.prologue) steps.push_back("a = " + to_string(problem.prologue->formula, {"(input * scale + shift)"}));
-  for (const ProductProblem& layer : problem.layers) steps.push_back(formula_of(layer));
-  if (problem.shortcut) steps.emplace_back("the first sums include conv(shortcut_input, shortcut_weights)");
-  if (!problem.pool.empty()) steps.emplace_back("pooled = max_pool(out)");
-  if (problem.moments) steps.emplace_back("the moments are those of out, for each image and channel");
+  std::string value = first_operand(problem);
+  for (const ProductProblem& layer : problem.layers) {
+    const std::string number = problem.layers.size() > 1 ? std::to_string(steps.size()) : "";
+    std::string product = fmt::format("conv({}, weights{})", value, number);
+    if (problem.shortcut && steps.empty()) product = "(" + product + " + conv(shortcut_input, shortcut_weights))";
+    value = "output" + number;
+    steps.push_back(with_epilogue(layer, product,
+                                  {.scale = fmt::format("bias{}[0]", number),
+                                   .bias = fmt::format("bias{}[{}]", number, layer.epilogue.scale ? 1 : 0),
+                                   .residual = "residual" + number,
+                                   .out = value}));
+  }
+  if (!problem.pool.empty()) steps.push_back(fmt::format("pooled = max_pool({})", value));
+  if (problem.moments) steps.push_back(fmt::format("the moments are those of {}, for each image and channel", value));
   return fmt::format("{}", fmt::join(steps, "; "));
 }
 
