@@ -95,8 +95,9 @@ Admission admit_leaders(const std::vector<Config>& leaders, size_t count, const 
     if (!seen.insert(to_string(leader)).second) continue;
     try {
       // The search, and not the old trial, decides whether a kernel takes its batch at run time.
-      const Candidate found =
-          simplest_candidate(without_parameter(leader, kDynamicParameter), problem, device, options);
+      Config wanted = without_parameter(leader, kDynamicParameter);
+      if (!device.has_dependent_launch()) wanted = without_parameter(wanted, "dependent_launch");
+      const Candidate found = simplest_candidate(wanted, problem, device, options);
       const auto is_same = [&](const Candidate& one) {
         return one.family == found.family && one.config == found.config;
       };
