@@ -14,7 +14,8 @@ std::optional<ProblemRange> stated_range(const Selection& selection) {
   if (!selection.min_shapes && !selection.max_shapes) return std::nullopt;
   if (selection.workload || shape_flags_in(selection.problem).empty()) {
     throw BadInput(
-        "--min-shapes and --max-shapes need one problem, stated by its flags. For a model, use `convtune compile`.");
+        "--min-shapes and --max-shapes need one problem, stated by its flags, such as --shape. A layer's name or a "
+        "trial is not enough. For a model, use `convtune compile`.");
   }
   const auto end = [](const std::optional<std::string>& text) {
     return text ? parse_input_shapes(*text) : InputShapes();

@@ -214,6 +214,7 @@ std::vector<Layer> stated_layers(const Selection& selection) {
   std::vector<std::string> names;
   names.reserve(layers.size());
   for (const Layer& layer : layers) names.push_back(layer.name);
+  std::erase(names, "");
   std::erase_if(layers, [&](const Layer& layer) { return layer.name != *selection.layer; });
   if (layers.empty()) {
     throw BadInput(fmt::format("'{}' has no layer '{}'. {}", *selection.workload, *selection.layer,

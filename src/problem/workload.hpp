@@ -8,7 +8,7 @@
 namespace convtune {
 
 struct Layer {
-  std::string name;  // "layer1", "layer2", ... where the file gives none
+  std::string name;  // "layer1", "layer2", ... where the file gives none; empty for a stored problem that has none
   Problem problem;
   i64 count = 1;  // how often it runs
 

@@ -54,21 +54,49 @@ def test_every_problem_survives_each_way_of_copying(user, winners):
     assert "flags cannot change" in user.run("convtune workload best.json --dtype bf16", code=2).stderr
 
 
-def test_chains_and_layers_with_constant_weights_are_a_workload_too(tmp_path):
-    user, net = User(tmp_path), Net(tmp_path)
-    stem = net.op("Relu", net.op("Conv", net.input(1, 3, 32, 32), net.weights(16, 3, 3, 3), pads=[1] * 4))
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    """Its kernels are a chain, a short layer with constant weights, and a reduction."""
+    user = User(tmp_path_factory.mktemp("small"))
+    net = Net(user.folder)
+    stem = net.op("Relu", net.op("Conv", net.input(1, 3, 32, 32), net.weights(16, 3, 3, 3), net.weights(16)))
     net.save(net.op("GlobalAveragePool", net.op("Conv", stem, net.weights(16, 16, 3, 3), strides=[2, 2])))
     user.run("convtune compile net.onnx --dtype f16 --topk 1 && convtune best --json > best.json")
-    winners = user.printed("best")
-    assert any("constant_weights" in row["problem"] for row in winners)
-    user.run("convtune search best.json --db again.sqlite --topk 1")
-    assert problems_in(user, "best --db again.sqlite") == problems_in(user, "best")
+    for row in user.printed("best"):
+        kind = "short" if "constant_weights" in row["problem"] else row["problem"]["op"]
+        (user.folder / f"{kind}.json").write_text(json.dumps(row))
+    return user
 
-    chain = next(row for row in winners if row["problem"]["op"] == "chain")
-    (tmp_path / "chain.json").write_text(json.dumps(chain))
-    assert "not plain. Export with --extended" in user.run("convtune export --workload chain.json", code=1).stderr
-    user.run("convtune export --workload chain.json --extended")
-    assert problems_in(user, "workload info.json") == [json.dumps(chain["problem"])]
+
+def test_a_models_kernels_are_a_workload_that_gives_them_no_names(small):
+    small.run("convtune workload best.json --json > listed.json")
+    for file in ("best", "listed"):
+        small.run(f"convtune search {file}.json --db {file}.sqlite --topk 1")
+        assert problems_in(small, f"best --db {file}.sqlite") == problems_in(small, "best")
+        assert not any(row["layers"] for row in small.printed(f"best --db {file}.sqlite"))
+
+
+def test_an_exported_chain_states_its_formula_and_is_a_workload(small):
+    assert "not plain. Export with --extended" in small.run("convtune export --workload chain.json", code=1).stderr
+    small.run("convtune export --workload chain.json --extended")
+    info = json.loads(small.read("info.json"))
+    assert info["computes"] == "output = relu(conv(input, weights) + bias[0]), with f32 sums"
+    assert problems_in(small, "workload info.json") == [json.dumps(info["problem"])]
+
+
+@pytest.mark.parametrize(("kind", "overlaps"), [("chain", False), ("short", False), ("reduce", True)])
+def test_an_exported_kernel_that_loads_its_weights_early_does_not_overlap_the_previous_one(small, kind, overlaps):
+    info = json.loads(small.run(f"convtune export --workload {kind}.json --extended -o -").stdout)
+    assert info["params"]["dependent_launch"] == 1
+    assert (info["abi"], info["launches"][0]["dependent"]) == ("extended", overlaps)
+    source = small.run(f"convtune export --workload {kind}.json --format cuda -o -").stdout
+    assert ("ProgrammaticStreamSerialization" in source) == overlaps
+
+
+def test_a_gpu_without_dependent_launch_starts_from_the_same_configurations(small):
+    small.run("convtune search --from nni.sqlite --workload reduce.json --target a100 --db a100.sqlite --topk 1")
+    (found,) = small.printed("best --db a100.sqlite")
+    assert found["params"] == json.loads(small.read("reduce.json"))["params"] | {"dependent_launch": 0}
 
 
 @pytest.mark.parametrize("command", ["best", "trials", "trials --csv", "report -o -"])

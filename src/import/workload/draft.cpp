@@ -85,7 +85,8 @@ Workload resolve(Drafts drafts, const ProblemFlags& overrides) {
   Workload workload{{}, std::move(drafts.left_out), std::move(drafts.notices)};
   for (const Draft& draft : drafts.layers) {
     workload.layers.push_back(
-        {.name = draft.name.empty() ? fmt::format("layer{}", workload.layers.size() + 1) : draft.name,
+        {.name = draft.name.empty() && !draft.stays_nameless ? fmt::format("layer{}", workload.layers.size() + 1)
+                                                             : draft.name,
          .problem = at_place(draft.place, [&] { return problem_of(draft, overrides, mixed, kinds.empty()); }),
          .count = draft.count});
   }

@@ -21,6 +21,7 @@ struct Draft {
   i64 count = 1;
   std::optional<AttentionProblem> attention{};  // which no flags can state
   std::optional<Problem> compiled{};            // a kernel of a compiled model, which no flags can state or change
+  bool stays_nameless = false;                  // it was stored without a name, so none is made up
 };
 
 struct Drafts {

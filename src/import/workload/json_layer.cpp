@@ -275,6 +275,7 @@ void JsonLayers::add(const Json& entry, const std::string& place) {
 
   std::vector<std::string> names = listed_names(entry);
   const std::optional<std::string> name = record.text("name");
+  const bool has_list = entry.contains("layers") && entry["layers"].is_array();
   if (names.empty()) names = {name.value_or("")};
   if (name && std::find(names.begin(), names.end(), *name) == names.end()) {
     drafts_.note(fmt::format("The name '{}' is ignored, because layers has the names.", *name));
@@ -285,7 +286,7 @@ void JsonLayers::add(const Json& entry, const std::string& place) {
     throw BadInput(fmt::format("count {} is below the {} names in layers; correct it", count, others + 1));
   }
   for (size_t i = 0; i < names.size(); ++i) {
-    drafts_.add({names[i], place, draft.flags, i == 0 ? count - others : 1, draft.attention, draft.compiled});
+    drafts_.add({names[i], place, draft.flags, i == 0 ? count - others : 1, draft.attention, draft.compiled, has_list});
   }
 }
 
