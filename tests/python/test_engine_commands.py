@@ -74,7 +74,7 @@ def test_a_file_of_the_wrong_kind_is_named_as_such(convtune):
 
 
 def test_a_path_with_an_equals_sign_needs_the_inputs_name(convtune):
-    os.rename("x.npy", "lr=0.1.npy")
+    Path("x.npy").rename("lr=0.1.npy")
     rest = ("--input", "y=y.npy", "-o", "sum=sum.npy")
     assert "--input NAME=lr=0.1.npy" in convtune("run", "tiny.engine", "--input", "lr=0.1.npy", *rest, code=2)
     convtune("run", "tiny.engine", "--input", "x=lr=0.1.npy", *rest)
