@@ -1,6 +1,7 @@
 """--min-shapes and --max-shapes on the command line. test_engine_commands.py runs an engine that has a range."""
 
 import ctypes
+import itertools
 import os
 import re
 import shutil
@@ -175,3 +176,37 @@ def test_a_layer_that_picks_its_kernel_by_size_is_right_at_every_size(tmp_path):
     engine, wanted = convtune.Engine(tmp_path / "net.engine"), layer.float()(images.float())
     for batch in range(60, 401, 5):
         torch.testing.assert_close(engine(images[:batch]).float(), wanted[:batch], rtol=5e-3, atol=5e-3)
+
+
+class Uneven(torch.nn.Module):
+    """Each step leaves out or repeats rows and columns, by an amount that changes with the size."""
+
+    def forward(self, x):
+        height, width = x.shape[2:]
+        padded = functional.pad(x, (0, (4 - width % 4) % 4, 0, (4 - height % 4) % 4), mode="reflect")
+        pooled = functional.max_pool2d(x, 2)
+        cropped = functional.avg_pool2d(padded, 3, 1, 1)[:, :, :height, :width]
+        return pooled, functional.interpolate(pooled, (height, width)), cropped
+
+
+def compile_uneven(user):
+    axes = {"input_names": ["x"], "dynamic_axes": {"x": {2: "height", 3: "width"}}}
+    torch.onnx.export(Uneven(), (torch.zeros(1, 8, 9, 9),), user.folder / "net.onnx", dynamo=False, **axes)
+    return user.printed("compile net.onnx --no-tune --min-shapes 1x8x6x6 --max-shapes 1x8x21x21")
+
+
+def test_pools_resizes_and_crops_take_a_range_of_both_height_and_width(tmp_path):
+    outputs = compile_uneven(User(tmp_path))["outputs"]
+    assert [each["min_shape"][2:] + each["max_shape"][2:] for each in outputs] == [[3, 3, 10, 10], *[[6, 6, 21, 21]] * 2]
+
+
+def test_pools_resizes_and_crops_are_right_at_every_height_and_width(tmp_path):
+    if not has_gpu() or not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    user = User(tmp_path)
+    user.environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    compile_uneven(user)
+    engine = convtune.Engine(tmp_path / "net.engine")
+    for height, width in itertools.product(range(6, 22), repeat=2):
+        x = torch.randn(1, 8, height, width, device="cuda")
+        torch.testing.assert_close(tuple(engine(x)), Uneven()(x), msg=f"at {height}x{width}")
