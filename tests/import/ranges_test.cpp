@@ -60,6 +60,14 @@ TEST(OnnxRanges, SizesThatFollowFromOthersAreRight) {
        [&](OnnxModel& m) {
          m.op("MaxPool", {"x"}, with(halving, {{"auto_pad", "SAME_LOWER"}}));
        }},
+      {"same, in floating point",  // as timm computes it
+       [&](OnnxModel& m) {
+         const std::string height = m.op("Cast", {size_along(m, "x", 2)}, {{"to", 1}}), two = m.reals({2});
+         const std::string rounded = m.op("Mul", {m.op("Ceil", {m.op("Div", {height, two})}), two});
+         const std::string lacking = m.op("Max", {m.op("Sub", {rounded, height}), m.reals({0.5})});
+         const std::string pad = m.op("Cast", {m.op("Mul", {lacking, m.reals({3})})}, {{"to", 7}});
+         m.op("Pad", {"x", m.op("Concat", {m.list({0, 0, 0, 0, 0, 0}), pad, m.list({0})}, {{"axis", 0}})});
+       }},
       {"ceil max",
        [&](OnnxModel& m) {
          m.op("MaxPool", {"x"}, with(halving, {{"ceil_mode", 1}}));

@@ -89,6 +89,13 @@ TEST(OnnxSizes, SlicesOfTheWholeBatchStayWhole) {
   EXPECT_THAT(m.run({1, 2, 3, 4}, {.batch = 2}), ElementsAre(1, 9, 3, 9));
 }
 
+TEST(OnnxSizes, ASliceAssignmentFollowsASmallerBatch) {
+  OnnxModel m;
+  const std::string updates = m.op("Expand", {m.reals({9}), m.list({2, 1})});
+  m.op("ScatterND", {m.input("x", "2 2"), m.integers({2, 1, 2}, {0, 1, 1, 1}), updates});
+  EXPECT_THAT(m.run({1, 2}, {.batch = 1}), ElementsAre(1, 9));
+}
+
 TEST(OnnxSizes, IndicesIntoAReplacedBatchAreRefused) {
   OnnxModel m;
   m.op("Gather", {m.op("Flatten", {m.input("x", "1 3 2")}, {{"axis", 2}}), m.list({2})});

@@ -35,17 +35,19 @@ std::optional<Fraction> fraction_of(const Expr& real) {
   }
   if (real.op() == Op::to_real)
     return real.arg(0).as_size() ? std::optional(Fraction{real.arg(0).size()}) : std::nullopt;
-  if (real.op() < Op::add || real.op() > Op::div) return std::nullopt;
+  const bool is_choice = real.op() == Op::min || real.op() == Op::max;
+  if (!is_choice && (real.op() < Op::add || real.op() > Op::div)) return std::nullopt;
   const std::optional<Fraction> a = fraction_of(real.arg(0)), b = fraction_of(real.arg(1));
   if (!a || !b || !a->is_exact_in_f32() || !b->is_exact_in_f32()) return std::nullopt;
   if (real.op() == Op::div) {
     if (b->top.varies() || b->top <= 0) return std::nullopt;
     return Fraction{a->top * b->bottom, a->bottom * b->top};
   }
-  const Size other = b->top * a->bottom;
-  const Fraction result{
-      real.op() == Op::mul ? a->top * b->top : a->top * b->bottom + (real.op() == Op::add ? other : -other),
-      a->bottom * b->bottom};
+  const Size one = a->top * b->bottom, other = b->top * a->bottom;
+  const Size top = is_choice              ? (real.op() == Op::min ? min(one, other) : max(one, other))
+                   : real.op() == Op::mul ? a->top * b->top
+                                          : one + (real.op() == Op::add ? other : -other);
+  const Fraction result{top, a->bottom * b->bottom};
   return result.is_exact_in_f32() ? std::optional(result) : std::nullopt;
 }
 

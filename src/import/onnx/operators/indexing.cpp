@@ -171,8 +171,10 @@ ValueId scatter_nd(OnnxNode& node) {
   }
   const Integers indices = node.constant_integers(1);
   std::vector<Integers> coordinates(count);
+  Shape limits = data;
+  if (batch < count) limits[batch] = max(data[batch], written[batch]);  // the new batch may be the smaller
   for (size_t i = 0; i < indices.size(); ++i)
-    coordinates[i % count].push_back(checked_index(indices[i], data[i % count]));
+    coordinates[i % count].push_back(checked_index(indices[i], limits[i % count]));
 
   const Exprs index = axes_of(data);
   Exprs own_index = index;
