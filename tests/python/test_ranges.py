@@ -197,7 +197,10 @@ def compile_uneven(user):
 
 def test_pools_resizes_and_crops_take_a_range_of_both_height_and_width(tmp_path):
     outputs = compile_uneven(User(tmp_path))["outputs"]
-    assert [each["min_shape"][2:] + each["max_shape"][2:] for each in outputs] == [[3, 3, 10, 10], *[[6, 6, 21, 21]] * 2]
+    assert [each["min_shape"][2:] + each["max_shape"][2:] for each in outputs] == [
+        [3, 3, 10, 10],
+        *[[6, 6, 21, 21]] * 2,
+    ]
 
 
 def test_pools_resizes_and_crops_are_right_at_every_height_and_width(tmp_path):
@@ -210,3 +213,18 @@ def test_pools_resizes_and_crops_are_right_at_every_height_and_width(tmp_path):
     for height, width in itertools.product(range(6, 22), repeat=2):
         x = torch.randn(1, 8, height, width, device="cuda")
         torch.testing.assert_close(tuple(engine(x)), Uneven()(x), msg=f"at {height}x{width}")
+
+
+class PaddedAsInTensorFlow(torch.nn.Conv3d):
+    def forward(self, x):
+        lacking = [torch.clamp(torch.ceil(size / 2) * 2 + 1 - size, min=0).long() for size in reversed(x.shape[2:])]
+        return super().forward(functional.pad(x, [end for pad in lacking for end in (pad // 2, pad - pad // 2)]))
+
+
+def test_three_varying_axes_take_padding_that_is_computed_from_them(tmp_path):
+    model = torch.nn.Sequential(*(PaddedAsInTensorFlow(8, 8, 3, 2) for _ in range(2)))
+    axes = {"input_names": ["x"], "dynamic_axes": {"x": {2: "depth", 3: "height", 4: "width"}}}
+    torch.onnx.export(model, (torch.zeros(1, 8, 8, 8, 8),), tmp_path / "net.onnx", dynamo=False, **axes)
+    shapes = "--min-shapes 1x8x8x8x8 --shapes 1x8x8x10x12 --max-shapes 1x8x18x13x18"
+    (output,) = User(tmp_path).printed(f"compile net.onnx --no-tune {shapes}")["outputs"]
+    assert (output["min_shape"], output["max_shape"]) == ([1, 8, 2, 2, 2], [1, 8, 5, 4, 5])

@@ -51,7 +51,8 @@ struct Schedule {
   Size steps = 1;        // with one step, a row stays in registers from pass to pass
 
   i64 block_rows() const { return threads / lanes; }
-  Size row_blocks() const { return ceil_div(rows, block_rows() * thread_rows); }
+  // The bounds of a long product of sizes may not show that it is positive.
+  Size row_blocks() const { return max(ceil_div(rows, block_rows() * thread_rows), 1); }
   i64 lane_step() const { return lanes_adjoin ? 1 : block_rows(); }
   i64 step_points() const { return elements_of(tile) * thread_rows * step_columns; }
   // The shared memory in which warps merge one word of a reducer.
