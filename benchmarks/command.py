@@ -61,7 +61,8 @@ def _note(part: Part, effort: Effort) -> str:
     if not effort.tunes:
         return "Built with `--no-tune`."
     limit = [f"Built with `--time-limit {effort.time_limit:g}`."] if effort.time_limit else []
-    return " ".join(limit + ["The database already held trials, which can shorten compiling."] * effort.db.exists())
+    is_warm = part.times_compiling and effort.db.exists()
+    return " ".join(limit + ["The database already held trials, which can shorten compiling."] * is_warm)
 
 
 def _measure_all(chosen: dict[Part, list[Row]], results: Results, options: argparse.Namespace) -> int:

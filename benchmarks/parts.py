@@ -24,6 +24,7 @@ class ModelPart:
     about: str
     suite: str
     packages: tuple[str, ...]
+    times_compiling: bool = True  # with the shared database, so that its trials can shorten that time
 
     def rows(self) -> list[Row]:
         return read_suite(self.suite)
@@ -81,10 +82,28 @@ _ALL: list[Part] = [
     ModelPart("classifiers", "Ten more networks through convtune.optimize", "classifiers", ("torchvision", "timm")),
     ModelPart("stable-diffusion", "Its UNet and its decoder, in a pipeline", "stable_diffusion", ("diffusers",)),
     ModelPart("pytorch", "ResNet-50: the cost of a call, new weights, and training", "pytorch", ("torchvision",)),
-    ModelPart("quantised", "Three networks in 8 bits", "quantised", ("torchvision", "onnx", "onnxruntime")),
-    ModelPart("trained", "The accuracy of a pretrained ResNet-50", "trained", ("timm", "onnx", "onnxruntime")),
-    ModelPart("ranges", "Four networks for a range of sizes, beside fixed ones", "ranges", ("torchvision", *_ONNX)),
-    ModelPart("operators", "Memory-bound operators, beside a copy", "operators", _ONNX),
+    ModelPart(
+        "quantised",
+        "Three networks in 8 bits",
+        "quantised",
+        ("torchvision", "onnx", "onnxruntime"),
+        times_compiling=False,
+    ),
+    ModelPart(
+        "trained",
+        "The accuracy of a pretrained ResNet-50",
+        "trained",
+        ("timm", "onnx", "onnxruntime"),
+        times_compiling=False,
+    ),
+    ModelPart(
+        "ranges",
+        "Four networks for a range of sizes, beside fixed ones",
+        "ranges",
+        ("torchvision", *_ONNX),
+        times_compiling=False,
+    ),
+    ModelPart("operators", "Memory-bound operators, beside a copy", "operators", _ONNX, times_compiling=False),
     LayerPart("layers", "Four suites of convolutions, beside cuDNN", _CONVOLUTIONS),
     LayerPart("plain", "ResNet-50's layers, with only kernels that need no launcher", plain=True),
     LayerPart("mma", "ResNet-50's layers, with only the mma family", family="mma"),

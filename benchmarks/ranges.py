@@ -91,7 +91,11 @@ def _random_inputs(row: Row) -> Iterator[Tensor]:
 def _pytorchs_results(model: nn.Module, row: Row) -> list[object]:
     """In f16 and in f32, kept on the host. cuDNN plans for each size, so networks do this side by side."""
     half = copy.deepcopy(model).half()
-    return [tree_map(Tensor.cpu, (half(x.half()), model(x))) for x in _random_inputs(row)]
+    results = []
+    for x in _random_inputs(row):
+        results.append(tree_map(Tensor.cpu, (half(x.half()), model(x))))
+        torch.cuda.empty_cache()  # each size leaves blocks of its own, which the other processes could not use
+    return results
 
 
 def _worst_accuracy(engine: Model, pytorchs: list[object], row: Row) -> Figures:
