@@ -44,7 +44,7 @@ ExportedKernel load_kernel(const Database& database, const Subject& subject, con
   ExportedKernel kernel{name, subject.problem, subject.device, trial, {}};
   const std::optional<Program> kept = database.kept_program(trial.id);
   kernel.program = kept ? *kept : render_again(subject.problem, subject.device, trial);
-  if (const std::string hash = program_hash(kernel.program); !kept && hash != trial.program_hash) {
+  if (const std::string hash = kept ? trial.program_hash : program_hash(kernel.program); hash != trial.program_hash) {
     if (database.was_ever_wrong(hash)) {
       throw BadInput(fmt::format(
           "the parameters of trial {} now render a program that gave a wrong result. Choose another from `{}`.",

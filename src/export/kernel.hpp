@@ -61,6 +61,7 @@ struct ExportedKernel {
 };
 
 // A trial that kept no program is rendered again, and stays measured only if the result is the same program.
+// A kernel that loads its weights early is launched without dependent launch.
 // Throws BadInput for a trial that failed, or a name that check_name refuses.
 ExportedKernel load_kernel(const Database& database, const Subject& subject, const Trial& trial,
                            const std::string& name);
