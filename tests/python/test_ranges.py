@@ -43,6 +43,15 @@ KERNELS = {
 }
 
 
+def user_with_a_gpu(folder):
+    """Skips the test if there is none."""
+    if not has_gpu() or not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    user = User(folder)
+    user.environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    return user
+
+
 def built(user, flags):
     """The exported library, and the range of each of its sizes."""
     user.run(f"convtune search {flags} --topk 1 && convtune export {flags} --format cuda --name any")
@@ -137,11 +146,8 @@ def test_export_checks_ranged_kernels_on_a_gpu(gpu):
 
 @pytest.mark.parametrize("kind", KERNELS)
 def test_an_exported_kernel_is_right_at_random_sizes(tmp_path, kind):
-    if not has_gpu() or not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
+    user = user_with_a_gpu(tmp_path)
     flags, shapes_at, function = KERNELS[kind]
-    user = User(tmp_path)
-    user.environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
     _, ranges = built(user, flags)
     library, random = ctypes.CDLL(tmp_path / "any.so"), np.random.default_rng(0)
     library.any_workspace_size.restype = ctypes.c_size_t
@@ -162,15 +168,12 @@ def test_an_exported_kernel_is_right_at_random_sizes(tmp_path, kind):
 
 
 def test_a_layer_that_picks_its_kernel_by_size_is_right_at_every_size(tmp_path):
-    if not has_gpu() or not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
+    user = user_with_a_gpu(tmp_path)
     layer = torch.nn.Conv2d(256, 128, 3, padding=1).cuda().half()
     images = torch.randn(400, 256, 8, 8, device="cuda").half()
     torch.onnx.export(
         layer, (images[:2],), tmp_path / "net.onnx", dynamo=False, input_names=["x"], dynamic_axes={"x": {0: "batch"}}
     )
-    user = User(tmp_path)
-    user.environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
     done = user.run("convtune compile net.onnx --min-shapes 60x256x8x8 --shapes 132x256x8x8 --max-shapes 400x256x8x8")
     assert int(re.search(r"by size: (\d+)", done.stdout)[1]) > 0
     engine, wanted = convtune.Engine(tmp_path / "net.engine"), layer.float()(images.float())
@@ -204,10 +207,7 @@ def test_pools_resizes_and_crops_take_a_range_of_both_height_and_width(tmp_path)
 
 
 def test_pools_resizes_and_crops_are_right_at_every_height_and_width(tmp_path):
-    if not has_gpu() or not torch.cuda.is_available():
-        pytest.skip("there is no GPU")
-    user = User(tmp_path)
-    user.environment["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    user = user_with_a_gpu(tmp_path)
     compile_uneven(user)
     engine = convtune.Engine(tmp_path / "net.engine")
     for height, width in itertools.product(range(6, 22), repeat=2):
