@@ -92,11 +92,11 @@ void narrow_to_layer(std::vector<Subject>& subjects, const std::string& layer, c
   throw BadInput(fmt::format("'{}' has no layer '{}'. {}", database, layer, advice(layer, names)));
 }
 
-// Flags cannot state attention or a model's kernel, but what `best` prints of one is a workload.
+// Flags cannot state attention or a model's kernel, but its JSON is a workload.
 std::string search_command(const Subject& subject, const Database& database) {
   const std::string path = database.path();
   if (flags_can_state(subject.problem)) return command_on(path, "search " + to_flags(subject.problem));
-  return fmt::format("{} | {}", command_on(path, database.winner(subject.id) ? "best --json" : "trials --json"),
+  return fmt::format("printf %s {} | {}", shell_word(Json(subject.problem).dump()),
                      command_on(path, "search --workload /dev/stdin"));
 }
 

@@ -167,6 +167,7 @@ def test_hints_can_be_pasted(user, winners):
     export = "convtune export --db plain.sqlite --workload reduce.json -o -"
     user.run(re.search(r"run: (.*) \(or", user.run(export, code=1).stderr)[1] + " --topk 1")
     assert json.loads(user.run(export).stdout)["abi"] == "plain"
+    assert problems_in(user, "best --db plain.sqlite --plain") == [json.dumps(winners["reduce"]["problem"])]
 
     (user.folder / "new.json").write_text('{"op": "attention", "queries": 32, "head_size": 32}')
     best = "convtune best --db plain.sqlite --workload new.json --batch 3"
