@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "import/workload/readers.hpp"
+#include "plan/engine_file.hpp"
 #include "support/resources.hpp"
 #include "support/text.hpp"
 #include "support/text_file.hpp"
@@ -60,6 +61,10 @@ void refuse_shape_flags(const ProblemFlags& overrides) {
 
 Workload read_workload(const fs::path& path, const ProblemFlags& overrides) {
   refuse_shape_flags(overrides);
+  if (is_engine_file(path)) {
+    throw BadInput(fmt::format("'{}' is an engine, not a workload. Give the ONNX model that it was compiled from.",
+                               path.string()));
+  }
   if (overrides.shapes) {
     throw BadInput(
         fmt::format("--shapes is for an ONNX model's inputs, and '{}' is none; leave it out", path.string()));

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <cmath>
 
+#include "plan/engine_file.hpp"
 #include "store/hints.hpp"
 #include "store/registry.hpp"
 #include "store/schema.hpp"
@@ -88,6 +89,12 @@ Database::Database(const std::filesystem::path& path, Access access) : path_(pat
     connection_ = std::make_unique<Connection>(path, access == Access::create);
     is_new = !has_schema(*connection_);
   } catch (const NotSqlite&) {
+    if (is_engine_file(path)) {
+      throw BadInput(
+          fmt::format("'{}' is an engine, not a database. `compile` stored its trials in the file that its "
+                      "--db named.",
+                      path.string()));
+    }
     if (!is_json_object_file(path)) throw;
     if (access != Access::read) {
       throw BadInput(

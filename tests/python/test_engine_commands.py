@@ -71,6 +71,10 @@ def test_a_file_of_the_wrong_kind_is_named_as_such(convtune):
     for command in ("report", "export", "bench"):
         assert "is a database, not an engine. Give it with --db" in convtune(command, "trials.sqlite", code=2)
     assert "is an engine already" in convtune("compile", "tiny.engine", code=2)
+    for command in (["best"], ["search", "--gemm", "64,64,64"]):
+        assert "is an engine, not a database" in convtune(*command, "--db", "tiny.engine", code=2)
+    assert "is an engine, not a workload" in convtune("search", "tiny.engine", code=2)
+    assert Path("tiny.engine").read_bytes() == ENGINE.read_bytes()
 
 
 def test_a_path_with_an_equals_sign_needs_the_inputs_name(convtune):
