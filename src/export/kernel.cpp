@@ -42,16 +42,19 @@ ExportedKernel load_kernel(const Database& database, const Subject& subject, con
                                command_on(database.path(), "trials")));
   }
   ExportedKernel kernel{name, subject.problem, subject.device, trial, {}};
-  const std::optional<Program> kept = database.kept_program(trial.id);
-  kernel.program = kept ? *kept : render_again(subject.problem, subject.device, trial);
-  if (const std::string hash = kept ? trial.program_hash : program_hash(kernel.program); hash != trial.program_hash) {
-    if (database.was_ever_wrong(hash)) {
-      throw BadInput(fmt::format(
-          "the parameters of trial {} now render a program that gave a wrong result. Choose another from `{}`.",
-          trial.id, command_on(database.path(), "trials")));
+  if (std::optional<Program> kept = database.kept_program(trial.id)) {
+    kernel.program = std::move(*kept);
+  } else {
+    kernel.program = render_again(subject.problem, subject.device, trial);
+    if (const std::string hash = program_hash(kernel.program); hash != trial.program_hash) {
+      if (database.was_ever_wrong(hash)) {
+        throw BadInput(fmt::format(
+            "the parameters of trial {} now render a program that gave a wrong result. Choose another from `{}`.",
+            trial.id, command_on(database.path(), "trials")));
+      }
+      kernel.trial.status = Status::unmeasured;
+      kernel.trial.latency_ms = kernel.trial.spread_ms = std::nullopt;
     }
-    kernel.trial.status = Status::unmeasured;
-    kernel.trial.latency_ms = kernel.trial.spread_ms = std::nullopt;
   }
   // Such a kernel loads its weights without waiting for the previous one, which in the user's program may write them.
   if (std::ranges::any_of(tensors_of(kernel.problem), &TensorInfo::is_constant))
